@@ -1,0 +1,71 @@
+"""Options and output that several subcommands share."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import click
+
+from tailwise.errors import TailwiseError
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead of a table.")
+force_option = click.option("--force", is_flag=True, help="Replace output that already exists.")
+seed_option = click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True, help="Random seed.")
+discount_option = click.option(
+    "--discount", type=float, default=1.0, show_default=True, help="Step h, from 0, counts discount^h times."
+)
+start_option = click.option(
+    "--start",
+    multiple=True,
+    metavar="STATE",
+    help="Start state; repeat it as STATE=PROBABILITY for a random start. [default: the problem's own, or a "
+    "table's first state]",
+)
+
+
+def _parse_env_args(_context: click.Context, _option: click.Parameter, given: Sequence[str]) -> dict[str, Any]:
+    import ast
+
+    arguments = {}
+    for item in given:
+        key, equals, text = item.partition("=")
+        if not equals:
+            raise click.BadParameter(f"write KEY=VALUE, not {item!r}.")
+        try:
+            # "false" left as text would count as true.
+            arguments[key] = ast.literal_eval(text.title() if text.lower() in ("true", "false", "none") else text)
+        except (ValueError, SyntaxError):
+            arguments[key] = text
+    return arguments
+
+
+env_arg_option = click.option(
+    "--env-arg",
+    "env_args",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=_parse_env_args,
+    help="An argument of a gym: environment or a built-in problem.",
+)
+
+
+def parse_start(given: Sequence[str]) -> str | dict[str, float] | None:
+    """The values of `--start`, as `Model.with_start` takes them."""
+    if len(given) <= 1:
+        return given[0] if given else None
+    try:
+        return {state: float(chance) for state, chance in (item.rsplit("=", 1) for item in given)}
+    except ValueError as error:
+        raise TailwiseError("With several starts, write each as STATE=PROBABILITY.") from error
+
+
+def print_json(result: Mapping[str, Any]) -> None:
+    click.echo(json.dumps(result, allow_nan=False))
+
+
+def print_table(rows: Sequence[Mapping[str, object]]) -> None:
+    """Print rows that share their keys. Numbers get seven significant digits, and text stays as it is."""
+    from tabulate import tabulate
+
+    cells = [[f"{cell:.7g}" if isinstance(cell, float) else str(cell) for cell in row.values()] for row in rows]
+    click.echo(tabulate(cells, headers=list(rows[0]), disable_numparse=True, stralign="right"))

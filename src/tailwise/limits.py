@@ -1,0 +1,41 @@
+"""Refusing jobs that are too large, before they allocate."""
+
+import sys
+from pathlib import Path
+
+from tailwise.errors import TailwiseError, TooLargeError
+
+MAX_HORIZON = 1_000_000
+_ALWAYS_FITS = 32 * 2**20
+_CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
+
+
+def available_memory() -> int:
+    """Bytes that this process may still allocate, under the machine's, a container's and `ulimit`'s caps."""
+    import psutil
+
+    process = psutil.Process()
+    used = process.memory_info()
+    room = [psutil.virtual_memory().available]
+    if sys.platform == "linux":
+        for resource, taken in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
+            cap = process.rlimit(resource)[0]
+            if cap != psutil.RLIM_INFINITY:
+                room.append(cap - taken)
+        caps = [path.read_text().strip() for path in _CONTAINER_LIMITS if path.exists()]
+        room += [int(cap) - used.rss for cap in caps if cap.isdigit()]
+    return max(0, min(room))
+
+
+def require_memory(size: float, job: str, advice: str) -> None:
+    """Refuse `job` unless `size` bytes are free. `advice` says what to change."""
+    if size > _ALWAYS_FITS and size > (free := available_memory()):
+        raise TooLargeError(
+            f"{job} needs about {size / 1e9:,.2f} GB of memory, and {free / 1e9:,.2f} GB is free. {advice}"
+        )
+
+
+def check_horizon(horizon: int) -> None:
+    """Refuse a horizon that is not a whole number of steps within the limit."""
+    if not hasattr(horizon, "__index__") or not 1 <= horizon <= MAX_HORIZON:
+        raise TailwiseError(f"The horizon must be a whole number from 1 to {MAX_HORIZON:,}, not {horizon!r}.")

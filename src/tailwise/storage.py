@@ -1,0 +1,113 @@
+"""Atomic writes, and the versioned npz archives that hold datasets and policies."""
+
+import json
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tailwise.errors import TailwiseError
+from tailwise.limits import require_memory
+
+PathLike = str | os.PathLike[str]
+_HEADER = "header"
+
+
+def check_writable(path: PathLike, overwrite: bool) -> None:
+    """Refuse a path that would replace earlier work. Call it before long work as well as before writing."""
+    if Path(path).is_dir():
+        raise TailwiseError(f"{path} is a folder; name a file.")
+    if Path(path).exists() and not overwrite:
+        raise TailwiseError(f"{path} already exists. Choose another name, or pass --force (overwrite=True in Python).")
+
+
+@contextmanager
+def atomic_path(path: PathLike, *, overwrite: bool = True) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of `path` once the block has finished."""
+    check_writable(path, overwrite)
+    target = Path(path)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    scratch = target.with_name(f".{target.name}.{os.getpid()}.partial")
+    try:
+        yield scratch
+        with scratch.open("rb+") as written:
+            os.fsync(written.fileno())
+        scratch.replace(target)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_archive(
+    path: PathLike,
+    kind: str,
+    version: int,
+    header: Mapping[str, Any],
+    arrays: Mapping[str, NDArray[Any]],
+    *,
+    overwrite: bool,
+) -> None:
+    """Store `arrays` with a JSON `header`. The same content always gives the same bytes."""
+    text = json.dumps({"kind": kind, "version": version, **header}, sort_keys=True)
+    members: dict[str, Any] = {_HEADER: np.frombuffer(text.encode(), np.uint8), **arrays}
+    with atomic_path(path, overwrite=overwrite) as scratch, scratch.open("wb") as file:
+        np.savez_compressed(file, allow_pickle=False, **members)
+
+
+def is_archive(path: PathLike) -> bool:
+    """Whether the file begins as an archive does, even a truncated one."""
+    if not Path(path).is_file():
+        return False
+    with Path(path).open("rb") as file:
+        return file.read(4) == b"PK\x03\x04"
+
+
+@contextmanager
+def read_archive(path: PathLike, kind: str, version: int) -> Iterator[tuple[dict[str, Any], dict[str, NDArray[Any]]]]:
+    """Yield the header and arrays. Anything missing or malformed, in the block too, is reported as damage."""
+    if not Path(path).is_file():
+        raise TailwiseError(f"There is no {kind} file at {path}.")
+    if not is_archive(path):
+        raise TailwiseError(f"{path} is not a tailwise {kind}, or it is empty or damaged.")
+    try:
+        with Path(path).open("rb") as file, np.load(file, allow_pickle=False) as archive:
+            size = sum(member.file_size for member in archive.zip.infolist())
+            require_memory(size, f"Reading {path}", "Free some memory, or use a larger machine.")
+            if _HEADER not in archive:
+                raise TailwiseError(f"{path} is not a tailwise {kind}.")
+            header = json.loads(archive[_HEADER].tobytes())
+            if header["kind"] != kind:
+                raise TailwiseError(f"{path} holds a {header['kind']}, where a {kind} is needed.")
+            if header["version"] > version:
+                raise TailwiseError(
+                    f"{path} has format {header['version']}, from a newer tailwise; upgrade to read it."
+                )
+            arrays = {name: archive[name] for name in archive.files if name != _HEADER}
+        yield header, arrays
+    except TailwiseError:
+        raise
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        EOFError,
+        OSError,
+        LookupError,
+        TypeError,
+        ValueError,
+        RuntimeError,
+    ) as error:
+        raise TailwiseError(f"The {kind} {path} is truncated or damaged ({error}). Make it again.") from error
+
+
+def archive_kind(path: PathLike) -> str | None:
+    """What a whole archive says that it holds; None for any other file."""
+    try:
+        with zipfile.ZipFile(path) as archive, archive.open(f"{_HEADER}.npy") as member:
+            return str(json.loads(np.lib.format.read_array(member).tobytes())["kind"])
+    except (zipfile.BadZipFile, zlib.error, OSError, LookupError, ValueError, RuntimeError):
+        return None

@@ -1,0 +1,1 @@
+"""Finite problems: models, exploration, planning, evaluation, certificates and constraints."""

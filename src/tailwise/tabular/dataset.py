@@ -1,0 +1,144 @@
+"""What exploration or a log yields: counts of transitions, and never a reward."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tailwise.arrays import Floats, Ints, group_starts
+from tailwise.errors import TailwiseError
+from tailwise.limits import check_horizon
+from tailwise.storage import PathLike, read_archive, write_archive
+from tailwise.tabular.names import positions
+
+FORMAT_VERSION = 1
+MAX_TRANSITIONS = 9 * 10**18  # counts are 64-bit integers
+
+
+def tally(keys: Ints, counts: Ints) -> tuple[Ints, Ints]:
+    """Sort the rows of `keys`, adding up the counts of equal rows."""
+    order = np.lexsort(keys.T[::-1])
+    firsts = group_starts(*keys[order].T)
+    return keys[order[firsts]], np.add.reduceat(counts[order], firsts) if len(firsts) else counts
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """Transition counts. They are sufficient for planning, and their size does not grow with the amount of data.
+
+    Attributes:
+        keys: (n, 5) distinct sorted rows of layer, state, action, next state and terminal flag. The layer is the
+            step from 0 if `per_step`, and otherwise 0.
+        counts: (n,) how often each row was seen, at least once.
+        start_counts: (S,) how many episodes began in each state.
+        sources: a tag for each independent body of data, so that none is counted twice.
+        known_start: the (S,) start distribution, where the simulator states it.
+        offered: (m, 3) sorted rows of layer, state and action that the simulator offers. None for logs.
+    """
+
+    states: tuple[str, ...]
+    actions: tuple[str, ...]
+    horizon: int
+    per_step: bool
+    keys: Ints
+    counts: Ints
+    start_counts: Ints
+    sources: tuple[str, ...]
+    known_start: Floats | None = None
+    offered: Ints | None = None
+
+    @property
+    def transitions(self) -> int:
+        return int(self.counts.sum())
+
+    @property
+    def episodes(self) -> int:
+        return int(self.start_counts.sum())
+
+    @property
+    def start(self) -> Floats:
+        """The start distribution: known, or else estimated."""
+        return self.start_counts / self.start_counts.sum() if self.known_start is None else self.known_start
+
+    def renamed(self, states: tuple[str, ...], actions: tuple[str, ...]) -> "Dataset":
+        """The same data, indexed by these lists, which must hold all of its names."""
+        state, action = positions(self.states, states), positions(self.actions, actions)
+
+        def reindex(rows: Ints) -> Ints:
+            rows = rows.copy()
+            rows[:, 1::2], rows[:, 2] = state[rows[:, 1::2]], action[rows[:, 2]]
+            return rows
+
+        start_counts, start = np.zeros(len(states), np.int64), np.zeros(len(states))
+        start_counts[state], start[state] = self.start_counts, self.start
+        keys, counts = tally(reindex(self.keys), self.counts)
+        known_start = None if self.known_start is None else start
+        offered = None if self.offered is None else np.unique(reindex(self.offered), axis=0)
+        return Dataset(
+            states, actions, self.horizon, self.per_step, keys, counts, start_counts, self.sources, known_start, offered
+        )
+
+    def __add__(self, other: "Dataset") -> "Dataset":
+        """Both bodies of data, from the same problem, as one. States and actions are matched by name."""
+        if repeated := set(self.sources) & set(other.sources):
+            raise TailwiseError(
+                f"Both datasets hold the same data ({min(repeated)}); counting it twice would falsify certificates."
+            )
+        if self.per_step != other.per_step:
+            raise TailwiseError("One dataset counts per step and the other pools its steps, so they cannot be added.")
+        if self.transitions + other.transitions > MAX_TRANSITIONS:
+            raise TailwiseError(f"A dataset holds at most {MAX_TRANSITIONS:.0e} transitions.")
+        for whole, part in ((self, other), (other, self)):
+            stray = (set(part.states) - set(whole.states)) | (set(part.actions) - set(whole.actions))
+            if whole.offered is not None and stray:
+                raise TailwiseError(f"The datasets come from different problems: only one of them has {min(stray)!r}.")
+        states = tuple(dict.fromkeys(self.states + other.states))
+        actions = tuple(dict.fromkeys(self.actions + other.actions))
+        first, second = self.renamed(states, actions), other.renamed(states, actions)
+        starts = [part.known_start for part in (first, second) if part.known_start is not None]
+        if len(starts) == 2 and not np.allclose(starts[0], starts[1], rtol=1e-9, atol=0):
+            raise TailwiseError("The datasets were explored from different starts, so they cannot be added.")
+        keys, counts = tally(np.vstack((first.keys, second.keys)), np.concatenate((first.counts, second.counts)))
+        offers = [part.offered for part in (first, second) if part.offered is not None]
+        horizon = max(self.horizon, other.horizon)
+        # Per-step offers cover their own horizon only, and say nothing of the steps after it.
+        covered = offers and (not self.per_step or max(rows[-1, 0] for rows in offers) == horizon - 1)
+        return Dataset(
+            states=states,
+            actions=actions,
+            horizon=horizon,
+            per_step=self.per_step,
+            keys=keys,
+            counts=counts,
+            start_counts=first.start_counts + second.start_counts,
+            sources=self.sources + other.sources,
+            known_start=starts[0] if starts else None,
+            offered=np.unique(np.vstack([*offers, keys[:, :3]]), axis=0) if covered else None,
+        )
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write the dataset atomically, as an npz archive."""
+        header = {name: getattr(self, name) for name in ("states", "actions", "horizon", "per_step", "sources")}
+        arrays = {name: getattr(self, name) for name in ("keys", "counts", "start_counts", "known_start", "offered")}
+        present = {name: array for name, array in arrays.items() if array is not None}
+        write_archive(path, "dataset", FORMAT_VERSION, header, present, overwrite=overwrite)
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Dataset":
+        """Read a dataset that `save` wrote."""
+        with read_archive(path, "dataset", FORMAT_VERSION) as (header, arrays):
+            check_horizon(header["horizon"])
+            names = {name: tuple(header[name]) for name in ("states", "actions", "sources")}
+            data = cls(horizon=header["horizon"], per_step=header["per_step"], **names, **arrays)
+            ends = [data.horizon if data.per_step else 1, len(data.states), len(data.actions), len(data.states), 2]
+            inside = all(
+                rows.dtype == np.int64 and ((rows >= 0) & (rows < ends[: rows.shape[1]])).all()
+                for rows in (data.keys, data.offered)
+                if rows is not None
+            )
+            fitting = data.keys.shape == (len(data.counts), 5) and data.start.shape == (len(data.states),)
+            if not (inside and fitting and (data.counts > 0).all()):
+                raise ValueError("its arrays do not agree")
+            return data
+
+    def __repr__(self) -> str:
+        return f"Dataset({self.transitions:,} transitions in {self.episodes:,} episodes, {len(self.states)} states)"
