@@ -1,0 +1,111 @@
+"""What the text of one cell means: a name, a flag or a number.
+
+The parsers raise `ValueError` with the end of a sentence, which the table completes with the row and the cell.
+"""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+from decimal import Decimal
+
+PADDING = " \t\r\n\0\u00a0\u2007\u2009\u200b\u202f\u3000\ufeff"
+
+_FLOAT_ID = re.compile(r"-?(?:(?:0|[1-9][0-9]{0,14})\.0+|[0-9]\.[0-9]+[eE]\+[01][0-9])")
+# With the words that spreadsheets write in German, French, Spanish, Italian, Portuguese and Dutch.
+_TRUE = re.compile(r"1([.,]0+(e\+0+)?)?|true|t|yes|y|x|wahr|vrai|verdadero|vero|verdadeiro|waar")
+_FALSE = re.compile(r"|0([.,]0+(e\+0+)?)?|false|f|no|n|falsch|faux|falso|onwaar")
+
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
+_PLAIN = _FULL_WIDTH | str.maketrans("−–‐‑\u00a0\u2009\u202f’⁄", "----   '/") | dict.fromkeys(map(ord, "$€£¥₹"))
+_NUMBER = re.compile(r"([-+]?) *([0-9.,][0-9.,' ]*?)([eE][-+]?[0-9]{1,4})? *(%?)")
+_EITHER_WAY = re.compile(r"[1-9][0-9]{0,2}([.,])[0-9]{3}")
+_DIGITS = {
+    mark: re.compile(rf"([0-9]*|[1-9][0-9]{{0,2}}(?:[{other}' ][0-9]{{3}})+)(?:[{mark}]([0-9]*))?")
+    for mark, other in (".,", ",.")
+}
+# Each pattern starts at the mark, which makes the search of a long column fast.
+_SURELY_DECIMAL = {
+    mark: re.compile(
+        rf"[{mark}](?:(?:[0-9]{{1,2}}|[0-9]{{4,}})(?![0-9.,])|[0-9]+[eE]|(?<![0-9]{{2}}.)(?<![1-9].)[0-9]"
+        rf"|(?<=[0-9]{{4}}.)|(?<=[{other}' ][0-9]{{3}}.))"
+    )
+    for mark, other in (".,", ",.")
+}
+_SURELY_GROUPING = {mark: re.compile(rf"[{mark}][0-9]{{3}}[.,][0-9]") for mark in ".,"}
+
+
+def parse_name(text: str) -> str:
+    """A state, action or episode. The text is kept, except that an id from a float column (3.0) loses its point."""
+    name = unicodedata.normalize("NFC", text.strip(PADDING))
+    if not name:
+        raise ValueError("is missing")
+    if _FLOAT_ID.fullmatch(name) and (number := Decimal(name)) == int(number):
+        return str(int(number))
+    return name
+
+
+def parse_flag(text: str) -> bool:
+    """True or false; an empty cell is false."""
+    word = text.strip(PADDING).translate(_FULL_WIDTH).casefold()
+    if not (_TRUE.fullmatch(word) or _FALSE.fullmatch(word)):
+        raise ValueError("is neither true nor false. Write 1 or 0, true or false, or yes or no")
+    return bool(_TRUE.fullmatch(word))
+
+
+@dataclass(frozen=True)
+class NumberStyle:
+    """How one table writes numbers. Only those like 1,234 and 1.234 depend on it.
+
+    Attributes:
+        decimal: the mark that the table shows to be its decimal mark, or "" if that is not clear.
+        grouping: the mark that it shows to group thousands, likewise.
+    """
+
+    decimal: str
+    grouping: str
+
+    @classmethod
+    def of(cls, numbers: str, separator: str) -> "NumberStyle":
+        """The style of `numbers`, which holds one to a line, from a file with this separator."""
+        decimal = "".join(mark for mark in ".," if _SURELY_DECIMAL[mark].search(numbers))
+        grouping = "".join(mark for mark in ".," if mark not in decimal and _SURELY_GROUPING[mark].search(numbers))
+        if separator == "," and decimal == ".":
+            grouping = ","
+        # Semicolons are the separator of the countries that write a thousand as 1.000.
+        if not decimal and (grouping or separator != ";"):
+            decimal = "," if grouping == "." else "."
+        return cls(decimal if len(decimal) == 1 else "", grouping if len(grouping) == 1 else "")
+
+    def parse(self, text: str) -> float:
+        """A decimal, a percentage, a fraction or an amount of money."""
+        plain = text.translate(_PLAIN).strip(PADDING)
+        if not plain:
+            raise ValueError("is missing. Write a number in every row, also where it is 0")
+        if plain[0] == "(" and plain[-1] == ")":
+            plain = f"-{plain[1:-1]}"
+        top, slash, bottom = plain.partition("/")
+        if not slash:
+            return self._parse_decimal(plain)
+        # "1 100/200" is not 1100/200.
+        if " " in top.strip() or not (divisor := self._parse_decimal(bottom)):
+            raise ValueError("is not a number")
+        return self._parse_decimal(top) / divisor
+
+    def _parse_decimal(self, text: str) -> float:
+        if not (number := _NUMBER.fullmatch(text.strip())):
+            raise ValueError("is not a number")
+        sign, digits, exponent, percent = number.groups("")
+        marks = ".,"
+        if not exponent and (unclear := _EITHER_WAY.fullmatch(digits)):
+            mark = unclear[1]
+            if mark not in (self.decimal, self.grouping):
+                raise ValueError(
+                    f"is ambiguous. Write {digits.replace(mark, '')} if the {mark!r} groups thousands, or {digits}0 "
+                    "if it is the decimal mark"
+                )
+            marks = mark if mark == self.decimal else marks.replace(mark, "")
+        for mark in marks:
+            if (parts := _DIGITS[mark].fullmatch(digits)) and any(parts.groups()):
+                whole = re.sub("[^0-9]", "", parts[1])
+                return float(f"{sign}{whole}.{parts[2] or 0}e{int(exponent[1:] or 0) - 2 * bool(percent)}")
+        raise ValueError("is not a number")

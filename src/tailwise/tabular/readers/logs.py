@@ -1,0 +1,152 @@
+"""A dataset from logged transitions."""
+
+import hashlib
+import json
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from tailwise.arrays import Bools, Ints, group_starts, owners
+from tailwise.errors import TailwiseError
+from tailwise.limits import MAX_HORIZON, check_horizon
+from tailwise.storage import PathLike, is_archive
+from tailwise.tabular.dataset import Dataset, tally
+from tailwise.tabular.names import positions
+from tailwise.tabular.readers.headers import column_name, lookalike
+from tailwise.tabular.readers.problems import steps_from_first
+from tailwise.tabular.readers.sources import MAX_FILE_BYTES, Source, is_workbook, read_header, read_table
+from tailwise.tabular.readers.table import Table
+
+
+def is_log(path: PathLike) -> bool:
+    """Whether `path` is a CSV file of episodes, and not a problem or a stored dataset."""
+    if not Path(path).is_file() or is_archive(path):
+        return False
+    titles = read_header(Path(path)).titles
+    names = set(map(column_name, titles))
+    return "episode" in names or ("probability" not in names and lookalike(titles, "episode") is not None)
+
+
+def read_dataset(path: PathLike) -> Dataset:
+    """Read a stored dataset, or a log."""
+    return Dataset.load(path) if is_archive(path) and not is_workbook(path) else read_log(path)
+
+
+def read_log(source: Source, *, per_step: bool = False, horizon: int | None = None) -> Dataset:
+    """Count the transitions in `episode, state, action, next_state`, with optional `terminal`, `truncated`, `step`.
+
+    Episodes may be interleaved. Each is in the order of `step`, or else of its rows, and must be whole from its start.
+
+    Args:
+        source: the path of a CSV file, or a DataFrame.
+        per_step: count each step apart, for dynamics that change with the step. Steps past the horizon are left out.
+        horizon: the default is the length of the longest episode.
+    """
+    table = read_table(source)
+    table.expect("A log", ("episode", "state", "action", "next_state"), ("terminal", "truncated", "step"))
+    states, (state, next_state) = table.names("state", "next_state")
+    actions, (action,) = table.names("action")
+    _refuse_respelling(table, "action", actions, action)
+    _refuse_respelling(table, "state", states, state, next_state)
+    order, step = _chronology(table)
+    keys = np.column_stack((step, state, action, next_state, table.flags("terminal")))
+    truncated = table.flags("truncated")
+    _check_chains(table, order, keys, truncated, states)
+    if table.has("terminal") and table.title("terminal").casefold().startswith("done"):
+        keys[truncated, 4] = 0
+        if not table.has("truncated"):
+            _refuse_time_limit(table, keys)
+
+    if horizon is None and (horizon := int(step.max()) + 1) > MAX_HORIZON:
+        raise TailwiseError(f"{table.source} has an episode of more than {MAX_HORIZON:,} steps; give a horizon.")
+    check_horizon(horizon)
+    keys, counts = tally(keys, np.ones(len(table), np.int64))
+    tag = _content_tag(keys, counts, states, actions)
+    if per_step:
+        keys, counts = keys[keys[:, 0] < horizon], counts[keys[:, 0] < horizon]
+    else:
+        keys[:, 0] = 0
+        keys, counts = tally(keys, counts)
+    start_counts = np.bincount(state[step == 0], minlength=len(states))
+    return Dataset(states, actions, int(horizon), per_step, keys, counts, start_counts, (tag,))
+
+
+def _chronology(table: Table) -> tuple[Ints, Ints]:
+    """The rows in the order of episode and time, and the step of each row, from 0."""
+    episodes, (episode,) = table.names("episode")
+    written = steps_from_first(table, MAX_FILE_BYTES) if table.has("step") else np.arange(len(table))
+    order = np.lexsort((written, episode))
+    firsts = group_starts(episode[order])
+    step = np.empty(len(table), np.int64)
+    step[order] = np.arange(len(table)) - firsts[owners(np.append(firsts, len(table)))]
+    # A counter that runs on through all episodes only orders the rows.
+    running = written.max() == len(table) - 1 and np.bincount(written).all()
+    if not running and (wrong := order[(written != step)[order]]).size:
+        row = wrong[0]
+        shift = int(table.numbers("step").min())
+        repeated = written[row] < step[row]
+        fault = f"has step {written[row] + shift} twice" if repeated else f"lacks step {step[row] + shift}"
+        table.refuse(
+            row,
+            f"episode {episodes[episode[row]]!r} {fault}. Each episode needs an id of its own, and one row "
+            "for every step from its start",
+        )
+    return order, step
+
+
+def _check_chains(table: Table, order: Ints, keys: Ints, truncated: Bools, states: Sequence[str]) -> None:
+    """Refuse rows that do not carry on from the one before: their steps and starts would be miscounted."""
+    step, state, _, next_state, terminal = keys.T
+    continuing = step[order[1:]] > 0
+    before, after = order[:-1][continuing], order[1:][continuing]
+    ended = (terminal[before] > 0) | truncated[before]
+    if (faulty := ended | (next_state[before] != state[after])).any():
+        first = np.argmax(faulty)
+        previous, row = before[first], after[first]
+        if ended[first]:
+            table.refuse(
+                row, f"its episode already ended in {table.row_name(previous)}. Give each episode an id of its own"
+            )
+        table.refuse(
+            row,
+            f"the state is {states[state[row]]!r}, but the episode's previous step ({table.row_name(previous)}) led "
+            f"to {states[next_state[previous]]!r}. Is a row missing, repeated or out of order, or an id used twice?",
+        )
+
+
+def _refuse_time_limit(table: Table, keys: Ints) -> None:
+    """Refuse a `done` column that seems to mark the time limit as well, which is no part of the dynamics."""
+    done = keys[:, 4] > 0
+    carried_on = np.isin(keys[:, 3], keys[~done, 3])
+    if (doubtful := done & carried_on & (keys[:, 0] == keys[:, 0].max())).any():
+        table.refuse(
+            int(np.argmax(doubtful)),
+            "'done' may mean that time ran out here, since other episodes go on from the same state. Add a column "
+            "'truncated' that marks such rows, or rename 'done' to 'terminal' if these episodes really ended",
+        )
+
+
+def _refuse_respelling(table: Table, kind: str, names: Sequence[str], *columns: Ints) -> None:
+    """Refuse "Left" beside "left". A problem's sums give such a slip away; a log would split the counts."""
+    spellings: dict[str, int] = {}
+    for code, name in enumerate(names):
+        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        if len(plain) > 2 and (other := spellings.setdefault(plain, code)) != code:
+            rows = {each: np.flatnonzero(np.any([column == each for column in columns], 0)) for each in (code, other)}
+            rare, usual = sorted(rows, key=lambda each: len(rows[each]))
+            table.refuse(
+                rows[rare][0],
+                f"the {kind} {names[rare]!r} is spelt {names[usual]!r} in {table.row_name(rows[usual][0])}. "
+                "Spell them alike, or, if they differ, less alike",
+            )
+
+
+def _content_tag(keys: Ints, counts: Ints, states: Sequence[str], actions: Sequence[str]) -> str:
+    """A name for the data that does not depend on the file's format, its order of rows or its episode ids."""
+    state, action = positions(states, sorted(states)), positions(actions, sorted(actions))
+    rows = np.column_stack((keys[:, 0], state[keys[:, 1]], action[keys[:, 2]], state[keys[:, 3]], keys[:, 4], counts))
+    digest = hashlib.sha256(json.dumps([sorted(states), sorted(actions)]).encode())
+    digest.update(rows[np.lexsort(rows.T)].astype("<i8").tobytes())
+    return f"log {digest.hexdigest()[:16]}"

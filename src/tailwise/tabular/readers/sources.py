@@ -1,0 +1,222 @@
+"""The one way from a CSV file or a DataFrame to a `Table`.
+
+Files go through the standard library's parser: it knows the line of each row, and it spares every command the
+import of pandas, which takes longer than reading a typical table.
+"""
+
+import csv
+import io
+import itertools
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+
+from tailwise.arrays import Bools, Ints
+from tailwise.errors import TailwiseError, TooLargeError
+from tailwise.limits import require_memory
+from tailwise.storage import PathLike, archive_kind, is_archive
+from tailwise.tabular.names import name_of
+from tailwise.tabular.readers.cells import PADDING
+from tailwise.tabular.readers.headers import column_name, count_known
+from tailwise.tabular.readers.table import Column, Table
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+Source: TypeAlias = "PathLike | DataFrame"
+
+MAX_FILE_BYTES = 10**9
+MAX_COLUMNS = 1_000
+HEADER_ROWS = 100
+_HEADER_CHARACTERS = 100_000
+_BYTES_PER_ROW = 400
+_BATCH_CELLS = 20_000
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
+_RULE = re.compile(r"(:?-{3,}:?)?")
+TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
+_SMALLER = "Use a smaller table; a log can be split by episode, and the parts added."
+
+
+@dataclass(frozen=True)
+class Header:
+    titles: list[str]
+    separator: str
+    line: int  # its last line, from 1
+
+
+def read_table(source: Source) -> Table:
+    """The rows under the header, without those that hold no data."""
+    if isinstance(source, str | os.PathLike):
+        table = _from_file(Path(source))
+    else:
+        table = _from_frame(source)
+    table = table.select(~_filler(table))
+    return table.select(np.arange(len(table)) < len(table) - _ends_in_total(table))
+
+
+def is_workbook(path: PathLike) -> bool:
+    return Path(path).suffix.lower() in _WORKBOOKS
+
+
+def read_header(path: Path) -> Header:
+    """The row near the top that names the most columns, and the separator with which it does."""
+    head = _read_text(path, _HEADER_CHARACTERS)
+    if not head.strip(PADDING):
+        raise TailwiseError(f"{path} is empty.")
+    declared = re.match(r'"?sep=([^"\n])', head, re.IGNORECASE)
+    # Spaces come last, because they also separate the words of a title such as "Reward by state and action".
+    for separators in (",;\t|" + (declared[1] if declared else ""), " "):
+        headers = [header for mark in separators if mark in head for header in _first_rows(head, mark)]
+        best = max(headers, key=lambda header: count_known(header.titles[:MAX_COLUMNS]), default=None)
+        if best and count_known(best.titles) >= (2 if separators == " " else 1):
+            return best
+    raise TailwiseError(
+        f"{path} has no header in its first {HEADER_ROWS} rows. One row must name the columns, as in "
+        f"state,action,next_state,probability,reward; the file begins {head.strip()[:60]!r}."
+    )
+
+
+def _first_rows(head: str, separator: str) -> Iterator[Header]:
+    reader = csv.reader(io.StringIO(head), delimiter=separator, skipinitialspace=True)
+    for row in itertools.islice(reader, HEADER_ROWS):
+        if len(row) > 1:
+            yield Header([cell.strip(PADDING) for cell in row], separator, reader.line_num)
+
+
+def _read_text(path: Path, characters: int = -1) -> str:
+    if not path.is_file():
+        raise TailwiseError(f"{path} is a folder; name a file." if path.is_dir() else f"There is no file at {path}.")
+    try:
+        if is_archive(path):
+            what = f"a tailwise {kind}" if (kind := archive_kind(path)) else "a workbook or another zip archive"
+            raise TailwiseError(f"{path} is {what}, where a CSV table is needed. Save a sheet as 'CSV UTF-8'.")
+        with path.open(encoding="utf-8-sig") as file:
+            return file.read(characters)
+    except UnicodeDecodeError as error:
+        raise TailwiseError(
+            f"{path} is not UTF-8 text (it has the byte {error.object[error.start]:#x}). Save it as 'CSV UTF-8'."
+        ) from error
+    except OSError as error:
+        raise TailwiseError(f"{path} cannot be read: {error.strerror}.") from error
+
+
+def _check_size(path: Path, width: int) -> None:
+    size = path.stat().st_size
+    if size > MAX_FILE_BYTES:
+        raise TooLargeError(f"{path} has {size / 1e9:,.2f} GB; the limit is {MAX_FILE_BYTES / 1e9:g} GB. {_SMALLER}")
+    if width > MAX_COLUMNS:
+        raise TooLargeError(f"{path} has {width:,} columns; the limit is {MAX_COLUMNS:,}. Remove the unused ones.")
+    with path.open("rb") as file:
+        lines = sum(max(block.count(b"\n"), block.count(b"\r")) for block in iter(lambda: file.read(2**20), b""))
+    require_memory(8 * size + lines * (_BYTES_PER_ROW + 24 * width), f"Reading {lines:,} rows of {path}", _SMALLER)
+
+
+def _from_file(path: Path) -> Table:
+    header = read_header(path)
+    width = len(header.titles)
+    _check_size(path, width)
+    distinct: list[dict[str, int]] = [defaultdict(itertools.count().__next__) for _ in range(width)]
+    codes: list[list[Ints]] = [[] for _ in range(width)]
+    rows = []
+    for cells, lines in _batches(path, header):
+        rows.append(np.array(lines, np.int64))
+        for position, index in enumerate(distinct):
+            codes[position].append(np.fromiter(map(index.__getitem__, cells[position::width]), np.int64, len(lines)))
+    columns = [Column(list(index), np.concatenate(parts)) for index, parts in zip(distinct, codes, strict=True)]
+    return Table(str(path), header.titles, columns, np.concatenate(rows), header.separator)
+
+
+def _batches(path: Path, header: Header) -> Iterator[tuple[list[str], list[int]]]:
+    """The cells under the header, row after row, with the line on which each row begins."""
+    text = _read_text(path)
+    if '" ' in text and header.separator != " ":
+        text = re.sub(rf'" +(?={re.escape(header.separator)}|\n|\Z)', '"', text)
+    body = itertools.islice(io.StringIO(text), header.line, None)
+    # Without `strict`, a stray quote would swallow the rows after it.
+    reader = csv.reader(body, delimiter=header.separator, skipinitialspace=True, strict=True)
+    width, first = len(header.titles), header.line + 1
+    cells: list[str] = []
+    lines: list[int] = []
+    line = first
+    try:
+        for row in reader:
+            cells += row if len(row) == width else _fit(row, header, f"{path}, row {line}")
+            lines.append(line)
+            line = first + reader.line_num
+            if len(cells) >= _BATCH_CELLS:
+                yield cells, lines
+                cells, lines = [], []
+    except csv.Error as error:
+        raise TailwiseError(
+            f"{path}, row {line}: a quote is not closed at the end of its cell, or the cell is too long ({error})."
+        ) from error
+    yield cells, lines
+
+
+def _fit(row: list[str], header: Header, place: str) -> list[str]:
+    """A row of another length than the header, at the header's length."""
+    width = len(header.titles)
+    if row and row[0].startswith(("# ", "```")):
+        return [""] * width
+    if len(row) > width:
+        titled = max(position for position, title in enumerate(header.titles) if title) + 1
+        if "".join(row[titled:]).strip(PADDING):
+            raise TailwiseError(
+                f"{place}: there are {len(row)} cells under a header of {width}. Put quotes around any name or "
+                f"number that holds a {header.separator!r}, and give every column a title."
+            )
+    return row[:width] + [""] * (width - len(row))
+
+
+def _from_frame(frame: "DataFrame") -> Table:
+    import pandas as pd
+
+    if not isinstance(frame, pd.DataFrame):
+        raise TailwiseError(f"A table is the path of a CSV file or a pandas DataFrame, not a {type(frame).__name__}.")
+    require_memory(len(frame) * (_BYTES_PER_ROW + 24 * frame.shape[1]), f"Reading {len(frame):,} rows", _SMALLER)
+    series = [(str(title), values) for title, values in frame.items()]
+    present = {column_name(title) for title, _ in series}
+    for level, title in enumerate(frame.index.names):
+        if title is not None and column_name(str(title)) not in present:
+            series.append((str(title), pd.Series(frame.index.get_level_values(level))))
+    columns = []
+    for _, values in series:
+        if values.dtype.kind == "f":
+            codes, numbers = pd.factorize(values.to_numpy(np.float64, na_value=np.nan), use_na_sentinel=False)
+            columns.append(Column(np.asarray(numbers), codes.astype(np.int64)))
+            continue
+        if values.dtype == object:  # lists and arrays, as environments emit them, cannot be hashed
+            values = values.map(name_of, na_action="ignore")
+        codes, cells = values.factorize(use_na_sentinel=False)
+        texts = ["" if missing else name_of(cell) for cell, missing in zip(cells, cells.isna(), strict=True)]
+        columns.append(Column(texts, codes.astype(np.int64)))
+    return Table("The DataFrame", [title for title, _ in series], columns, frame.index.to_numpy(), "")
+
+
+def _filler(table: Table) -> Bools:
+    """The rows that are empty, rule off the header, or repeat it, as where two files were joined."""
+    rows = np.arange(len(table))
+    for title, column in zip(table.titles, table.columns, strict=True):
+        cells = np.unique(column.codes[rows])
+        texts = (column.text(cell).strip(PADDING) for cell in cells.tolist())
+        idle = np.array([text == title or bool(_RULE.fullmatch(text)) for text in texts], np.bool_)
+        rows = rows[np.isin(column.codes[rows], cells[idle])]
+    filler = np.zeros(len(table), np.bool_)
+    filler[rows] = True
+    return filler
+
+
+def _ends_in_total(table: Table) -> bool:
+    """Whether the last row is a spreadsheet's totals: it says so, and leaves a state or an action empty."""
+    if not len(table):
+        return False
+    cells = [column.text(column.codes[-1]).strip(PADDING) for column in table.columns]
+    names = [column_name(title) for title in table.titles]
+    keys = [cell for name, cell in zip(names, cells, strict=True) if name in ("state", "action", "next_state")]
+    return bool(TOTAL.fullmatch(next(filter(None, cells), ""))) and not all(keys)

@@ -1,0 +1,181 @@
+"""Named columns, read as names, flags or numbers, with errors that say where."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tailwise.arrays import Bools, Floats, Ints
+from tailwise.errors import TailwiseError
+from tailwise.limits import MAX_HORIZON
+from tailwise.tabular.names import name_of
+from tailwise.tabular.readers.cells import PADDING, NumberStyle, parse_flag, parse_name
+from tailwise.tabular.readers.headers import column_name, find_column, is_cost, lookalike
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class Column:
+    """The distinct cells of a column, and which of them each row holds. So each is parsed only once."""
+
+    cells: list[str] | Floats  # floats only from a DataFrame
+    codes: Ints
+
+    def text(self, cell: int) -> str:
+        value = self.cells[cell]
+        return value if isinstance(value, str) else "" if np.isnan(value) else name_of(value)
+
+    @cached_property
+    def texts(self) -> list[str]:
+        return self.cells if isinstance(self.cells, list) else list(map(self.text, range(len(self.cells))))
+
+    def holds(self, *texts: str) -> Bools:
+        """Which rows hold one of `texts`, padding aside."""
+        return np.array([text.strip(PADDING) in texts for text in self.texts], np.bool_)[self.codes]
+
+    def select(self, rows: Bools) -> "Column":
+        codes = self.codes[rows]
+        used = np.bincount(codes, minlength=len(self.cells)) > 0
+        kept = np.flatnonzero(used)
+        cells = [self.cells[code] for code in kept.tolist()] if isinstance(self.cells, list) else self.cells[kept]
+        return Column(cells, (np.cumsum(used) - 1)[codes])
+
+
+@dataclass(frozen=True)
+class Table:
+    """The rows of a file or a DataFrame.
+
+    Attributes:
+        source: what messages call the table.
+        rows: the line of the file on which each row begins, or its label in the DataFrame.
+        separator: the file's separator; "" for a DataFrame.
+    """
+
+    source: str
+    titles: list[str]
+    columns: list[Column]
+    rows: NDArray[Any]
+    separator: str
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def row_name(self, row: int) -> str:
+        return f"row {self.rows[row]}"
+
+    def locate(self, row: int) -> str:
+        return f"{self.source}, {self.row_name(row)}"
+
+    def refuse(self, row: int, cause: str) -> NoReturn:
+        raise TailwiseError(f"{self.locate(row)}: {cause}{'' if cause.endswith('?') else '.'}")
+
+    def select(self, rows: Bools) -> "Table":
+        if rows.all():
+            return self
+        return replace(self, columns=[column.select(rows) for column in self.columns], rows=self.rows[rows])
+
+    def has(self, name: str) -> bool:
+        return find_column(self.source, self.titles, name) is not None
+
+    def expect(self, kind: str, required: Sequence[str], optional: Sequence[str] = ()) -> None:
+        """Refuse a table that lacks a required column or has no rows, or that seems to misspell an optional one."""
+        for name in (*required, *optional):
+            if self.has(name):
+                continue
+            if (title := lookalike(self.titles, name)) is not None:
+                ignoring = "" if name in required else ", and if not, remove it or give it a title less like that"
+                raise TailwiseError(f"{self.source}: is the column {title!r} meant as {name!r}? Rename it{ignoring}.")
+            if name in required:
+                raise TailwiseError(
+                    f"{self.source} has no column {name!r}. {kind} needs {', '.join(required)}; "
+                    f"the header has {', '.join(repr(title) for title in self.titles[:20] if title)}."
+                )
+        if not len(self):
+            raise TailwiseError(f"{self.source} has a header but no rows.")
+
+    @property
+    def costs(self) -> list[str]:
+        return [name for name in map(column_name, self.titles) if is_cost(name)]
+
+    def title(self, name: str) -> str:
+        return self.titles[self._position(name)]
+
+    def column(self, name: str) -> Column:
+        return self.columns[self._position(name)]
+
+    def names(self, *columns: str) -> tuple[tuple[str, ...], list[Ints]]:
+        """The names in these columns, and each column as positions among them.
+
+        Whole numbers are put in order, and other names are left in the order in which they first appear.
+        """
+        parsed = [self._parse(column, parse_name) for column in columns]
+        names = list(dict.fromkeys(name for column in parsed for name in column))
+        if all(name.removeprefix("-").isdecimal() and len(name) < 20 for name in names):
+            names.sort(key=int)
+        index = {name: position for position, name in enumerate(names)}
+        return tuple(names), [
+            np.array([index[name] for name in cells], np.int64)[self.column(column).codes]
+            for column, cells in zip(columns, parsed, strict=True)
+        ]
+
+    def flags(self, name: str) -> Bools:
+        """A column of true and false; all false if it is absent."""
+        if not self.has(name):
+            return np.zeros(len(self), np.bool_)
+        return np.array(self._parse(name, parse_flag), np.bool_)[self.column(name).codes]
+
+    def numbers(self, name: str) -> Floats:
+        """A column of finite numbers."""
+        column = self.column(name)
+        values = column.cells if isinstance(column.cells, np.ndarray) else self._parse_numbers(name)
+        if not (finite := np.isfinite(values)).all():
+            self._refuse_cell(name, int(np.argmin(finite)), "is not a finite number")
+        return values[column.codes]
+
+    def steps(self, limit: int = MAX_HORIZON) -> Ints:
+        """The column `step`, as it is written."""
+        steps = self.numbers("step")
+        if (wrong := (steps < 0) | (steps > limit) | (steps % 1 != 0)).any():
+            cell = self.column("step").codes[np.argmax(wrong)]
+            self._refuse_cell("step", cell, f"is not a whole number from 0 to {limit:,}")
+        return steps.astype(np.int64)
+
+    def _position(self, name: str) -> int:
+        position = find_column(self.source, self.titles, name)
+        assert position is not None, "`expect` or `has` comes first"
+        return position
+
+    def _parse_numbers(self, name: str) -> Floats:
+        # The other numeric columns are witnesses to the decimal mark. Names, such as the cell "3,4", are not.
+        witnesses = [self.column(other) for other in {name, "probability", "reward", *self.costs} if self.has(other)]
+        written = "\n".join("\n".join(column.cells) for column in witnesses if isinstance(column.cells, list))
+        style = NumberStyle.of(written, self.separator)
+        texts = self.column(name).texts
+        joined = "\n".join(texts)
+        if style.decimal and not joined.encode().translate(None, f"0123456789eE+- \n{style.decimal}".encode()):
+            try:
+                return np.array([text.replace(",", ".") for text in texts] if "," in joined else texts, np.float64)
+            except ValueError:
+                pass  # the slower parser below names the cell
+        return np.array(self._parse(name, style.parse), np.float64)
+
+    def _parse(self, name: str, parse: Callable[[str], Value]) -> list[Value]:
+        values: list[Value] = []
+        try:
+            for text in self.column(name).texts:
+                values.append(parse(text))
+        except ValueError as error:
+            self._refuse_cell(name, len(values), str(error))
+        return values
+
+    def _refuse_cell(self, name: str, cell: int, cause: str) -> NoReturn:
+        column = self.column(name)
+        text = column.text(cell).strip(PADDING)
+        shown = f"{text[:60]!r} " if text else ""
+        if not (text or self.separator):
+            cause += " (it is NaN or empty; pandas reads a name such as NA that way unless keep_default_na=False)"
+        self.refuse(int(np.argmax(column.codes == cell)), f"the {name} {shown}{cause}")

@@ -1,0 +1,172 @@
+"""Problems from Gymnasium environments that publish their dynamics: toy-text tables, and ICU-Sepsis."""
+
+import copy
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from tailwise.errors import TailwiseError
+from tailwise.tabular.model import Model
+from tailwise.tabular.names import name_of, positions
+from tailwise.tabular.readers.matrices import check_outcomes
+
+Env = gymnasium.Env[Any, Any]
+
+# These leave observations, actions, rewards and ends as they are. The horizon takes the place of a time limit.
+_NEUTRAL_WRAPPERS = {
+    "gymnasium": {
+        "HumanRendering",
+        "OrderEnforcing",
+        "PassiveEnvChecker",
+        "RecordEpisodeStatistics",
+        "RecordVideo",
+        "RenderCollection",
+        "TimeLimit",
+    },
+    "icu_sepsis": {"FlattenActionWrapper"},
+}
+_TRIAL_STEPS = 1_000
+
+
+def make_env(env_id: str, env_args: Mapping[str, Any] | None = None) -> Env:
+    """`gymnasium.make`, with its failures as clear errors. `module:ID` first imports the module that registers ID."""
+    try:
+        return gymnasium.make(env_id, **(env_args or {}))
+    except Exception as error:  # an environment's constructor may raise anything at a wrong argument
+        given = f" with {dict(env_args)}" if env_args else ""
+        cause = str(error).partition(" was raised from the environment creator")[0]
+        raise TailwiseError(f"Gymnasium cannot make {env_id!r}{given}. {type(error).__name__}: {cause}") from error
+
+
+def has_table(env: Env) -> bool:
+    """Whether the environment publishes a table, and `step` follows it."""
+    return _why_no_table(env) is None
+
+
+def from_gymnasium(env: Env, *, start: Any = None) -> Model:
+    """The problem in the environment's table. `start` is as in `Model.with_start`, and defaults to its own."""
+    if reason := _why_no_table(env):
+        name = env.spec.id if env.spec else type(env.unwrapped).__name__
+        raise TailwiseError(
+            f"{name} cannot be read as a table: {reason}. If its spaces are discrete, it can be explored as a black "
+            "box, and the plan made from that data."
+        )
+    return _from_sepsis(env, start) if _is_sepsis(env) else _from_toy_text(env.unwrapped, start)
+
+
+def _package(kind: type) -> str:
+    return kind.__module__.partition(".")[0]
+
+
+def _is_sepsis(env: Env) -> bool:
+    return any(_package(kind) == "icu_sepsis" for kind in type(env.unwrapped).__mro__)
+
+
+def _why_no_table(env: Env) -> str | None:
+    core: Any = env.unwrapped
+    if not (_is_sepsis(env) or isinstance(getattr(core, "P", None), Mapping | list)):
+        return "it has no table P of (probability, next state, reward, terminated)"
+    while isinstance(env, gymnasium.Wrapper):
+        kind = type(env)
+        passive = kind.step is gymnasium.Wrapper.step and kind.reset is gymnasium.Wrapper.reset
+        if not (passive or kind.__name__ in _NEUTRAL_WRAPPERS.get(_package(kind), ())):
+            return f"its wrapper {kind.__name__} may change what the table says"
+        env = env.env
+    if getattr(core, "fickle_passenger", False):
+        return "the fickle passenger's change of mind is not in its table"
+    known = [kind for kind in type(core).__mro__ if _package(kind) in _NEUTRAL_WRAPPERS]
+    if known[0] is gymnasium.Env:
+        return _disagreement(core)
+    if type(core).step is not known[0].step or type(core).reset is not known[0].reset:  # type: ignore[attr-defined]
+        return f"it replaces the step or reset of {known[0].__name__}, which the table describes"
+    return None
+
+
+def _disagreement(core: Any) -> str | None:
+    """Try an unfamiliar environment for some steps, and report the first that its table rules out."""
+    try:
+        listed = {(state, action, to, float(pay), bool(end)) for state, action, _, to, pay, end in _outcomes(core.P)}
+    except (TypeError, ValueError):
+        return "its P is not a table of (probability, next state, reward, terminated) by state and action"
+    offers = {name_of(state): [action for action, _ in _items(row)] for state, row in _items(core.P)}
+    trial, random = copy.copy(core), np.random.default_rng(0)
+    state = name_of(trial.reset(seed=0)[0])
+    for _ in range(_TRIAL_STEPS):
+        if not offers.get(state):
+            return f"its table has no actions for the observation {state!r}"
+        action = offers[state][random.integers(len(offers[state]))]
+        observation, reward, terminated, truncated, _ = trial.step(action)
+        if (state, name_of(action), name_of(observation), float(reward), bool(terminated)) not in listed:
+            return (
+                f"action {name_of(action)!r} in state {state!r} led to {name_of(observation)!r} with reward {reward} "
+                f"and terminated={terminated}, which its table does not list"
+            )
+        state = name_of(trial.reset()[0] if terminated or truncated else observation)
+    return None
+
+
+def _items(container: Any) -> Iterable[tuple[Any, Any]]:
+    return container.items() if isinstance(container, Mapping) else enumerate(container)
+
+
+def _outcomes(table: Any) -> Iterator[tuple[str, str, float, str, float, bool]]:
+    for state, row in _items(table):
+        for action, outcomes in _items(row):
+            pair = name_of(state), name_of(action)
+            for probability, next_state, reward, terminated in outcomes:
+                yield *pair, probability, name_of(next_state), reward, terminated
+
+
+def _from_toy_text(core: Any, start: Any) -> Model:
+    state, action, probability, next_state, reward, terminal = zip(*_outcomes(core.P), strict=True)
+    tabled = [name_of(key) for key, _ in _items(core.P)]
+    states, actions = list(dict.fromkeys([*tabled, *next_state])), list(dict.fromkeys(action))
+    if start is None:
+        # `isd` is the name in environments written for the original Gym.
+        chances = getattr(core, "initial_state_distrib", getattr(core, "isd", None))
+        if chances is None:
+            raise TailwiseError(f"{type(core).__name__} has no initial_state_distrib, so give the start.")
+        start = {key: chance for key, chance in _items(chances) if chance}
+    return Model.from_outcomes(
+        positions(state, states),
+        positions(action, actions),
+        positions(next_state, states),
+        probability,
+        reward,
+        terminal=terminal,
+        states=states,
+        actions=actions,
+        start=start,
+        locate=lambda outcome: f"P[{state[outcome]}][{action[outcome]}]",
+    )
+
+
+def _from_sepsis(env: Env, start: Any) -> Model:
+    from icu_sepsis.utils import constants  # type: ignore[import-not-found, import-untyped, unused-ignore]
+
+    core: Any = env.unwrapped
+    dynamics = core.dynamics
+    chances = dynamics["tx_mat"]
+    # The tables hold the strategy "mean", under which an inadmissible action acts as the admissible ones' average.
+    if (strategy := core._inadmissible_action_strategy) != "mean":
+        inadmissible = np.ones(chances.shape[:2], np.bool_)
+        for row, admissible in zip(inadmissible, dynamics["admissible_actions"], strict=True):
+            row[admissible] = False
+        chances = np.where(inadmissible[..., None], 0.0, chances)
+        chances[inadmissible, constants.STATE_DEATH] = strategy == "terminate"
+    check_outcomes(int(np.count_nonzero(chances)))
+    state, action, next_state = outcomes = np.nonzero(chances)
+    flat = isinstance(env.action_space, gymnasium.spaces.Discrete)
+    return Model.from_outcomes(
+        state,
+        action,
+        next_state,
+        chances[outcomes],
+        dynamics["r_mat"][outcomes],
+        terminal=np.isin(next_state, list(constants.STATES_TERMINAL)),
+        states=range(core.num_states),
+        actions=range(core.num_actions) if flat else list(np.ndindex(*core.action_space.nvec)),
+        start=dynamics["d_0"] if start is None else start,
+    )
