@@ -8,7 +8,7 @@ from typing import TypeVar, cast
 import numba
 import numpy as np
 
-from tailwise.arrays import Ints
+from tailwise.arrays import Floats
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -41,7 +41,7 @@ class Cores:
     def __exit__(self, *_: object) -> None:
         self._pool.shutdown()
 
-    def run(self, function: Callable[..., None], work: Ints, *arguments: object) -> None:
+    def run(self, function: Callable[..., None], work: Floats, *arguments: object) -> None:
         """Call `function(first_row, end_row, *arguments)` on slices that share out `work`, a cost per row."""
         if self._count == 1 or work.sum() < _THREAD_WORK:
             function(0, len(work), *arguments)

@@ -1,6 +1,7 @@
 """What exploration or a log yields: counts of transitions, and never a reward."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -127,8 +128,8 @@ class Dataset:
         """Read a dataset that `save` wrote."""
         with read_archive(path, "dataset", FORMAT_VERSION) as (header, arrays):
             check_horizon(header["horizon"])
-            names = {name: tuple(header[name]) for name in ("states", "actions", "sources")}
-            data = cls(horizon=header["horizon"], per_step=header["per_step"], **names, **arrays)
+            fields: dict[str, Any] = {name: tuple(header[name]) for name in ("states", "actions", "sources")} | arrays
+            data = cls(horizon=header["horizon"], per_step=header["per_step"], **fields)
             ends = [data.horizon if data.per_step else 1, len(data.states), len(data.actions), len(data.states), 2]
             inside = all(
                 rows.dtype == np.int64 and ((rows >= 0) & (rows < ends[: rows.shape[1]])).all()

@@ -177,6 +177,11 @@ class Model:
         return np.column_stack((self.pair_keys[owners(self.pair_offsets)], self.next_state, self.terminal))
 
     @cached_property
+    def reward_ranges(self) -> Floats:
+        """The least and the greatest reward of each pair: (pairs, 2)."""
+        return np.column_stack([end.reduceat(self.reward, self.pair_offsets[:-1]) for end in (np.minimum, np.maximum)])
+
+    @cached_property
     def successor(self) -> Ints:
         """`next_state`, with S in place of the outcomes that end the episode."""
         return np.where(self.terminal, len(self.states), self.next_state)

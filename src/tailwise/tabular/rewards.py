@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -55,7 +56,7 @@ class Rewards:
         codes = np.empty((len(amounts), len(by)), np.int64)
         for position, column in enumerate(by):
             index = {"state": states, "next_state": states, "action": actions}.get(column)
-            cells = keys[column]
+            cells: Any = keys[column]
             codes[:, position] = cells if index is None else [index.setdefault(name_of(c), len(index)) for c in cells]
         return cls(by, codes, amounts, tuple(states), tuple(actions), default)
 

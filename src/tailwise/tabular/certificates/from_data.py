@@ -1,0 +1,126 @@
+"""Planning on a dataset (Algorithm 2 of Ni, Liu and Lai), and exploring until its certificates are narrow."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Unpack, overload
+
+import numpy as np
+
+from tailwise.errors import TailwiseError
+from tailwise.limits import check_horizon
+from tailwise.progress import progress
+from tailwise.tabular.certificates.bounds import Certifier
+from tailwise.tabular.certificates.empirical import Evidence
+from tailwise.tabular.dataset import Dataset
+from tailwise.tabular.exploration.black_box import BlackBox
+from tailwise.tabular.exploration.explorer import DEFAULT_DELTA, Settings, check_delta
+from tailwise.tabular.exploration.runs import Options, begin, check_epsilon, transition_limit
+from tailwise.tabular.model import Model
+from tailwise.tabular.planning.backward import Task
+from tailwise.tabular.planning.planner import Plan, PlanOptions, solve, tau_list
+from tailwise.tabular.rewards import Rewards
+
+DEFAULT_BLACK_BOX_TRANSITIONS = 10**7
+
+
+class DataOptions(PlanOptions, total=False):
+    """The options of `plan_from_data`, which describes them."""
+
+    delta: float
+    horizon: int | None
+    certify: bool
+
+
+@overload
+def plan_from_data(data: Dataset, rewards: Rewards, tau: float, **options: Unpack[DataOptions]) -> Plan: ...
+@overload
+def plan_from_data(
+    data: Dataset, rewards: Rewards, tau: Sequence[float], **options: Unpack[DataOptions]
+) -> list[Plan]: ...
+def plan_from_data(
+    data: Dataset,
+    rewards: Rewards,
+    tau: float | Sequence[float],
+    *,
+    delta: float = DEFAULT_DELTA,
+    horizon: int | None = None,
+    certify: bool = True,
+    **options: Unpack[PlanOptions],
+) -> Plan | list[Plan]:
+    """Plan on the empirical model, and bound the result on the true problem.
+
+    Trust `Plan.certified`. `Plan.cvar` is only an estimate, and is often far too high, since rare outcomes are the
+    last to be seen.
+
+    Args:
+        delta: the chance that any certificate from this dataset, for any reward and τ, is wrong.
+        horizon: by default, that of the data.
+        certify: False skips the certificates, for studies that know the true problem.
+        options: as in `plan`.
+    """
+    check_delta(delta)
+    check_horizon(data.horizon if horizon is None else horizon)
+    evidence = Evidence.of(data, rewards, horizon)
+    task = Task(evidence.model, evidence.horizon, rewards.possible_values, evidence.observed, **options)
+    plans = solve(task, tau_list(tau))
+    if certify:
+        bounds = Certifier(evidence, delta, task.discount, task.per_start).certify(plans)
+        plans = [replace(plan, certified=pair) for plan, pair in zip(plans, bounds, strict=True)]
+    return plans if np.ndim(tau) else plans[0]
+
+
+def explore_until_certified(
+    simulator: Model | BlackBox,
+    horizon: int,
+    rewards: Rewards | Sequence[Rewards],
+    tau: float | Sequence[float],
+    epsilon: float,
+    *,
+    discount: float = 1.0,
+    per_start: bool = False,
+    max_transitions: int | None = None,
+    **options: Unpack[Options],
+) -> Dataset:
+    """Explore until the certificate for each reward and τ is at most `epsilon` wide.
+
+    Rewards decide only when to stop, so the data serve other rewards as well; and stopping on a certificate does
+    not weaken it. If `max_transitions` come first (by default 10⁷ for a black box), `NotCertifiedError` carries the
+    data collected. The other options are those of `explore` and `plan`.
+    """
+    check_epsilon(epsilon)
+    tables, taus = [rewards] if isinstance(rewards, Rewards) else rewards, tau_list(tau)
+    if not tables:
+        raise TailwiseError("Give at least one reward to certify.")
+    settings = Settings(horizon, **options)
+    run = begin(simulator, settings)
+    limit = transition_limit(run)
+    if max_transitions is not None or not isinstance(simulator, Model):
+        limit = min(limit, run.transitions + (max_transitions or DEFAULT_BLACK_BOX_TRANSITIONS))
+    total = max(run.transitions, 10 * horizon)
+    with progress("Exploring", None, " transitions") as advance:
+        while True:
+            run.run(min(total, limit), 0.0, advance)
+            data, width = run.dataset(), 0.0
+            for table in tables:
+                plans = plan_from_data(
+                    data, table, taus, delta=settings.delta, horizon=horizon, discount=discount, per_start=per_start
+                )
+                width = max(width, *(plan.certified[1] - plan.certified[0] for plan in plans if plan.certified))
+            if width <= epsilon:
+                return data
+            if total >= limit:
+                raise NotCertifiedError(data, width, epsilon)
+            # Widths fall like 1/n at first and like 1/√n later, so this seldom overshoots.
+            total = int(total * min(max(width / epsilon, 1.1), 4))
+
+
+class NotCertifiedError(TailwiseError):
+    """Exploration reached its limit before the certificates were narrow enough. `dataset` holds what it collected."""
+
+    def __init__(self, dataset: Dataset, width: float, epsilon: float) -> None:
+        super().__init__(
+            f"After {dataset.transitions:.3g} transitions the certificate is still {width:.4g} wide, not {epsilon:g}. "
+            "Allow more transitions or a larger epsilon. No amount of data narrows it below the planner's tolerance, "
+            "or where one transition has several rewards."
+        )
+        self.dataset = dataset

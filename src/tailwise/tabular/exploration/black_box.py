@@ -1,0 +1,117 @@
+"""Exploring a simulator that can only be reset and stepped."""
+
+from dataclasses import replace
+from typing import Protocol
+
+import numpy as np
+
+from tailwise.arrays import Ints
+from tailwise.limits import require_memory
+from tailwise.tabular.exploration.explorer import Explorer, Settings
+from tailwise.tabular.exploration.kernels import Counts, batch_size, best_pairs, bonus_for, refresh, replan
+
+# Transitions between looks at the progress bar, and the most that are held before they are counted.
+_MOMENT = 100_000
+
+
+class BlackBox(Protocol):
+    """A simulator in which every action is available in every state. States and actions are positions in the lists."""
+
+    states: tuple[str, ...]
+    actions: tuple[str, ...]
+
+    def reset(self, seed: int | None) -> int:
+        """Begin an episode, and return its state. Only the first call has a seed."""
+
+    def step(self, action: int) -> tuple[int, bool, bool]:
+        """The next state, whether the episode has ended, and whether it was cut short."""
+
+
+class BlackBoxExplorer(Explorer):
+    """Keeps the outcomes seen as sorted codes: (pair · S + next state) · 2 + terminal flag."""
+
+    def __init__(self, simulator: BlackBox, settings: Settings) -> None:
+        if settings.resume is not None and settings.resume.per_step:
+            settings = replace(settings, per_step=True)
+        horizon, states, actions = settings.horizon, len(simulator.states), len(simulator.actions)
+        self._shape = (horizon if settings.per_step else 1, states, actions, states, 2)
+        job = f"Exploring {states:,} states and {actions:,} actions over {horizon:,} steps"
+        require_memory(states * (32.0 * horizon + 100.0 * self._shape[0] * actions), job, "Use a smaller problem.")
+        offered = np.indices(self._shape[:3]).reshape(3, -1).T
+        super().__init__(settings, simulator.states, simulator.actions, offered, None)
+        self._simulator = simulator
+        self._seed: int | None = int(self.random.integers(2**63))
+        self._codes = np.ravel_multi_index(tuple(self.initial.keys.T), self._shape)
+        everywhere = np.arange(horizon + 1) * states, np.tile(np.arange(states), horizon)
+        state_offsets = np.arange(0, len(offered) + 1, actions)
+        self.counts = Counts(
+            state_offsets,
+            *self._rows(),
+            self.initial.counts,
+            np.zeros(len(self._codes)),
+            self.initial.start_counts,
+            *everywhere,
+        )
+        self.prepare(can_end=True)
+
+    def _rows(self) -> tuple[Ints, Ints]:
+        """`pair_offsets` and `successor` of the outcomes seen."""
+        states = len(self.states)
+        pair, outcome = np.divmod(self._codes, 2 * states)
+        return np.searchsorted(pair, np.arange(np.prod(self._shape[:3]) + 1)), np.where(
+            outcome % 2, states, outcome // 2
+        )
+
+    def _continue(self, transitions: int, threshold: float) -> bool:
+        if threshold > 0 and self.episodes:
+            replan(self.counts, self.error)
+            # The start is estimated, like the successor of one more pair.
+            start_error = bonus_for(self.error, self.episodes)
+            if start_error + self.error.values[0, :-1] @ self.counts.started / self.episodes <= threshold:
+                return True
+        replan(self.counts, self.guide)
+        horizon = self.settings.horizon
+        # Replanning from Python costs as much as this many more outcomes would.
+        growth = self.growth(horizon * (len(self._codes) + len(self.guide.bonus)) / self._shape[0] + 1e6)
+        greedy: dict[tuple[int, int], list[int]] = {}
+        codes: list[int] = []
+        for _ in range(batch_size(self.episodes, growth, min(transitions, _MOMENT), horizon)):
+            codes += self._episode(min(horizon, transitions), greedy)
+        touched = self._count(np.array(codes))
+        refresh(self.counts, self.guide, touched)
+        if threshold > 0:
+            refresh(self.counts, self.error, touched)
+        return False
+
+    def _episode(self, steps: int, greedy: dict[tuple[int, int], list[int]]) -> list[int]:
+        """Run one episode and return its codes. `greedy` remembers the best pairs of each (step, state)."""
+        states, actions = len(self.states), len(self.actions)
+        state, self._seed = self._simulator.reset(self._seed), None
+        self.counts.started[state] += 1
+        codes, found = [], np.empty(actions, np.int64)
+        for h in range(steps):
+            if (tied := greedy.get((h, state))) is None:
+                tied = greedy[h, state] = found[: best_pairs(self.counts, self.guide, h, state, found)].tolist()
+            pair = tied[int(self.random.random() * len(tied))] if len(tied) > 1 else tied[0]
+            state, ended, cut_short = self._simulator.step(pair % actions)
+            codes.append((pair * states + state) * 2 + ended)
+            if ended or cut_short:
+                break
+        return codes
+
+    def _count(self, drawn: Ints) -> Ints:
+        """Add transitions to the counts, and return the pairs that they came from."""
+        codes, numbers = np.unique(drawn, return_counts=True)
+        at = np.searchsorted(self._codes, codes)
+        if (new := np.append(self._codes, -1)[at] != codes).any():
+            self._codes = np.insert(self._codes, at[new], codes[new])
+            pair_offsets, successor = self._rows()
+            seen, estimate = (np.insert(column, at[new], 0) for column in (self.counts.seen, self.counts.estimate))
+            self.counts = self.counts._replace(
+                pair_offsets=pair_offsets, successor=successor, seen=seen, estimate=estimate
+            )
+        self.counts.seen[np.searchsorted(self._codes, codes)] += numbers
+        return np.unique(codes // (2 * len(self.states)))
+
+    def _outcome_keys(self) -> Ints:
+        return np.column_stack(np.unravel_index(self._codes, self._shape))

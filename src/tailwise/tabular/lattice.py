@@ -1,0 +1,91 @@
+"""Budgets and rewards as whole multiples of one step."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from tailwise.arrays import Floats, Ints
+
+# Budgets stay whole numbers in float64 arithmetic up to here.
+MAX_UNITS = 2.0**50
+# Relative to the largest reward: what arithmetic leaves in a value such as 4.509999999999997.
+_NOISE = 2e-14
+# Relative to each reward: an environment that pays 0.1 in float32 must move the budget as 0.1 does.
+_SNAP = 1.2e-7
+_MAX_DIVISIONS = 10**9
+
+
+@dataclass(frozen=True)
+class Lattice:
+    """The multiples of `step`. A reward r at step h (from 0) counts as discount^h · r, rounded up to one of them."""
+
+    step: float
+    discount: float = 1.0
+
+    def units(self, rewards: Floats, h: int | Ints) -> Ints:
+        """Rewards at step `h` in whole steps, rounded up."""
+        scaled = rewards * (self.discount**h / self.step)
+        nearest = np.rint(scaled)
+        rounded = np.where(np.abs(scaled - nearest) <= _SNAP * np.abs(scaled) + 1e-9, nearest, np.ceil(scaled))
+        return np.clip(rounded, -MAX_UNITS, MAX_UNITS).astype(np.int64)
+
+    def units_by_step(self, rewards: Floats) -> Callable[[int], Ints]:
+        """`units` as a function of the step, computed once where there is no discount."""
+        first = self.units(rewards, 0)
+        return lambda h: first if self.discount == 1 else self.units(rewards, h)
+
+    def excess(self, rewards: Floats, h: int) -> Floats:
+        """How much rounding adds to each reward: slightly negative where it snaps down, and 0 for float noise."""
+        added = self.units(rewards, h) * self.step - rewards * self.discount**h
+        return np.where(np.abs(added) <= 2 * _NOISE * np.abs(rewards).max(initial=0), 0.0, added)
+
+    def snapping_loss(self, rewards: Floats, horizon: int) -> float:
+        """The most that snapping down can take from a return; an upper bound must add it back."""
+        steps, repeats = (1, horizon) if self.discount == 1 else (horizon, 1)
+        return repeats * sum(-float(self.excess(rewards, h).min(initial=0)) for h in range(steps))
+
+
+def finest_step(rewards: Floats, horizon: int) -> float:
+    """The smallest step at which every return still fits in whole units."""
+    return (float(np.abs(rewards).max()) or 1.0) * horizon * 4 / MAX_UNITS
+
+
+def exact_lattice(rewards: Floats, horizon: int, discount: float) -> Lattice | None:
+    """The coarsest lattice that holds every discounted reward up to float noise, if there is one."""
+    values = np.unique(np.abs(rewards))
+    if values[-1] == 0:
+        return Lattice(1.0, discount)
+    step = _decimal_step(values) or _fractional_step(values)
+    ratio = Fraction(discount).limit_denominator(1000)
+    if step is None or float(ratio) != discount or (horizon - 1) * math.log(ratio.denominator) > 20:
+        return None
+    step /= ratio.denominator ** (horizon - 1)
+    return Lattice(step, discount) if step >= finest_step(values, horizon) else None
+
+
+def _fits(values: Floats, step: float) -> bool:
+    return bool((np.abs(values - np.rint(values / step) * step) <= _NOISE * values[-1]).all())
+
+
+def _decimal_step(values: Floats) -> float | None:
+    largest_power = math.floor(math.log10(values[-1]))
+    for power in range(largest_power, max(largest_power - 11, -300), -1):
+        if _fits(values, 10.0**power):
+            return float(f"{np.gcd.reduce(np.rint(values / 10.0**power).astype(np.int64))}e{power}")
+    return None
+
+
+def _fractional_step(values: Floats) -> float | None:
+    """Thirds, or multiples of π: divide the largest value until every other one fits."""
+    divisions = 1
+    while not _fits(values, step := float(values[-1]) / divisions):
+        scaled = values / step
+        worst = Fraction(scaled[np.argmax(np.abs(scaled - np.rint(scaled)))])
+        fraction = worst.limit_denominator(100_000)
+        divisions *= fraction.denominator
+        if fraction.denominator == 1 or divisions > _MAX_DIVISIONS:
+            return None
+    return step

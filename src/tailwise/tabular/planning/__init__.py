@@ -1,0 +1,5 @@
+"""Planning for the lower-tail CVaR of the return: CVaR-VI and CVaR-VI-DISC (Ni, Liu and Lai, 2024)."""
+
+from tailwise.tabular.planning.planner import Plan, plan
+
+__all__ = ["Plan", "plan"]

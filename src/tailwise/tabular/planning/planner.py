@@ -1,0 +1,215 @@
+"""The choice of lattice and of first budget, which turns backward passes into plans."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TypedDict, Unpack, overload
+
+import numpy as np
+
+from tailwise.errors import TailwiseError
+from tailwise.tabular.evaluation.exact import check_tau, push_forward, start_groups
+from tailwise.tabular.lattice import Lattice, exact_lattice, finest_step
+from tailwise.tabular.model import Model
+from tailwise.tabular.planning.backward import BackwardPass, Task, greedy_policy
+from tailwise.tabular.policy import Policy
+
+# Choices between methods rest on these fixed sizes and never on the machine, so that results repeat everywhere.
+_INSTANT_WORK = 3e8
+_EXACT_WORK, _EXACT_MEMORY = 5e10, 1e9
+_FIRST_BUDGETS = 256
+_MOST_REFINEMENT = 16
+# A value within this share of the return's range counts as near zero.
+_NEAR_ZERO = 0.01
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A policy for the lower-tail CVaR at `tau`, and what it achieves on the model that it was planned on.
+
+    Attributes:
+        cvar: what the policy is sure to reach on that model.
+        upper: no policy does better on that model. Equal to `cvar` if the plan is exact.
+        mean: the policy's mean return.
+        budget: its first budget (the mean over starts, under the per-start objective).
+        certified: for a plan made from data, bounds on the *true* problem. With probability 1 − δ,
+            certified[0] ≤ the policy's true CVaR ≤ the true optimum ≤ certified[1].
+    """
+
+    tau: float
+    certified: tuple[float, float] | None
+    cvar: float
+    upper: float
+    mean: float
+    budget: float
+    policy: Policy
+
+    @property
+    def exact(self) -> bool:
+        return self.cvar == self.upper
+
+
+class PlanOptions(TypedDict, total=False):
+    """The options of `plan`, which describes them."""
+
+    discount: float
+    per_start: bool
+    eta: float | None
+    tolerance: float
+
+
+@overload
+def plan(model: Model, horizon: int, tau: float, **options: Unpack[PlanOptions]) -> Plan: ...
+@overload
+def plan(model: Model, horizon: int, tau: Sequence[float], **options: Unpack[PlanOptions]) -> list[Plan]: ...
+def plan(model: Model, horizon: int, tau: float | Sequence[float], **options: Unpack[PlanOptions]) -> Plan | list[Plan]:
+    """Maximise the mean of the worst `tau` share of returns. Ties go to the greater mean return.
+
+    `tau` is in (0, 1]. A sequence gives a list of plans, from the same backward pass.
+
+    Options:
+        discount: step h, from 0, pays discount^h times its reward.
+        per_start: maximise the mean of per-start CVaRs instead of the CVaR of the whole return.
+        eta: round rewards up to multiples of this (CVaR-VI-DISC). By default the plan is exact (CVaR-VI) where
+            the rewards share a lattice of practical size, and otherwise within `tolerance`.
+        tolerance: the largest `upper − cvar`, as a share of the value; or of the return's range, near zero (0.001).
+    """
+    model.check_horizon(horizon)
+    plans = solve(Task(model, horizon, np.unique(model.reward), **options), tau_list(tau))
+    return plans if np.ndim(tau) else plans[0]
+
+
+def tau_list(tau: float | Sequence[float]) -> list[float]:
+    """One τ or several, checked, as a list."""
+    taus = [check_tau(level) for level in np.atleast_1d(tau).tolist()]
+    if not taus:
+        raise TailwiseError("Give at least one tau.")
+    return taus
+
+
+def solve(task: Task, taus: Sequence[float]) -> list[Plan]:
+    """`plan`, for a prepared task."""
+    exact = exact_lattice(task.rewards, task.horizon, task.discount)
+    plans = {1.0: _plan_mean(task, exact)} if 1 in taus else {}
+    if tails := sorted(set(taus) - {1}):
+        if task.eta is None:
+            found = _refine(task, exact, tails)
+        else:
+            backward = BackwardPass(task, Lattice(task.eta, task.discount))
+            found = [each.plan for each in _run(backward, exact, tails, "Raise eta or shorten the horizon.")]
+        plans |= zip(tails, found, strict=True)
+    return [plans[tau] for tau in taus]
+
+
+def _plan_mean(task: Task, exact: Lattice | None) -> Plan:
+    """τ = 1 is the mean, which needs no budget and is exact for any rewards."""
+    model = task.model
+    greedy = greedy_policy(task, lambda h: model.reward * task.discount**h)
+    starts = np.flatnonzero(model.start)
+    value, top = float(model.start @ greedy.mean[0, :-1]), float(greedy.greatest[0, starts].max())
+    # The lattice serves only to group returns when this policy is evaluated.
+    step = max((top - greedy.least[0, starts].min()) / 2**13, finest_step(task.rewards, task.horizon))
+    lattice = exact if exact and exact.step > step / 2**4 else Lattice(float(step), task.discount)
+    no_windows = np.zeros(greedy.actions.shape, np.int64)
+    table = task.table(lattice, greedy.actions, no_windows, no_windows, np.zeros(0, greedy.actions.dtype))
+    budgets = np.full(len(model.states), round(top / lattice.step))
+    return Plan(1.0, None, value, value, value, top, Policy(table, 1.0, budgets, task.per_start))
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    """A plan on one lattice, with what a finer pass needs to know."""
+
+    plan: Plan
+    span: tuple[float, float] = (-math.inf, math.inf)  # holds every optimal first budget
+    return_range: float = 0.0
+
+    def excess(self, tolerance: float, *, lenient: bool) -> float:
+        """The gap as a multiple of the gap allowed. Leniently, a value near zero is judged by the return's range."""
+        gap, size = self.plan.upper - self.plan.cvar, min(abs(self.plan.cvar), abs(self.plan.upper))
+        if gap <= 1e-9 * self.return_range:
+            return 0.0
+        if lenient and size < _NEAR_ZERO * self.return_range:
+            size = self.return_range
+        return gap / (tolerance * max(size, gap * 1e-3))
+
+
+def _refine(task: Task, exact: Lattice | None, taus: Sequence[float]) -> list[Plan]:
+    """Go from coarse lattices to fine ones. Each pass narrows the first budgets that the next must consider."""
+    advice = "Shorten the horizon, or allow a coarser answer with a larger tolerance or eta."
+    span = (-math.inf, math.inf)
+    finest = finest_step(task.rewards, task.horizon)
+    step = max(float(np.abs(task.rewards).max()) / 2**20, finest)
+    backward = BackwardPass(task, exact or Lattice(step, task.discount))
+    if exact and backward.work <= _INSTANT_WORK:
+        return [each.plan for each in _run(backward, exact, taus, advice)]
+
+    widest = max(int(backward.width.max()), backward.highest - backward.lowest)
+    step = backward.lattice.step * max(1, widest / _FIRST_BUDGETS / math.sqrt(task.horizon))
+    if exact and step < _MOST_REFINEMENT * exact.step and _is_practical(backward):
+        return [each.plan for each in _run(backward, exact, taus, advice)]
+    backward = BackwardPass(task, Lattice(step, task.discount))
+    while True:
+        found = _run(backward, exact, taus, advice)
+        span = min(each.span[0] for each in found), max(each.span[1] for each in found)
+        if exact and _is_practical(final := BackwardPass(task, exact, span)):
+            return [each.plan for each in _run(final, exact, taus, advice)]
+        lenient = backward.work > _INSTANT_WORK / _MOST_REFINEMENT
+        excess = max(each.excess(task.tolerance, lenient=lenient) for each in found)
+        if excess <= 1 or step <= finest:
+            return [each.plan for each in found]
+        # The gap is about proportional to the step.
+        wanted = 1.2 * excess
+        finer = wanted ** (1 / math.ceil(math.log(wanted, _MOST_REFINEMENT)))
+        step = max(step / finer, finest)
+        if exact and step <= exact.step:
+            return [each.plan for each in _run(final, exact, taus, advice)]
+        backward = BackwardPass(task, Lattice(step, task.discount), span)
+        if backward.work > 10 * _INSTANT_WORK:
+            backward.check(advice, scale=min(wanted / finer, step / exact.step if exact else math.inf))
+
+
+def _is_practical(backward: BackwardPass) -> bool:
+    return backward.work <= _EXACT_WORK and backward.memory <= _EXACT_MEMORY
+
+
+def _run(backward: BackwardPass, exact: Lattice | None, taus: Sequence[float], advice: str) -> list[_Candidate]:
+    """Run a pass, and pick the best first budget for each τ."""
+    table, task, step = backward.run(advice), backward.task, backward.lattice.step
+    model = task.model
+    groups = [
+        (share, states, *backward.from_starts(states, weights))
+        for share, states, weights in start_groups(model, task.per_start)
+    ]
+    found = []
+    for tau in taus:
+        budgets = np.full(len(model.states), backward.highest)
+        upper = mean = 0.0
+        for share, states, tried, shortfall, means in groups:
+            objective = tried - shortfall / tau
+            best = int(np.argmax(objective))
+            tied = objective >= objective[best] - 1e-11 * (abs(tried[best]) + shortfall[best] / tau)
+            chosen = int(np.argmax(np.where(tied, means, -np.inf)))
+            budgets[states if task.per_start else slice(None)] = tried[chosen]
+            upper += share * float(objective[best]) * step
+            mean += share * float(means[chosen]) * step
+        policy = Policy(table, tau, budgets, task.per_start)
+        rounded = Plan(tau, None, upper, upper, mean, float(np.average(budgets, weights=model.start)) * step, policy)
+        if backward.lattice == exact:
+            found.append(_Candidate(rounded))
+            continue
+
+        real = push_forward(policy, model, effort=0)
+        slack = backward.lattice.snapping_loss(task.rewards, task.horizon)
+        cvar, spread = real.cvar(tau), float(real.returns[-1] - real.returns[0])
+        gap = max(upper + slack - cvar, 0.0)
+        rounding = 1e-12 * (abs(upper) + spread)
+        # Rounding up never lowers the objective, so an optimal budget scores at least `cvar` here.
+        kept = []
+        for share, _, tried, shortfall, _ in groups:
+            objective = tried - shortfall / tau
+            kept += tried[objective >= objective.max() - (gap + 100 * rounding) / share / step][[0, -1]].tolist()
+        span = (min(kept) - 1) * step - slack, (max(kept) + 1) * step + slack
+        bracketed = replace(rounded, cvar=cvar, upper=cvar + gap if gap > rounding else cvar, mean=real.mean)
+        found.append(_Candidate(bracketed, span, spread))
+    return found
