@@ -47,6 +47,8 @@ def has_table(env: Env) -> bool:
 
 def from_gymnasium(env: Env, *, start: Any = None) -> Model:
     """The problem in the environment's table. `start` is as in `Model.with_start`, and defaults to its own."""
+    if not isinstance(env, gymnasium.Env):
+        raise TailwiseError(f"A Gymnasium environment is needed, as from gymnasium.make; not a {type(env).__name__}.")
     if reason := _why_no_table(env):
         name = env.spec.id if env.spec else type(env.unwrapped).__name__
         raise TailwiseError(
@@ -76,11 +78,11 @@ def _why_no_table(env: Env) -> str | None:
         env = env.env
     if getattr(core, "fickle_passenger", False):
         return "the fickle passenger's change of mind is not in its table"
-    known = [kind for kind in type(core).__mro__ if _package(kind) in _NEUTRAL_WRAPPERS]
-    if known[0] is gymnasium.Env:
+    familiar: Any = next(kind for kind in type(core).__mro__ if _package(kind) in ("gymnasium", "icu_sepsis"))
+    if familiar is gymnasium.Env:
         return _disagreement(core)
-    if type(core).step is not known[0].step or type(core).reset is not known[0].reset:  # type: ignore[attr-defined]
-        return f"it replaces the step or reset of {known[0].__name__}, which the table describes"
+    if type(core).step is not familiar.step or type(core).reset is not familiar.reset:
+        return f"it replaces the step or reset of {familiar.__name__}, which the table describes"
     return None
 
 

@@ -77,12 +77,14 @@ class NumberStyle:
         return cls(decimal if len(decimal) == 1 else "", grouping if len(grouping) == 1 else "")
 
     def parse(self, text: str) -> float:
-        """A decimal, a percentage, a fraction or an amount of money."""
+        """A decimal, a percentage, a fraction, or an amount of money, which may be negative as (5) or 5-."""
         plain = text.translate(_PLAIN).strip(PADDING)
         if not plain:
             raise ValueError("is missing. Write a number in every row, also where it is 0")
         if plain[0] == "(" and plain[-1] == ")":
             plain = f"-{plain[1:-1]}"
+        elif plain[-1] == "-":
+            plain = f"-{plain[:-1]}"
         top, slash, bottom = plain.partition("/")
         if not slash:
             return self._parse_decimal(plain)

@@ -11,9 +11,9 @@ from tailwise.errors import TailwiseError
 _SPELLINGS = {
     "episode": "episode episodeid episodes episodeindex episodenumber trajectory trajectoryid",
     "step": "step timestep stepindex steps",
-    "state": "state idstatefrom statefrom fromstate currentstate states observation observations obs from",
-    "action": "action idaction actions",
-    "next_state": "nextstate idstateto stateto tostate statenext newstate nextstates nextobservation "
+    "state": "state idstatefrom stateid statefrom fromstate currentstate states observation observations obs from",
+    "action": "action idaction actionid actions",
+    "next_state": "nextstate idstateto nextstateid stateto tostate statenext newstate nextstates nextobservation "
     "nextobservations nextobs to",
     "probability": "probability probabilities transitionprobability prob",
     "reward": "reward rewards",
@@ -25,8 +25,9 @@ _MEANINGS = {
     for column, spellings in _SPELLINGS.items()
     for rank, spelling in enumerate(spellings.split())
 }
-# Titles that may or may not mean the column.
-_HINTS = {"terminal": r".*termin.*|(is)?(ends?|ended|final|absorbing|finished)", "step": r"stage|period|epoch"}
+NAME_COLUMNS = ("episode", "state", "action", "next_state")
+# Titles that may or may not mark the end of an episode.
+_LIKE_TERMINAL = re.compile(r"(is)?(termin.*|ends?|ended|final|absorbing|finished)")
 _UNIT = re.compile(r"[(\[][^()\[\]]*[)\]]\s*$")
 
 
@@ -35,7 +36,12 @@ def _words(title: str) -> list[str]:
 
 
 def _meaning(title: str) -> tuple[str, int]:
-    return _MEANINGS.get("".join(_words(_UNIT.sub("", title))), ("_".join(_words(title)), 0))
+    words = _words(re.sub(r"(?<=^[Ss]tate)['′’]$", " next", title))
+    if exact := _MEANINGS.get("".join(words)):
+        return exact
+    # "Reward (€)" is the reward, but "State (after)" need not be the state.
+    bare = _MEANINGS.get("".join(_words(_UNIT.sub("", title))))
+    return bare if bare and bare[0] != "state" else ("_".join(words), 0)
 
 
 def column_name(title: str) -> str:
@@ -70,6 +76,6 @@ def lookalike(titles: Iterable[str], name: str) -> str | None:
         letters = "".join(_words(title))
         if letters and not count_known([title]):
             close = difflib.SequenceMatcher(None, letters, name.replace("_", "")).ratio() >= 0.75
-            if close or re.fullmatch(_HINTS.get(name, ""), letters):
+            if close or (name == "terminal" and _LIKE_TERMINAL.fullmatch(letters)):
                 return title
     return None

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,8 +12,7 @@ from tailwise.errors import TailwiseError
 from tailwise.limits import MAX_HORIZON, check_horizon
 from tailwise.storage import PathLike, is_archive
 from tailwise.tabular.dataset import Dataset, tally
-from tailwise.tabular.names import positions
-from tailwise.tabular.readers.headers import column_name, lookalike
+from tailwise.tabular.readers.headers import NAME_COLUMNS, column_name, lookalike
 from tailwise.tabular.readers.problems import steps_from_first
 from tailwise.tabular.readers.sources import MAX_FILE_BYTES, Source, is_workbook, read_header, read_table
 from tailwise.tabular.readers.table import Table
@@ -45,13 +43,13 @@ def read_log(source: Source, *, per_step: bool = False, horizon: int | None = No
         horizon: the default is the length of the longest episode.
     """
     table = read_table(source)
-    table.expect("A log", ("episode", "state", "action", "next_state"), ("terminal", "truncated", "step"))
-    states, (state, next_state) = table.names("state", "next_state")
-    actions, (action,) = table.names("action")
-    _refuse_respelling(table, "action", actions, action)
-    _refuse_respelling(table, "state", states, state, next_state)
+    table.expect("A log", NAME_COLUMNS, ("terminal", "truncated", "step"))
+    states, (state, next_state) = table.names("state", "next_state", sort=True)
+    actions, (action,) = table.names("action", sort=True)
+    table.refuse_respelling("action", actions, action)
+    table.refuse_respelling("state", states, state, next_state)
     order, step = _chronology(table)
-    keys = np.column_stack((step, state, action, next_state, table.flags("terminal")))
+    keys = np.column_stack((step, state, action, next_state, table.flags("terminal").astype(np.int64)))
     truncated = table.flags("truncated")
     _check_chains(table, order, keys, truncated, states)
     if table.has("terminal") and table.title("terminal").casefold().startswith("done"):
@@ -59,8 +57,10 @@ def read_log(source: Source, *, per_step: bool = False, horizon: int | None = No
         if not table.has("truncated"):
             _refuse_time_limit(table, keys)
 
-    if horizon is None and (horizon := int(step.max()) + 1) > MAX_HORIZON:
-        raise TailwiseError(f"{table.source} has an episode of more than {MAX_HORIZON:,} steps; give a horizon.")
+    if horizon is None:
+        horizon = int(step.max()) + 1
+        if horizon > MAX_HORIZON:
+            raise TailwiseError(f"{table.source} has an episode of more than {MAX_HORIZON:,} steps; give a horizon.")
     check_horizon(horizon)
     keys, counts = tally(keys, np.ones(len(table), np.int64))
     tag = _content_tag(keys, counts, states, actions)
@@ -128,25 +128,8 @@ def _refuse_time_limit(table: Table, keys: Ints) -> None:
         )
 
 
-def _refuse_respelling(table: Table, kind: str, names: Sequence[str], *columns: Ints) -> None:
-    """Refuse "Left" beside "left". A problem's sums give such a slip away; a log would split the counts."""
-    spellings: dict[str, int] = {}
-    for code, name in enumerate(names):
-        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
-        if len(plain) > 2 and (other := spellings.setdefault(plain, code)) != code:
-            rows = {each: np.flatnonzero(np.any([column == each for column in columns], 0)) for each in (code, other)}
-            rare, usual = sorted(rows, key=lambda each: len(rows[each]))
-            table.refuse(
-                rows[rare][0],
-                f"the {kind} {names[rare]!r} is spelt {names[usual]!r} in {table.row_name(rows[usual][0])}. "
-                "Spell them alike, or, if they differ, less alike",
-            )
-
-
 def _content_tag(keys: Ints, counts: Ints, states: Sequence[str], actions: Sequence[str]) -> str:
     """A name for the data that does not depend on the file's format, its order of rows or its episode ids."""
-    state, action = positions(states, sorted(states)), positions(actions, sorted(actions))
-    rows = np.column_stack((keys[:, 0], state[keys[:, 1]], action[keys[:, 2]], state[keys[:, 3]], keys[:, 4], counts))
-    digest = hashlib.sha256(json.dumps([sorted(states), sorted(actions)]).encode())
-    digest.update(rows[np.lexsort(rows.T)].astype("<i8").tobytes())
+    digest = hashlib.sha256(json.dumps([states, actions]).encode())
+    digest.update(np.column_stack((keys, counts)).astype("<i8").tobytes())
     return f"log {digest.hexdigest()[:16]}"

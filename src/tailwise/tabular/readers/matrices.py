@@ -44,6 +44,8 @@ def from_mdptoolbox(P: Any, R: Any, *, start: Any = None, states: Names = None, 
     elif (table := _matrix(R, "R")).shape == (count,):
         reward = _pick(table, state)
     elif table.shape == (count, len(matrices)):
+        if count == len(matrices) > 1 and isinstance(R, list | tuple):
+            raise TailwiseError("A square list of lists may be by state or by action. Give R as an (S, A) array.")
         reward = _pick(table, state, action)
     else:
         raise TailwiseError(f"R must have the shape {forms}, not {table.shape}.")

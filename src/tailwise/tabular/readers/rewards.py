@@ -6,7 +6,7 @@ import numpy as np
 
 from tailwise.arrays import Floats, Ints
 from tailwise.errors import TailwiseError
-from tailwise.tabular.readers.headers import column_name
+from tailwise.tabular.readers.headers import column_name, count_known
 from tailwise.tabular.readers.problems import model_of, steps_from_first
 from tailwise.tabular.readers.sources import TOTAL, Source, read_table
 from tailwise.tabular.readers.table import Table
@@ -36,8 +36,9 @@ def read_rewards(source: Source, column: str = "reward") -> Rewards:
     values = table.numbers(column)
     wild = np.column_stack([table.column(name).holds(ANY) for name in by])
     empty = np.column_stack([table.column(name).holds("") for name in by])
-    defaults = wild.any(axis=1) & (wild | empty).all(axis=1)
+    defaults = np.asarray(wild.any(axis=1) & (wild | empty).all(axis=1))
     _refuse_conflicts(table.select(defaults), np.zeros((int(defaults.sum()), 1), np.int64), values[defaults])
+    _refuse_unknown_keys(table.select(defaults))
     default = float(values[defaults][0]) if defaults.any() else None
 
     keyed = ~defaults
@@ -59,10 +60,17 @@ def _keys(table: Table, by: list[str], complete: bool) -> tuple[Ints, tuple[str,
     keys = {"terminal": table.flags("terminal").astype(np.int64)} if "terminal" in by else {}
     if "step" in by:
         keys["step"] = steps_from_first(table) if complete else table.steps()
+        if keys["step"].min() == 1:
+            table.refuse(
+                int(np.argmin(keys["step"])),
+                "the earliest step is 1, which may mean the first or the second. With a default row, steps count "
+                "from 0: renumber them, or add a row for step 0",
+            )
     names = []
     for kind in (("state", "next_state"), ("action",)):
         columns = [name for name in kind if name in by]
         found, codes = table.names(*columns)
+        table.refuse_respelling(kind[0], found, *codes)
         keys.update(zip(columns, codes, strict=True))
         names.append(found)
     return np.column_stack([keys[name] for name in by]), names[0], names[1]
@@ -73,6 +81,12 @@ def _ends_in_sum(table: Table, key: str, values: Floats) -> bool:
     column = table.column(key)
     labelled = len(values) > 1 and TOTAL.fullmatch(column.text(column.codes[-1]).strip())
     return bool(labelled) and math.isclose(values[-1], values[:-1].sum())
+
+
+def _refuse_unknown_keys(defaults: Table) -> None:
+    for title, column in zip(defaults.titles, defaults.columns, strict=True):
+        if column.holds(ANY).any() and not count_known([title]):
+            defaults.refuse(0, f"{title!r} has a {ANY} as if it were a key, but the keys are {', '.join(KEY_COLUMNS)}")
 
 
 def _refuse_conflicts(table: Table, keys: Ints, values: Floats) -> None:

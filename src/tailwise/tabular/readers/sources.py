@@ -23,7 +23,7 @@ from tailwise.limits import require_memory
 from tailwise.storage import PathLike, archive_kind, is_archive
 from tailwise.tabular.names import name_of
 from tailwise.tabular.readers.cells import PADDING
-from tailwise.tabular.readers.headers import column_name, count_known
+from tailwise.tabular.readers.headers import NAME_COLUMNS, column_name, count_known
 from tailwise.tabular.readers.table import Column, Table
 
 if TYPE_CHECKING:
@@ -37,8 +37,9 @@ HEADER_ROWS = 100
 _HEADER_CHARACTERS = 100_000
 _BYTES_PER_ROW = 400
 _BATCH_CELLS = 20_000
+_MOSTLY_DISTINCT = 30_000
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
-_RULE = re.compile(r"(:?-{3,}:?)?")
+_NO_DATA = re.compile(r"[-:%$€£]*|[(\[][^0-9]*[)\]]")
 TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 _SMALLER = "Use a smaller table; a log can be split by episode, and the parts added."
 
@@ -52,10 +53,7 @@ class Header:
 
 def read_table(source: Source) -> Table:
     """The rows under the header, without those that hold no data."""
-    if isinstance(source, str | os.PathLike):
-        table = _from_file(Path(source))
-    else:
-        table = _from_frame(source)
+    table = _from_file(Path(source)) if isinstance(source, str | os.PathLike) else _from_frame(source)
     table = table.select(~_filler(table))
     return table.select(np.arange(len(table)) < len(table) - _ends_in_total(table))
 
@@ -117,18 +115,35 @@ def _check_size(path: Path, width: int) -> None:
     require_memory(8 * size + lines * (_BYTES_PER_ROW + 24 * width), f"Reading {lines:,} rows of {path}", _SMALLER)
 
 
+class _ColumnBuilder:
+    def __init__(self, title: str) -> None:
+        self._holds_names = column_name(title) in NAME_COLUMNS
+        self._shared: dict[str, int] = defaultdict(itertools.count().__next__)
+        self._unshared: list[str] = []
+        self._codes: list[Ints] = []
+
+    def extend(self, cells: list[str]) -> None:
+        # Looking for repeats among a million different numbers would take longer than parsing them all.
+        if self._holds_names or len(self._shared) < _MOSTLY_DISTINCT:
+            self._codes.append(np.fromiter(map(self._shared.__getitem__, cells), np.int64, len(cells)))
+        else:
+            self._codes.append(len(self._shared) + len(self._unshared) + np.arange(len(cells)))
+            self._unshared += cells
+
+    def finish(self) -> Column:
+        return Column([*self._shared, *self._unshared], np.concatenate(self._codes))
+
+
 def _from_file(path: Path) -> Table:
     header = read_header(path)
-    width = len(header.titles)
-    _check_size(path, width)
-    distinct: list[dict[str, int]] = [defaultdict(itertools.count().__next__) for _ in range(width)]
-    codes: list[list[Ints]] = [[] for _ in range(width)]
+    _check_size(path, len(header.titles))
+    builders = [_ColumnBuilder(title) for title in header.titles]
     rows = []
     for cells, lines in _batches(path, header):
         rows.append(np.array(lines, np.int64))
-        for position, index in enumerate(distinct):
-            codes[position].append(np.fromiter(map(index.__getitem__, cells[position::width]), np.int64, len(lines)))
-    columns = [Column(list(index), np.concatenate(parts)) for index, parts in zip(distinct, codes, strict=True)]
+        for position, builder in enumerate(builders):
+            builder.extend(cells[position :: len(builders)])
+    columns = [builder.finish() for builder in builders]
     return Table(str(path), header.titles, columns, np.concatenate(rows), header.separator)
 
 
@@ -194,18 +209,18 @@ def _from_frame(frame: "DataFrame") -> Table:
         if values.dtype == object:  # lists and arrays, as environments emit them, cannot be hashed
             values = values.map(name_of, na_action="ignore")
         codes, cells = values.factorize(use_na_sentinel=False)
-        texts = ["" if missing else name_of(cell) for cell, missing in zip(cells, cells.isna(), strict=True)]
+        texts = ["" if missing else name_of(cell) for cell, missing in zip(cells, pd.Index(cells).isna(), strict=True)]
         columns.append(Column(texts, codes.astype(np.int64)))
     return Table("The DataFrame", [title for title, _ in series], columns, frame.index.to_numpy(), "")
 
 
 def _filler(table: Table) -> Bools:
-    """The rows that are empty, rule off the header, or repeat it, as where two files were joined."""
+    """The rows that are empty, hold only dashes or units, or repeat the header, as where two files were joined."""
     rows = np.arange(len(table))
     for title, column in zip(table.titles, table.columns, strict=True):
         cells = np.unique(column.codes[rows])
         texts = (column.text(cell).strip(PADDING) for cell in cells.tolist())
-        idle = np.array([text == title or bool(_RULE.fullmatch(text)) for text in texts], np.bool_)
+        idle = np.array([text == title or bool(_NO_DATA.fullmatch(text)) for text in texts], np.bool_)
         rows = rows[np.isin(column.codes[rows], cells[idle])]
     filler = np.zeros(len(table), np.bool_)
     filler[rows] = True
@@ -218,5 +233,5 @@ def _ends_in_total(table: Table) -> bool:
         return False
     cells = [column.text(column.codes[-1]).strip(PADDING) for column in table.columns]
     names = [column_name(title) for title in table.titles]
-    keys = [cell for name, cell in zip(names, cells, strict=True) if name in ("state", "action", "next_state")]
+    keys = [cell for name, cell in zip(names, cells, strict=True) if name in NAME_COLUMNS]
     return bool(TOTAL.fullmatch(next(filter(None, cells), ""))) and not all(keys)

@@ -1,5 +1,6 @@
 """Named columns, read as names, flags or numbers, with errors that say where."""
 
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -20,7 +21,7 @@ Value = TypeVar("Value")
 
 @dataclass(frozen=True)
 class Column:
-    """The distinct cells of a column, and which of them each row holds. So each is parsed only once."""
+    """A column's cells, and which of them each row holds. Rows share equal cells, which are then parsed once."""
 
     cells: list[str] | Floats  # floats only from a DataFrame
     codes: Ints
@@ -32,6 +33,10 @@ class Column:
     @cached_property
     def texts(self) -> list[str]:
         return self.cells if isinstance(self.cells, list) else list(map(self.text, range(len(self.cells))))
+
+    @cached_property
+    def is_empty(self) -> bool:
+        return not any(self.text(cell).strip(PADDING) for cell in range(len(self.cells)))
 
     def holds(self, *texts: str) -> Bools:
         """Which rows hold one of `texts`, padding aside."""
@@ -79,12 +84,13 @@ class Table:
         return replace(self, columns=[column.select(rows) for column in self.columns], rows=self.rows[rows])
 
     def has(self, name: str) -> bool:
-        return find_column(self.source, self.titles, name) is not None
+        """Whether there is such a column, with anything in it."""
+        return self._is_titled(name) and not self.column(name).is_empty
 
     def expect(self, kind: str, required: Sequence[str], optional: Sequence[str] = ()) -> None:
         """Refuse a table that lacks a required column or has no rows, or that seems to misspell an optional one."""
         for name in (*required, *optional):
-            if self.has(name):
+            if self._is_titled(name):
                 continue
             if (title := lookalike(self.titles, name)) is not None:
                 ignoring = "" if name in required else ", and if not, remove it or give it a title less like that"
@@ -99,7 +105,7 @@ class Table:
 
     @property
     def costs(self) -> list[str]:
-        return [name for name in map(column_name, self.titles) if is_cost(name)]
+        return [name for name in map(column_name, self.titles) if is_cost(name) and self.has(name)]
 
     def title(self, name: str) -> str:
         return self.titles[self._position(name)]
@@ -107,13 +113,15 @@ class Table:
     def column(self, name: str) -> Column:
         return self.columns[self._position(name)]
 
-    def names(self, *columns: str) -> tuple[tuple[str, ...], list[Ints]]:
+    def names(self, *columns: str, sort: bool = False) -> tuple[tuple[str, ...], list[Ints]]:
         """The names in these columns, and each column as positions among them.
 
-        Whole numbers are put in order, and other names are left in the order in which they first appear.
+        Whole numbers are put in order, and other names, unless `sort`, in the order in which they first appear.
         """
         parsed = [self._parse(column, parse_name) for column in columns]
         names = list(dict.fromkeys(name for column in parsed for name in column))
+        if sort:
+            names.sort()
         if all(name.removeprefix("-").isdecimal() and len(name) < 20 for name in names):
             names.sort(key=int)
         index = {name: position for position, name in enumerate(names)}
@@ -121,6 +129,20 @@ class Table:
             np.array([index[name] for name in cells], np.int64)[self.column(column).codes]
             for column, cells in zip(columns, parsed, strict=True)
         ]
+
+    def refuse_respelling(self, kind: str, names: Sequence[str], *columns: Ints) -> None:
+        """Refuse "Left" beside "left" in the result of `names`, where no other check would give the slip away."""
+        spellings: dict[str, int] = {}
+        for code, name in enumerate(names):
+            plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+            if len(plain) > 2 and (other := spellings.setdefault(plain, code)) != code:
+                rows = {each: np.flatnonzero((np.array(columns) == each).any(axis=0)) for each in (code, other)}
+                rare, usual = sorted(rows, key=lambda each: len(rows[each]))
+                self.refuse(
+                    rows[rare][0],
+                    f"the {kind} {names[rare]!r} is spelt {names[usual]!r} in {self.row_name(rows[usual][0])}. "
+                    "Use one spelling or, if they are not the same, names that differ by more",
+                )
 
     def flags(self, name: str) -> Bools:
         """A column of true and false; all false if it is absent."""
@@ -143,6 +165,9 @@ class Table:
             cell = self.column("step").codes[np.argmax(wrong)]
             self._refuse_cell("step", cell, f"is not a whole number from 0 to {limit:,}")
         return steps.astype(np.int64)
+
+    def _is_titled(self, name: str) -> bool:
+        return find_column(self.source, self.titles, name) is not None
 
     def _position(self, name: str) -> int:
         position = find_column(self.source, self.titles, name)
@@ -178,4 +203,7 @@ class Table:
         shown = f"{text[:60]!r} " if text else ""
         if not (text or self.separator):
             cause += " (it is NaN or empty; pandas reads a name such as NA that way unless keep_default_na=False)"
-        self.refuse(int(np.argmax(column.codes == cell)), f"the {name} {shown}{cause}")
+        row = int(np.argmax(column.codes == cell))
+        if row == 0 and not any(map(str.isdigit, "".join(each.text(each.codes[0]) for each in self.columns))):
+            cause += ". If this row holds units or notes, remove it"
+        self.refuse(row, f"the {name} {shown}{cause}")
