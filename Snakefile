@@ -1,0 +1,68 @@
+"""Run `snakemake` for the default studies, or name one. Everything is set in params.yaml; see docs/pipeline.md.
+
+A rule file declares a study's jobs and has a rule for each kind of job. A job writes into a folder under data/ that is
+named by a hash of its parameters, input files, code and earlier jobs, so only a missing folder starts work.
+"""
+
+import shlex
+import sys
+
+from tailwise.pipeline.workflow import Pipeline
+
+pipeline = Pipeline(workflow.config_settings.configfiles, workflow.config_settings.config)
+
+# What the rules of all jobs share.
+LOG = "logs/{study}/{job}.log"
+PYTHON = shlex.quote(sys.executable).replace("{", "{{").replace("}", "}}")
+RUN = "PYTHONHASHSEED=0 NUMBA_NUM_THREADS={threads} " + PYTHON + " -P -m tailwise.pipeline {params.order:q} {log:q}"
+
+
+wildcard_constraints:
+    job="[^/]+",
+
+
+localrules:
+    publish,
+    list_jobs,
+
+
+rule all:
+    """The reports of every default study."""
+    input:
+        pipeline.reports(),
+
+
+include: "workflow/experiment.smk"
+include: "workflow/reward_free.smk"
+include: "workflow/problems.smk"
+
+
+pipeline.refuse_unknown_sections()
+
+
+rule publish:
+    """Copy a study's reports to their fixed names in results/ and figures/."""
+    input:
+        pipeline.jobs,
+    output:
+        touch(".snakemake/tailwise/published/{study}.stamp"),
+    run:
+        pipeline.publish(wildcards.study)
+
+
+rule list_jobs:
+    """List the jobs of each default study, for DVC."""
+    run:
+        pipeline.list_jobs("data/jobs")
+
+
+rule single_report:
+    """Refuse to pass an existing report off as up to date."""
+    input:
+        pipeline.refuse_report,
+    output:
+        "{kind,results|figures}/{name}",
+
+
+onerror:
+    pipeline.show_errors()

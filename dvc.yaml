@@ -1,0 +1,30 @@
+# The graph is in the Snakefile. `jobs` lists each study's jobs by their hashes, and a study runs when its list changes.
+vars:
+  - snakemake_command: env PATH="$PATH:.venv/bin" snakemake
+
+stages:
+  jobs:
+    cmd: ${snakemake_command} list_jobs --quiet all
+    always_changed: true
+    params:
+      - params.yaml:
+    outs:
+      - data/jobs: {persist: true}
+
+  study:
+    foreach: [reward_free, problems]
+    do:
+      cmd: ${snakemake_command} ${item}
+      deps:
+        - data/jobs/${item}.txt
+      outs:
+        - data/${item}: {persist: true}
+        - results/${item}: {persist: true, cache: false}
+        - figures/${item}: {persist: true, cache: false}
+
+metrics:
+  - results/reward_free/metrics.json
+  - results/problems/metrics.json
+
+plots:
+  - figures

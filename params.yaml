@@ -1,0 +1,40 @@
+# Everything that the pipeline does is set here. docs/pipeline.md describes each key; any section may be left out.
+
+# Your own problems. Reports go to results/problems/NAME/ and figures/problems/NAME/.
+problems:
+  press:
+    problem: examples/press.csv   # a CSV table, gym:ID, or a built-in such as grid:1
+    start: new
+    horizon: 12
+    taus: [0.05, 0.25, 1]         # the share of worst episodes that count; 1 is the mean
+    explore:                      # leave this out to plan on the table itself
+      stop: certified
+      epsilon: 0.5
+
+# The experiment of Ni, Liu and Lai (2024), and our studies on their grid.
+reward_free:
+  experiment:
+    problem: grid:1
+    horizon: 20
+    delta: 0.1
+    rewards:
+      setup 1: grid:1
+      setup 2: grid:2
+    taus: [0.05, 0.95]
+    explore:
+      transitions: [30_000, 300_000_000]
+      seeds: 5
+  tau: 0.05      # of Figures 1 and 2, and of the studies below
+  epsilon: 0.1
+  explorers:
+    names: [express, ucrl, ucrl-clipped, uniform]
+    transitions: [1e4, 3e4, 1e5, 3e5, 3e6]
+    seeds: 5
+  certificates:
+    transitions: [3e4, 3e5, 3e6, 3e7, 3e8, 3e9, 3e10]
+    taus: [0.1, 0.25, 0.5, 1]
+  stopping:
+    epsilons: [0.1, 0.2, 0.4, 0.8]
+    taus: [0.05, 0.1, 0.25, 0.5, 0.95]
+  discretisation:
+    etas: [0.003, 0.007, 0.03, 0.07, 0.3, 0.7]

@@ -1,0 +1,99 @@
+"""Copying a study's reports from its jobs' folders to fixed names, and clearing away what is no longer wanted."""
+
+import contextlib
+import hashlib
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from tailwise.errors import TailwiseError
+from tailwise.pipeline import store
+from tailwise.pipeline.fingerprint import file_digest
+from tailwise.pipeline.jobs import Study, plain
+from tailwise.storage import atomic_path
+
+KINDS = ("results", "figures")
+
+
+@dataclass(frozen=True)
+class Publication:
+    """A study's reports under `root`, which is the project itself only when the parameters are `params.yaml`'s."""
+
+    study: Study
+    root: Path
+
+    def is_current(self) -> bool:
+        unfinished = [job for job in self.study.jobs if not job.was_finished]
+        if unfinished or self._unwanted_jobs():
+            return False
+        wanted = {path: digest for path, (_, digest) in self._reports().items()}
+        wanted[self._settings_path] = hashlib.sha256(self.settings).hexdigest()
+        present = {path: file_digest(path) for path in self._present()}
+        return present == wanted and all(folder.is_dir() for folder in self._folders())
+
+    def update(self) -> None:
+        """Everything is checked before the first file is replaced."""
+        for job in self.study.jobs:
+            store.check_whole(job.folder)
+            if not store.is_finished(job.folder):
+                raise TailwiseError(f"{job.folder} was made from other data. Delete it and run again to remake it.")
+        reports = self._reports()
+        for path in set(self._present()) - {*reports, self._settings_path}:
+            store.retire(path)
+            print(f"Moved {path}, which no job makes, to {store.retired(path)}.", file=sys.stderr)
+        for path, (source, digest) in reports.items():
+            if not path.is_file() or file_digest(path) != digest:
+                with atomic_path(path) as scratch:
+                    shutil.copyfile(source, scratch)
+        store.write_bytes(self._settings_path, self.settings)
+        for folder in self._unwanted_jobs():
+            # Another run, with other parameters, may be at work in it.
+            with contextlib.suppress(BlockingIOError), store.locked(folder, wait=False):
+                store.retire(folder)
+        for kind in KINDS:
+            for folder in sorted(self._folder(kind).rglob("*"), reverse=True):
+                if folder.is_dir() and not any(folder.iterdir()):
+                    folder.rmdir()
+        for folder in self._folders():
+            folder.mkdir(parents=True, exist_ok=True)
+        print(f"Reports are in {' and '.join(f'{self._folder(kind)}/' for kind in KINDS)}.", file=sys.stderr)
+
+    @property
+    def settings(self) -> bytes:
+        """The validated parameters, defaults included, which are published beside the results."""
+        return store.json_bytes(plain(self.study.settings))
+
+    @property
+    def _settings_path(self) -> Path:
+        return self._folder("results") / "params.json"
+
+    def _folder(self, kind: str) -> Path:
+        return self.root / kind / self.study.name
+
+    def _folders(self) -> list[Path]:
+        """DVC wants each of its outputs to exist, even for a study with no jobs."""
+        return [store.DATA / self.study.name, *map(self._folder, KINDS)]
+
+    def _present(self) -> list[Path]:
+        return [path for kind in KINDS for path in store.files_under(self._folder(kind))]
+
+    def _reports(self) -> dict[Path, tuple[Path, str]]:
+        """The source and digest of each report, by its fixed name."""
+        reports: dict[Path, tuple[Path, str]] = {}
+        for folder in self.study.by_folder:
+            for name, digest in store.read_record(folder)["made"].items():
+                kind, _, rest = name.partition("/")
+                if kind in KINDS:
+                    path = self._folder(kind) / rest
+                    if path in reports:
+                        raise TailwiseError(f"Both {reports[path][0]} and {folder / name} would become {path}.")
+                    reports[path] = folder / name, digest
+        return reports
+
+    def _unwanted_jobs(self) -> list[Path]:
+        """Jobs of other parameters or code. Left in place, they would make `dvc.lock` depend on the past."""
+        if self.root != Path():
+            return []
+        folders = (store.DATA / self.study.name).glob("*/*-" + "[0-9a-f]" * store.KEY_LENGTH)
+        return [folder for folder in folders if folder.is_dir() and folder not in self.study.by_folder]

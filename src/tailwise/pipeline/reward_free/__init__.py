@@ -1,0 +1,1 @@
+"""The jobs of reward-free planning: explore → transitions → plan → evaluate → tables and plots."""

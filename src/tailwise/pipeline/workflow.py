@@ -1,0 +1,141 @@
+"""The object through which the Snakefile and its rule files declare parameters, studies and jobs."""
+
+import hashlib
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import reduce
+from pathlib import Path
+from typing import Any, NoReturn
+
+from snakemake.io import ancient
+from snakemake_interface_common.exceptions import WorkflowError
+
+from tailwise.errors import TailwiseError
+from tailwise.pipeline import store
+from tailwise.pipeline.jobs import Job, Study
+from tailwise.pipeline.params import overlay, read_params, validate
+from tailwise.pipeline.publish import Publication
+from tailwise.pipeline.section import fold, known_keys
+
+PARAMS = Path("params.yaml")
+SCRATCH = Path("scratch")
+LOGS = Path("logs")
+
+
+@contextmanager
+def _one_message() -> Iterator[None]:
+    """End the run with the message alone. Snakemake would wrap any exception in a traceback."""
+    try:
+        yield
+    except (TailwiseError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        raise SystemExit(1) from error
+
+
+class Pipeline:
+    """The parameters in force, and the studies declared so far."""
+
+    def __init__(self, configfiles: Sequence[Path] = (), config: Mapping[str, Any] | None = None) -> None:
+        with _one_message():
+            tracked = read_params(PARAMS)
+            self._params = reduce(overlay, [*map(read_params, configfiles), config or {}], tracked)
+        # Reports of any other parameters must never take the place of the tracked ones.
+        key = hashlib.sha256(store.json_bytes(self._params)).hexdigest()[:8]
+        self._root = Path() if self._params == tracked else SCRATCH / key
+        self._origin = str(PARAMS) if self._params == tracked else f"{PARAMS} with --config or --configfile"
+        self._sections: list[str] = []
+        self._studies: dict[str, Study] = {}
+        self._began = time.time()
+
+    def section(self, name: str, model: Any) -> Any:
+        """The section `name` as an instance of `model`; None if it is left out or empty."""
+        self._sections.append(name)
+        given = next((value for key, value in self._params.items() if fold(key) == name), None)
+        with _one_message():
+            return None if given is None else validate(name, given, model, self._origin)
+
+    def refuse_unknown_sections(self) -> None:
+        with _one_message():
+            try:
+                known_keys(self._params, self._sections)
+            except ValueError as error:
+                raise TailwiseError(f"{self._origin}: {error}") from error
+
+    def study(self, name: str, settings: Any, *, default: bool = True) -> Study:
+        """Declare a study. Bare `snakemake` runs those that are `default`."""
+        self._studies[name] = Study(name, settings, default)
+        return self._studies[name]
+
+    def reports(self, *studies: Study) -> Callable[[Any], list[str]]:
+        """The input of a target rule for `studies`, or for the default ones: nothing, if all are up to date."""
+
+        def stamps(_: Any) -> list[str]:
+            with _one_message():
+                behind = [study for study in self._chosen(studies) if not Publication(study, self._root).is_current()]
+            paths = [store.STATE / "published" / f"{study.name}.stamp" for study in behind]
+            for path in paths:
+                path.unlink(missing_ok=True)
+            return [path.as_posix() for path in paths]
+
+        return stamps
+
+    def inputs(self, wildcards: Any) -> list[Any]:
+        """The input of a job's rule."""
+        return _records(self._job(wildcards).inputs)
+
+    def order(self, wildcards: Any) -> str:
+        """The file that describes a job to its process, so that no text of a user's passes through a shell."""
+        job = self._job(wildcards)
+        path, content = store.STATE / "orders" / f"{job.folder.name}.json", store.json_bytes(job.order)
+        if not path.exists() or path.read_bytes() != content:
+            store.write_bytes(path, content)
+        return path.as_posix()
+
+    def jobs(self, wildcards: Any) -> list[Any]:
+        """The input of the rule that publishes a study."""
+        return _records(self._studies[wildcards.study].jobs)
+
+    def publish(self, study: str) -> None:
+        try:
+            Publication(self._studies[study], self._root).update()
+        except (TailwiseError, OSError) as error:
+            raise WorkflowError(str(error)) from None
+
+    def list_jobs(self, folder: str, *studies: Study) -> None:
+        """Write `folder/STUDY.txt`, which changes exactly when the study does. DVC's stages depend on these."""
+        for study in self._chosen(studies):
+            settings = hashlib.sha256(Publication(study, self._root).settings).hexdigest()
+            lines = [*sorted(job.as_posix() for job in study.by_folder), f"parameters {settings}", ""]
+            store.write_bytes(Path(folder, f"{study.name}.txt"), "\n".join(lines).encode())
+
+    def refuse_report(self, wildcards: Any) -> NoReturn:
+        """The input of the rule for fixed names. Asked for one that exists, Snakemake would call it up to date."""
+        with _one_message():
+            studies = ", ".join(study.name for study in self._chosen(()))
+            raise TailwiseError(f"Reports are made a study at a time. Run `snakemake` alone, or name one: {studies}.")
+
+    def show_errors(self) -> None:
+        """Repeat what this run's jobs said of the user's input, after Snakemake's account of the failure."""
+        logs = [log for log in sorted(LOGS.rglob("*.log")) if log.stat().st_mtime >= self._began]
+        for text in dict.fromkeys(log.read_text("utf-8") for log in logs):
+            if text.startswith("Error: "):
+                print(f"\n{text}", file=sys.stderr)
+
+    def _chosen(self, studies: Sequence[Study]) -> Sequence[Study]:
+        return studies or [study for study in self._studies.values() if study.default]
+
+    def _job(self, wildcards: Any) -> Job:
+        study = self._studies.get(wildcards.study)
+        found = [job for job in study.jobs if job.folder.name == wildcards.job] if study else []
+        if not found:
+            with _one_message():
+                raise TailwiseError(f"The present parameters and code have no job {wildcards.job}.")
+        return found[0]
+
+
+def _records(jobs: Sequence[Job]) -> list[Any]:
+    """Finished jobs are `ancient`, so that times of files, which git and DVC do not keep, start nothing."""
+    paths = {(job.folder / store.RECORD).as_posix(): job.was_finished for job in jobs}
+    return [ancient(path) if finished else path for path, finished in paths.items()]

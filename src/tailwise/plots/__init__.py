@@ -1,0 +1,1 @@
+"""Data in, a matplotlib Figure out. `style.save` writes it."""
