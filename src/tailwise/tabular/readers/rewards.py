@@ -49,7 +49,7 @@ def read_rewards(source: Source, column: str = "reward") -> Rewards:
     if (partial := wild & ~wild.all(axis=0)).any():
         row, key = np.argwhere(partial)[0]
         table.refuse(row, f"{ANY} stands for the {by[key]} alone. Write a row for each, or {ANY} for all of the keys")
-    by = [name for name, unused in zip(by, wild.all(axis=0), strict=True) if not unused]
+    by = [name for name, stars in zip(by, wild.T, strict=True) if not stars.all()]
     keys, states, actions = _keys(table, by, complete=default is None)
     if not set(_OUTCOME) <= set(by):  # only a whole transition can have several rewards
         _refuse_conflicts(table, keys, values)

@@ -35,7 +35,6 @@ MAX_FILE_BYTES = 10**9
 MAX_COLUMNS = 1_000
 HEADER_ROWS = 100
 _HEADER_CHARACTERS = 100_000
-_BYTES_PER_ROW = 400
 _BATCH_CELLS = 20_000
 _MOSTLY_DISTINCT = 30_000
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
@@ -104,6 +103,11 @@ def _read_text(path: Path, characters: int = -1) -> str:
         raise TailwiseError(f"{path} cannot be read: {error.strerror}.") from error
 
 
+def _working_memory(rows: int, width: int) -> int:
+    """Bytes for the cells, if all are different, and for what is built from them."""
+    return 100 * rows * (max(width, 5) + 1)
+
+
 def _check_size(path: Path, width: int) -> None:
     size = path.stat().st_size
     if size > MAX_FILE_BYTES:
@@ -112,7 +116,7 @@ def _check_size(path: Path, width: int) -> None:
         raise TooLargeError(f"{path} has {width:,} columns; the limit is {MAX_COLUMNS:,}. Remove the unused ones.")
     with path.open("rb") as file:
         lines = sum(max(block.count(b"\n"), block.count(b"\r")) for block in iter(lambda: file.read(2**20), b""))
-    require_memory(8 * size + lines * (_BYTES_PER_ROW + 24 * width), f"Reading {lines:,} rows of {path}", _SMALLER)
+    require_memory(8 * size + _working_memory(lines, width), f"Reading {lines:,} rows of {path}", _SMALLER)
 
 
 class _ColumnBuilder:
@@ -194,7 +198,7 @@ def _from_frame(frame: "DataFrame") -> Table:
 
     if not isinstance(frame, pd.DataFrame):
         raise TailwiseError(f"A table is the path of a CSV file or a pandas DataFrame, not a {type(frame).__name__}.")
-    require_memory(len(frame) * (_BYTES_PER_ROW + 24 * frame.shape[1]), f"Reading {len(frame):,} rows", _SMALLER)
+    require_memory(_working_memory(*frame.shape), f"Reading {len(frame):,} rows", _SMALLER)
     series = [(str(title), values) for title, values in frame.items()]
     present = {column_name(title) for title, _ in series}
     for level, title in enumerate(frame.index.names):

@@ -1,0 +1,71 @@
+"""Time the readers beside `pandas.read_csv`, which only parses: python benchmarks/reading.py
+
+Each figure is the best of three fresh processes, so it includes the imports, as a command does.
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from tabulate import tabulate
+
+ROWS = (100, 25_000, 100_000, 1_000_000)
+PANDAS = "import pandas, sys; pandas.read_csv(sys.argv[1])"
+OURS = "import sys; from tailwise.tabular import readers; readers.read_{}(sys.argv[1])"
+
+
+def problem(rows: int, random: np.random.Generator) -> pd.DataFrame:
+    """Four actions of five outcomes in each state; every probability is different."""
+    row = np.arange(rows)
+    return pd.DataFrame(
+        {
+            "state": row // 20,
+            "action": row // 5 % 4,
+            "next_state": random.integers(rows // 20, size=rows),
+            "probability": random.dirichlet(np.ones(5), rows // 5).ravel(),
+            "reward": random.normal(0, 100, rows).round(2),
+        }
+    )
+
+
+def log(rows: int, random: np.random.Generator) -> pd.DataFrame:
+    """Episodes of 20 steps that jump among 500 states."""
+    walks = random.integers(500, size=(rows // 20, 21))
+    return pd.DataFrame(
+        {
+            "episode": np.arange(rows) // 20,
+            "state": walks[:, :-1].ravel(),
+            "action": random.integers(4, size=rows),
+            "next_state": walks[:, 1:].ravel(),
+            "terminal": np.arange(rows) % 20 == 19,
+        }
+    )
+
+
+def seconds(script: str, path: Path) -> float:
+    times = []
+    for _ in range(3):
+        began = time.perf_counter()
+        subprocess.run([sys.executable, "-c", script, path], check=True)
+        times.append(time.perf_counter() - began)
+    return min(times)
+
+
+def main() -> None:
+    results = []
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "table.csv"
+        for make in (problem, log):
+            for rows in ROWS:
+                make(rows, np.random.default_rng(0)).to_csv(path, index=False)
+                ours, theirs = seconds(OURS.format(make.__name__), path), seconds(PANDAS, path)
+                results.append((make.__name__, rows, ours, theirs, ours / theirs))
+    print(tabulate(results, ("table", "rows", "tailwise (s)", "pandas (s)", "ratio"), "github", ".2f", ","))
+
+
+if __name__ == "__main__":
+    main()
