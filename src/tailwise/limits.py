@@ -1,5 +1,6 @@
-"""Refusing jobs that are too large, before they allocate."""
+"""Refusing arguments out of range, and jobs that are too large before they allocate."""
 
+import numbers
 import sys
 from pathlib import Path
 
@@ -39,3 +40,10 @@ def check_horizon(horizon: int) -> None:
     """Refuse a horizon that is not a whole number of steps within the limit."""
     if not hasattr(horizon, "__index__") or not 1 <= horizon <= MAX_HORIZON:
         raise TailwiseError(f"The horizon must be a whole number from 1 to {MAX_HORIZON:,}, not {horizon!r}.")
+
+
+def check_tau(tau: object) -> float:
+    """`tau` as a float, if it is a tail mass."""
+    if not isinstance(tau, numbers.Real) or not 0 < float(tau) <= 1:
+        raise TailwiseError(f"tau is the share of worst returns that count, and must be in (0, 1], not {tau!r}.")
+    return float(tau)

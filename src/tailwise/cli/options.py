@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from tailwise.errors import TailwiseError
 
@@ -20,6 +21,15 @@ start_option = click.option(
     metavar="STATE",
     help="Start state; repeat it as STATE=PROBABILITY for a random start. [default: the problem's own, or a "
     "table's first state]",
+)
+horizon_option = click.option(
+    "--horizon", type=int, help="Steps in an episode. [default: that of a dataset or built-in problem]"
+)
+delta_option = click.option(
+    "--delta", type=float, default=0.05, show_default=True, help="The chance that a guarantee from data is wrong."
+)
+per_start_option = click.option(
+    "--per-start", is_flag=True, help="With a random start, use the mean of per-start CVaRs, not the whole return's."
 )
 
 
@@ -57,6 +67,30 @@ def parse_start(given: Sequence[str]) -> str | dict[str, float] | None:
         return {state: float(chance) for state, chance in (item.rsplit("=", 1) for item in given)}
     except ValueError as error:
         raise TailwiseError("With several starts, write each as STATE=PROBABILITY.") from error
+
+
+def horizon_of(problem: str, horizon: int | None) -> int:
+    """The value of `--horizon`, which only a built-in problem can do without."""
+    from tailwise.tasks.problems import default_horizon
+
+    if horizon is None and (horizon := default_horizon(problem)) is None:
+        raise TailwiseError(f"{problem} has no horizon of its own. Give the steps in an episode with --horizon.")
+    return horizon
+
+
+def refuse_options(reason: str, *names: str) -> None:
+    """Refuse any of these parameters that the user gave, since ignoring one would mislead."""
+    context = click.get_current_context()
+    for parameter in context.command.params:
+        if parameter.name in names and context.get_parameter_source(parameter.name) is not ParameterSource.DEFAULT:
+            raise TailwiseError(f"{parameter.opts[0]} does not apply {reason}.")
+
+
+def describe_objective(per_start: bool, horizon: int, states: Sequence[str], chances: Sequence[float]) -> str:
+    starts = [state for state, chance in zip(states, chances, strict=True) if chance > 0]
+    start = f"state {starts[0]}" if len(starts) == 1 else f"a random start among {len(starts):,} states"
+    measure = "Mean over starts of the lower-tail CVaR" if per_start else "Lower-tail CVaR"
+    return f"{measure} of the return over {horizon} steps, from {start}"
 
 
 def print_json(result: Mapping[str, Any]) -> None:

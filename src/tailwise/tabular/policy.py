@@ -53,6 +53,8 @@ class DecisionTable:
     states: tuple[str, ...]
     actions: tuple[str, ...]
     lattice: Lattice
+    start_known: bool  # False if `start` was estimated from data
+    start: Floats  # (S,)
     greedy: Actions  # (H, S)
     first: Ints  # (H, S): each window's first budget, in lattice units
     width: Ints  # (H, S)
@@ -70,7 +72,7 @@ class DecisionTable:
         return _look_up(self.first.ravel(), self.offsets, self.choices, self.greedy.ravel(), rows, budgets, lengths)
 
 
-_TABLE_ARRAYS = [field.name for field in fields(DecisionTable)][3:]
+_TABLE_ARRAYS = [field.name for field in fields(DecisionTable)][4:]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -173,7 +175,10 @@ def save_policies(policies: Sequence[Policy], path: PathLike, *, overwrite: bool
     """Write the policies for several τ to one file, storing a shared table once."""
     tables = list(dict.fromkeys(policy.table for policy in policies))
     header = {
-        "tables": [{"states": t.states, "actions": t.actions, "lattice": vars(t.lattice)} for t in tables],
+        "tables": [
+            {"states": t.states, "actions": t.actions, "lattice": vars(t.lattice), "start_known": t.start_known}
+            for t in tables
+        ],
         "policies": [{"table": tables.index(p.table), "tau": p.tau, "per_start": p.per_start} for p in policies],
     }
     arrays = {f"{name}_{n}": getattr(table, name) for n, table in enumerate(tables) for name in _TABLE_ARRAYS}
@@ -189,6 +194,7 @@ def load_policies(path: PathLike) -> list[Policy]:
                 tuple(entry["states"]),
                 tuple(entry["actions"]),
                 Lattice(**entry["lattice"]),
+                entry["start_known"],
                 **{name: arrays[f"{name}_{n}"] for name in _TABLE_ARRAYS},
             )
             for n, entry in enumerate(header["tables"])
@@ -207,13 +213,13 @@ def _is_whole(policy: Policy) -> bool:
     table = policy.table
     return bool(
         table.greedy.shape == table.first.shape == table.width.shape == (policy.horizon, len(table.states))
-        and policy.budgets.shape == (len(table.states),)
+        and policy.budgets.shape == table.start.shape == (len(table.states),)
         and table.first.dtype == table.width.dtype == policy.budgets.dtype == np.int64
         and table.greedy.dtype == table.choices.dtype == action_type(len(table.actions))
         and table.width.min() >= 0
         and table.choices.shape == (table.offsets[-1],)
         and all(
-            NO_ACTION <= a.min(initial=0) and a.max(initial=0) < len(table.actions)
+            a.min(initial=0) >= NO_ACTION and a.max(initial=0) < len(table.actions)
             for a in (table.greedy, table.choices)
         )
         and table.planned_rewards.shape == (len(table.planned_pairs), 2)

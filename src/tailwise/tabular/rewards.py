@@ -81,31 +81,41 @@ class Rewards:
         columns = zip(self.by, self.keys.T, strict=True)
         return np.column_stack([lookups[name][codes] if name in lookups else codes for name, codes in columns])
 
-    def check_names(self, states: Sequence[str], actions: Sequence[str]) -> None:
-        """Refuse a name outside a problem's complete lists, since a default would silently hide the slip."""
-        for kind, mine, theirs in (("state", self.states, states), ("action", self.actions, actions)):
-            if self.default is not None and (stray := set(mine) - set(theirs)):
-                name = min(stray)
-                raise TailwiseError(
-                    f"The rewards name a {kind} {name!r} that the problem lacks. {suggest(name, theirs)}"
-                )
+    def check_names(self, states: Sequence[str], actions: Sequence[str], *, complete: bool = True) -> None:
+        """Refuse a misspelt name, which a default would silently hide.
 
-    def bracket(self, outcomes: Ints, states: Sequence[str], actions: Sequence[str]) -> tuple[Floats, Floats]:
-        """The least and the greatest value of each outcome: (n, 5) keys -> (n,), (n,)."""
+        Lists that are not `complete`, as from a log, may lack a name; but not have it in another letter case.
+        """
+        if self.default is None:
+            return
+        for kind, mine, theirs in (("state", self.states, states), ("action", self.actions, actions)):
+            folded = {name.casefold() for name in set(theirs) - set(mine)}
+            if stray := [name for name in set(mine) - set(theirs) if complete or name.casefold() in folded]:
+                name = min(stray)
+                raise TailwiseError(f"The rewards name an unknown {kind}, {name!r}. {suggest(name, theirs)}")
+
+    def look_up(self, outcomes: Ints, states: Sequence[str], actions: Sequence[str]) -> tuple[Floats, Floats]:
+        """The least and the greatest value of each outcome, (n, 5) keys -> (n,), (n,); (∞, −∞) if it has none."""
         mine = self.keys_among(states, actions)
         theirs = outcomes[:, [KEY_COLUMNS.index(column) for column in self.by]]
         low, high = _extremes(mine, self.values, theirs)
-        if self.default is None and self.by[-2:] == ("next_state", "terminal") and (lost := low > high).any():
-            # A log may end an episode where the table lets it go on in an absorbing state, or the reverse.
-            low[lost], high[lost] = _extremes(mine[:, :-1], self.values, theirs[lost, :-1])
         if (lost := low > high).any():
-            if self.default is None:
-                _, state, action, next_state, _ = outcomes[np.argmax(lost)]
-                raise TailwiseError(
-                    f"The table has no value for action {actions[action]!r} from state {states[state]!r} to "
-                    f"{states[next_state]!r}. Add a row for it, or a default row with * for its keys."
-                )
-            low[lost] = high[lost] = self.default
+            if self.default is not None:
+                low[lost] = high[lost] = self.default
+            elif self.by[-2:] == ("next_state", "terminal"):
+                # A log may end an episode where the table lets it go on in an absorbing state, or the reverse.
+                low[lost], high[lost] = _extremes(mine[:, :-1], self.values, theirs[lost, :-1])
+        return low, high
+
+    def bracket(self, outcomes: Ints, states: Sequence[str], actions: Sequence[str]) -> tuple[Floats, Floats]:
+        """`look_up`, for outcomes that must all have a value."""
+        low, high = self.look_up(outcomes, states, actions)
+        if (low > high).any():
+            _, state, action, next_state, _ = outcomes[np.argmax(low > high)]
+            raise TailwiseError(
+                f"The table has no value for action {actions[action]!r} from state {states[state]!r} to "
+                f"{states[next_state]!r}. Add a row for it, or a default row with * for its keys."
+            )
         return low, high
 
     def applied_to(self, model: Model, horizon: int) -> Model:

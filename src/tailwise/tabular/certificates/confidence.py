@@ -42,7 +42,7 @@ def confidence_balls(offsets: Ints, counts: Ints, delta: float) -> Balls:
     totals = np.add.reduceat(counts, firsts).astype(float)
     estimate = counts / totals[row]
     centre, radius = estimate, np.full(len(totals), np.inf)
-    for kappa in CONCENTRATIONS[CONCENTRATIONS <= totals.max()]:
+    for kappa in CONCENTRATIONS[totals.max() >= CONCENTRATIONS]:
         prior = kappa * estimate
         weights = np.where(counts > 1, counts - prior * (digamma(prior + counts) - digamma(prior)), 0.0)
         # Where κ is above n the ball is never the smallest, and the weights would lose digits.

@@ -8,6 +8,7 @@ import numpy as np
 from tailwise.arrays import Bools, Floats, Ints, group_starts, owners
 from tailwise.errors import TailwiseError
 from tailwise.limits import require_memory
+from tailwise.tabular.certificates.smoothing import candidate_outcomes, smoothed_probabilities
 from tailwise.tabular.dataset import Dataset
 from tailwise.tabular.model import Model
 from tailwise.tabular.rewards import Rewards
@@ -32,12 +33,11 @@ class Evidence:
             raise TailwiseError(
                 f"The data count per step for {data.horizon} steps, so the horizon cannot be {horizon}."
             )
+        rewards.check_names(data.states, data.actions, complete=data.offered is not None)
         if data.offered is None:
             # A log need not reach every state or try every action that the reward table knows of.
             states = tuple(dict.fromkeys(data.states + rewards.states))
             data = data.renamed(states, tuple(dict.fromkeys(data.actions + rewards.actions)))
-        else:
-            rewards.check_names(data.states, data.actions)
         copied = "step" in rewards.by and not data.per_step
         if copied:
             offered = None if data.offered is None else _on_each_layer(data.offered, horizon)
@@ -99,8 +99,18 @@ class Evidence:
     def _rows(self, pairs: Ints) -> Ints:
         return pairs[:, 0] * len(self.data.states) + pairs[:, 1]
 
-    @cached_property
-    def model(self) -> Model:
+    def _estimates(self, smooth: bool) -> tuple[Ints, Floats, Floats]:
+        """The outcomes of the tried pairs: their keys, probabilities and least rewards."""
+        data, least = self.data, self.reward_bracket[0]
+        if not smooth:
+            return data.keys, data.counts / self.visits[owners(self.pair_offsets)], least
+        keys, counts = candidate_outcomes(data.keys, data.counts)
+        # A table that lists outcomes in full rules out those that it does not list.
+        least, greatest = self.rewards.look_up(keys, data.states, data.actions)
+        keys, counts, least = (column[least <= greatest] for column in (keys, counts, least))
+        return keys, smoothed_probabilities(np.append(group_starts(*keys[:, :3].T), len(keys)), counts), least
+
+    def model(self, smooth: bool) -> Model:
         """See `empirical_model`."""
         data, count = self.data, len(self.data.states)
         least = self.rewards.possible_values[0]
@@ -122,13 +132,14 @@ class Evidence:
             blind = np.vstack((blind, _on_each_layer(np.array([[0, count, 0]]), self.layers)))
         else:
             after = 0
-        keys = np.vstack((data.keys, np.column_stack((blind, np.tile([after, least >= 0], (len(blind), 1))))))
+        keys, probability, reward = self._estimates(smooth)
+        keys = np.vstack((keys, np.column_stack((blind, np.tile([after, least >= 0], (len(blind), 1))))))
         return Model.from_outcomes(
             state=keys[:, 1],
             action=keys[:, 2],
             next_state=keys[:, 3],
-            probability=np.append(data.counts / self.visits[owners(self.pair_offsets)], np.ones(len(blind))),
-            reward=np.append(self.reward_bracket[0], np.full(len(blind), least)),
+            probability=np.append(probability, np.ones(len(blind))),
+            reward=np.append(reward, np.full(len(blind), least)),
             terminal=keys[:, 4],
             step=keys[:, 0],
             states=states,
@@ -136,10 +147,9 @@ class Evidence:
             start=np.append(data.start, np.zeros(len(states) - count)),
         )
 
-    @property
-    def observed(self) -> Bools:
-        """Which pairs of `model` come from the data."""
-        pairs, count = self.model.pair_keys, len(self.data.states)
+    def observed(self, model: Model) -> Bools:
+        """Which pairs of the estimated `model` come from the data."""
+        pairs, count = model.pair_keys, len(self.data.states)
         return (pairs[:, 1] < count) & (np.append(np.diff(self.state_offsets), 0)[self._rows(pairs)] > 0)
 
 
@@ -152,10 +162,12 @@ def _on_each_layer(rows: Ints, layers: int) -> Ints:
     return copies
 
 
-def empirical_model(data: Dataset, rewards: Rewards, horizon: int | None = None) -> Model:
+def empirical_model(data: Dataset, rewards: Rewards, horizon: int | None = None, *, smooth: bool = False) -> Model:
     """P̂: each tried pair's observed frequencies, with the least reward that the table allows for each outcome.
 
     What was never tried is taken to be as bad as can be. Untried actions are left out, and a state with no tried
     action pays the least possible return. If rewards can be negative, that needs one more state, named "(unknown)".
+
+    `smooth` replaces the frequencies of little-tried pairs by empirical-Bayes estimates.
     """
-    return Evidence.of(data, rewards, horizon).model
+    return Evidence.of(data, rewards, horizon).model(smooth)

@@ -28,6 +28,7 @@ class DataOptions(PlanOptions, total=False):
 
     delta: float
     horizon: int | None
+    smooth: bool
     certify: bool
 
 
@@ -44,6 +45,7 @@ def plan_from_data(
     *,
     delta: float = DEFAULT_DELTA,
     horizon: int | None = None,
+    smooth: bool = True,
     certify: bool = True,
     **options: Unpack[PlanOptions],
 ) -> Plan | list[Plan]:
@@ -55,13 +57,22 @@ def plan_from_data(
     Args:
         delta: the chance that any certificate from this dataset, for any reward and τ, is wrong.
         horizon: by default, that of the data.
+        smooth: plan on empirical-Bayes estimates. False plans on raw frequencies, as the paper does.
         certify: False skips the certificates, for studies that know the true problem.
         options: as in `plan`.
     """
     check_delta(delta)
     check_horizon(data.horizon if horizon is None else horizon)
     evidence = Evidence.of(data, rewards, horizon)
-    task = Task(evidence.model, evidence.horizon, rewards.possible_values, evidence.observed, **options)
+    model = evidence.model(smooth)
+    task = Task(
+        model,
+        evidence.horizon,
+        rewards.possible_values,
+        evidence.observed(model),
+        data.known_start is not None,
+        **options,
+    )
     plans = solve(task, tau_list(tau))
     if certify:
         bounds = Certifier(evidence, delta, task.discount, task.per_start).certify(plans)

@@ -10,15 +10,13 @@ the cell's mean is the best case, and its two ends the worst). The mean return i
 """
 
 import math
-import numbers
 from dataclasses import dataclass
 
 import numpy as np
 
 from tailwise.arrays import Floats, Ints, group_starts, offsets_of, owners, spans
 from tailwise.compiled import kernel
-from tailwise.errors import TailwiseError
-from tailwise.limits import require_memory
+from tailwise.limits import check_tau, require_memory
 from tailwise.progress import progress
 from tailwise.risk import lower_cvar
 from tailwise.tabular.evaluation.binding import Binding, check_problem
@@ -32,13 +30,6 @@ _EFFORT = 4096
 _ADVICE = "Plan with a larger tolerance or eta, or estimate the return with rollouts."
 
 Distribution = tuple[Floats, Floats]
-
-
-def check_tau(tau: object) -> float:
-    """`tau` as a float, if it is a tail mass."""
-    if not isinstance(tau, numbers.Real) or not 0 < float(tau) <= 1:
-        raise TailwiseError(f"tau is the share of worst returns that count, and must be in (0, 1], not {tau!r}.")
-    return float(tau)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

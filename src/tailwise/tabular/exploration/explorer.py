@@ -15,13 +15,13 @@ from tailwise.tabular.exploration.kernels import INVERSE_BONUS, NO_BONUS, PAPER_
 
 # Each explorer's bonus, and whether it acts on E clipped at H.
 _RULES = {
-    "express": (INVERSE_BONUS, False),
     "ucrl": (PAPER_BONUS, False),
     "ucrl-clipped": (PAPER_BONUS, True),
+    "express": (INVERSE_BONUS, False),
     "uniform": (NO_BONUS, False),
 }
 EXPLORERS = tuple(_RULES)
-DEFAULT_EXPLORER = "express"
+DEFAULT_EXPLORER = "ucrl"
 DEFAULT_DELTA = 0.05
 
 
@@ -105,7 +105,7 @@ class Explorer(ABC):
         must not cost much more than a second for each doubling of the data.
         """
         if self.settings.growth is not None:
-            return self.settings.growth
+            return float(self.settings.growth)
         if self.transitions > 1000 * len(self._offered):
             return 0.01
         return min(max(0.1 * self.settings.horizon / len(self._offered), replan_work / 1e9), 0.01)

@@ -8,9 +8,9 @@ import numpy as np
 
 from tailwise.arrays import Ints
 from tailwise.errors import TailwiseError, TooLargeError
+from tailwise.limits import check_tau
 from tailwise.progress import progress
 from tailwise.tabular.dataset import MAX_TRANSITIONS, Dataset
-from tailwise.tabular.evaluation.exact import check_tau
 from tailwise.tabular.exploration.black_box import BlackBox, BlackBoxExplorer
 from tailwise.tabular.exploration.explorer import Explorer, Settings
 from tailwise.tabular.exploration.table import TableExplorer

@@ -40,6 +40,7 @@ class Task:
     horizon: int
     rewards: Floats  # sorted
     observed: Bools | bool = True
+    start_known: bool = True
     discount: float = 1.0
     per_start: bool = False
     eta: float | None = None
@@ -62,7 +63,8 @@ class Task:
     def table(self, lattice: Lattice, greedy: Actions, first: Ints, width: Ints, choices: Actions) -> DecisionTable:
         model, covered = self.model, (self.model.pair_keys[:, 0] < self.horizon) & self.observed
         planned = model.pair_keys[covered], model.reward_ranges[covered]
-        return DecisionTable(model.states, model.actions, lattice, greedy, first, width, choices, *planned)
+        about = model.states, model.actions, lattice, self.start_known, model.start
+        return DecisionTable(*about, greedy, first, width, choices, *planned)
 
 
 def check_work(work: float, job: str, advice: str) -> None:

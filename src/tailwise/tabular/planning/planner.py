@@ -8,7 +8,8 @@ from typing import TypedDict, Unpack, overload
 import numpy as np
 
 from tailwise.errors import TailwiseError
-from tailwise.tabular.evaluation.exact import check_tau, push_forward, start_groups
+from tailwise.limits import check_tau
+from tailwise.tabular.evaluation.exact import push_forward, start_groups
 from tailwise.tabular.lattice import Lattice, exact_lattice, finest_step
 from tailwise.tabular.model import Model
 from tailwise.tabular.planning.backward import BackwardPass, Task, greedy_policy

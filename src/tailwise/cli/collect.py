@@ -1,0 +1,71 @@
+"""`tailwise collect`."""
+
+import operator
+from collections.abc import Sequence
+from functools import reduce
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from tailwise.cli import options
+
+if TYPE_CHECKING:
+    from tailwise.tabular.dataset import Dataset
+
+
+@click.command("collect")
+@click.argument("sources", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.option("--horizon", type=int, help="The horizon of the logs. [default: their longest episode]")
+@click.option(
+    "--per-step", is_flag=True, help="Count each step of the logs apart, for dynamics that change with the step."
+)
+@click.option(
+    "--out",
+    type=click.Path(path_type=Path),
+    required=True,
+    metavar="DATA",
+    help="Where to save; it may be one of the datasets.",
+)
+@options.force_option
+@options.json_option
+def command(
+    sources: tuple[Path, ...], horizon: int | None, per_step: bool, out: Path, force: bool, as_json: bool
+) -> None:
+    """Add logs of transitions and datasets, all from one problem, into one dataset."""
+    from tailwise.storage import is_archive
+    from tailwise.tabular.readers import read_dataset, read_log
+
+    check_dataset_path(out, sources, force)
+    parts = [
+        read_dataset(path) if is_archive(path) else read_log(path, per_step=per_step, horizon=horizon)
+        for path in sources
+    ]
+    data: Dataset = reduce(operator.add, parts)
+    data.save(out, overwrite=True)
+    report(data, out, as_json)
+
+
+def check_dataset_path(out: Path, included: Sequence[Path], force: bool) -> None:
+    """Refuse to replace a file, unless it is a dataset that the new one includes whole."""
+    from tailwise.storage import archive_kind, check_writable
+
+    grows = archive_kind(out) == "dataset" and any(path.exists() and path.samefile(out) for path in included)
+    check_writable(out, force or grows)
+
+
+def report(data: "Dataset", out: Path, as_json: bool) -> None:
+    """Say what a dataset holds."""
+    from tailwise.arrays import group_starts
+
+    tried = len(group_starts(*data.keys[:, :3].T))
+    offered = None if data.offered is None else len(data.offered)
+    if as_json:
+        sizes = {"transitions": data.transitions, "episodes": data.episodes, "horizon": data.horizon}
+        options.print_json({**sizes, "pairs_tried": tried, "pairs": offered, "out": str(out)})
+        return
+    kind = "(step, state, action) triples" if data.per_step else "(state, action) pairs"
+    click.echo(
+        f"Saved {data.transitions:,} transitions from {data.episodes:,} episodes in {out}. "
+        f"They try {tried:,}{f' of {offered:,}' if offered else ''} {kind}."
+    )
