@@ -73,7 +73,7 @@ def command(
         options.refuse_options("to a constrained policy", "tau", "reward", "other_rewards", "plot")
         from tailwise.cli.constrain import evaluate_constrained
 
-        evaluate_constrained(policy, model, as_json)
+        evaluate_constrained(policy, model, as_json, start_given=bool(start))
         return
 
     policies = load_policies(policy)

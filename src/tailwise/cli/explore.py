@@ -35,7 +35,8 @@ def _parse_count(_context: click.Context, _option: click.Parameter, text: str | 
 @click.option(
     "--epsilon",
     type=float,
-    help="Stop when the certificate for each --reward and --tau is this narrow. Without --reward, stop by the paper's rule, which covers every reward in [0, 1].",
+    help="Stop when the certificate for each --reward and --tau is this narrow. "
+    "Without --reward, stop by the paper's rule, which covers every reward in [0, 1].",
 )
 @click.option("--tau", "taus", type=float, multiple=True, help="With --epsilon: the lower tail's mass; repeatable.")
 @click.option(

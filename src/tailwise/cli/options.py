@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import click
@@ -76,6 +77,16 @@ def horizon_of(problem: str, horizon: int | None) -> int:
     if horizon is None and (horizon := default_horizon(problem)) is None:
         raise TailwiseError(f"{problem} has no horizon of its own. Give the steps in an episode with --horizon.")
     return horizon
+
+
+def holds_data(problem: str) -> bool:
+    """Whether PROBLEM is a dataset or a log, and not a problem."""
+    if not Path(problem).is_file():
+        return False
+    from tailwise.storage import is_archive
+    from tailwise.tabular.readers import is_log
+
+    return is_archive(problem) or is_log(problem)
 
 
 def refuse_options(reason: str, *names: str) -> None:

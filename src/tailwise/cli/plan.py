@@ -76,7 +76,7 @@ def command(
     levels = tau_list(taus)
     for path in filter(None, (out, plot, trade_off)):
         check_writable(path, force)
-    if _holds_data(problem):
+    if options.holds_data(problem):
         options.refuse_options("to data, which record their own starts", "start")
         planner, model = _from_data(problem, reward, env_args, horizon=horizon, delta=delta, smooth=not raw, **settings)
     else:
@@ -94,15 +94,6 @@ def command(
 
 
 Planner = Callable[[Sequence[float]], list["Plan"]]
-
-
-def _holds_data(problem: str) -> bool:
-    if not Path(problem).is_file():
-        return False
-    from tailwise.storage import is_archive
-    from tailwise.tabular.readers import is_log
-
-    return is_archive(problem) or is_log(problem)
 
 
 def _from_model(

@@ -190,7 +190,7 @@ class Certifier:
             return np.asarray((self._evidence.data.start[self._starts, None] * values).sum(axis=0))
         _, centre, radius = self._start_ball
         size, signed = len(unseen), np.ascontiguousarray(sign * values)
-        return sign * greatest_means(signed, size, centre, radius[0], sign * unseen, np.empty((3, size)))
+        return sign * greatest_means(signed, size, centre, radius[0], sign * unseen.astype(float), np.empty((3, size)))
 
     def _settle_upper(self, frame: _Frame, units: float) -> float:
         return float(units) * frame.lattice.step + frame.lattice.snapping_loss(self._rewards, self._evidence.horizon)

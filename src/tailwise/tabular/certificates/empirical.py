@@ -107,7 +107,8 @@ class Evidence:
         keys, counts = candidate_outcomes(data.keys, data.counts)
         # A table that lists outcomes in full rules out those that it does not list.
         least, greatest = self.rewards.look_up(keys, data.states, data.actions)
-        keys, counts, least = (column[least <= greatest] for column in (keys, counts, least))
+        listed = least <= greatest
+        keys, counts, least = keys[listed], counts[listed], least[listed]
         return keys, smoothed_probabilities(np.append(group_starts(*keys[:, :3].T), len(keys)), counts), least
 
     def model(self, smooth: bool) -> Model:

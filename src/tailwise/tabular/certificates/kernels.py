@@ -45,7 +45,7 @@ def greatest_means(
         above = max(math.sqrt(variance[j] * kept / (2 * moved)), ceiling[j] - most[j], 1e-300)
         bound = mean[j] + moved * (most[j] - mean[j] + above) + kept * variance[j] / (2 * above)
         mean[j] = min(bound, ceiling[j])
-    return mean
+    return scratch[0, :]
 
 
 @kernel

@@ -15,7 +15,7 @@ class Binding:
     def __init__(self, policy: Policy, model: Model) -> None:
         model.check_horizon(policy.horizon)
         self._policy, self._model = policy, model
-        self._policy_state = np.append(positions(model.states, policy.table.states), -1)
+        self._policy_state: Ints = np.append(positions(model.states, policy.table.states), -1)
         self._model_action = np.append(positions(policy.table.actions, model.actions), -1)
         layer, state, action = model.pair_keys.T
         self._pair_codes = self._code(layer, state, action)

@@ -106,7 +106,7 @@ class BlackBoxExplorer(Explorer):
         if (new := np.append(self._codes, -1)[at] != codes).any():
             self._codes = np.insert(self._codes, at[new], codes[new])
             pair_offsets, successor = self._rows()
-            seen, estimate = (np.insert(column, at[new], 0) for column in (self.counts.seen, self.counts.estimate))
+            seen, estimate = np.insert(self.counts.seen, at[new], 0), np.insert(self.counts.estimate, at[new], 0)
             self.counts = self.counts._replace(
                 pair_offsets=pair_offsets, successor=successor, seen=seen, estimate=estimate
             )

@@ -55,9 +55,10 @@ class TableExplorer(Explorer):
 
     def _continue(self, transitions: int, threshold: float) -> bool:
         batches = int(np.clip(1e8 / self._replan_work, 1, 256))
-        bounds = self.counts, self.guide, self.error, threshold
-        schedule = self.growth(self._replan_work), transitions, batches, self._widest
-        return sample_table(self.random, self._probability, *self._starts, *bounds, *schedule)
+        knowledge = self.counts, self.guide, self.error
+        schedule = threshold, self.growth(self._replan_work), transitions, batches, self._widest
+        arguments = (*self._starts, *knowledge, *schedule)
+        return sample_table(self.random, self._probability, *arguments)
 
     def _outcome_keys(self) -> Ints:
         return self._keys

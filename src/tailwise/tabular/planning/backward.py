@@ -60,6 +60,9 @@ class Task:
         require_memory(size, job, "Shorten the horizon.")
         check_work(self.horizon * len(self.model.reward) / self.model.layers * 10, job, "Shorten the horizon.")
 
+    def discounted(self, h: int) -> Floats:
+        return self.model.reward * self.discount**h
+
     def table(self, lattice: Lattice, greedy: Actions, first: Ints, width: Ints, choices: Actions) -> DecisionTable:
         model, covered = self.model, (self.model.pair_keys[:, 0] < self.horizon) & self.observed
         planned = model.pair_keys[covered], model.reward_ranges[covered]
@@ -82,9 +85,11 @@ class Greedy:
     greatest: Floats
 
 
-def greedy_policy(task: Task, rewards_at: Callable[[int], Floats | Ints]) -> Greedy:
+def greedy_policy(task: Task, rewards_at: Callable[[int], Floats | Ints], actions: Actions | None = None) -> Greedy:
+    """Find the policy of greatest mean; or, given its `actions`, only what they return."""
     model, count = task.model, len(task.model.states)
-    actions = np.full((task.horizon, count), NO_ACTION, action_type(len(model.actions)))
+    if actions is None:
+        actions = np.full((task.horizon, count), NO_ACTION, action_type(len(model.actions)))
     mean, least, greatest = np.zeros((3, task.horizon + 1, count + 1))
     rows = model.pair_action, model.pair_offsets, model.successor, model.probability
     with progress("Planning the mean", task.horizon) as advance:

@@ -34,11 +34,16 @@ def greedy_step(
     least: Floats,
     greatest: Floats,
 ) -> None:
-    """Fill row `h` with the action of greatest mean return, and the mean, least and greatest return it leads to."""
+    """Fill row `h` with the action of greatest mean return, and the mean, least and greatest return it leads to.
+
+    Where `greedy` already holds an action, that one is kept.
+    """
     later = mean[h + 1]
     for state in range(len(state_offsets) - 1):
         best, best_mean = -1, 0.0
         for pair in range(state_offsets[state], state_offsets[state + 1]):
+            if greedy[h, state] >= 0 and greedy[h, state] != pair_action[pair]:
+                continue
             total = 0.0
             for o in range(np.uint64(pair_offsets[pair]), np.uint64(pair_offsets[pair + 1])):
                 total += probability[o] * (reward[o] + later[np.uint64(successor[o])])

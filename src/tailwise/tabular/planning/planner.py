@@ -13,7 +13,7 @@ from tailwise.tabular.evaluation.exact import push_forward, start_groups
 from tailwise.tabular.lattice import Lattice, exact_lattice, finest_step
 from tailwise.tabular.model import Model
 from tailwise.tabular.planning.backward import BackwardPass, Task, greedy_policy
-from tailwise.tabular.policy import Policy
+from tailwise.tabular.policy import NO_ACTION, Policy
 
 # Choices between methods rest on these fixed sizes and never on the machine, so that results repeat everywhere.
 _INSTANT_WORK = 3e8
@@ -105,7 +105,7 @@ def solve(task: Task, taus: Sequence[float]) -> list[Plan]:
 def _plan_mean(task: Task, exact: Lattice | None) -> Plan:
     """τ = 1 is the mean, which needs no budget and is exact for any rewards."""
     model = task.model
-    greedy = greedy_policy(task, lambda h: model.reward * task.discount**h)
+    greedy = greedy_policy(task, task.discounted)
     starts = np.flatnonzero(model.start)
     value, top = float(model.start @ greedy.mean[0, :-1]), float(greedy.greatest[0, starts].max())
     # The lattice serves only to group returns when this policy is evaluated.
@@ -160,7 +160,7 @@ def _refine(task: Task, exact: Lattice | None, taus: Sequence[float]) -> list[Pl
         if excess <= 1 or step <= finest:
             return [each.plan for each in found]
         # The gap is about proportional to the step.
-        wanted = 1.2 * excess
+        wanted = 1.5 * excess
         finer = wanted ** (1 / math.ceil(math.log(wanted, _MOST_REFINEMENT)))
         step = max(step / finer, finest)
         if exact and step <= exact.step:
@@ -182,6 +182,12 @@ def _run(backward: BackwardPass, exact: Lattice | None, taus: Sequence[float], a
         (share, states, *backward.from_starts(states, weights))
         for share, states, weights in start_groups(model, task.per_start)
     ]
+    if backward.lattice != exact:
+        # A path that leaves the windows follows the greedy policy and stays on one side of its budget, so the mean
+        # and range of what it goes on to earn are all that matter.
+        windows_only = replace(table, greedy=np.full_like(table.greedy, NO_ACTION))
+        greedy = greedy_policy(task, task.discounted, table.greedy)
+        remaining = np.array([greedy.mean, greedy.least, greedy.greatest])
     found = []
     for tau in taus:
         budgets = np.full(len(model.states), backward.highest)
@@ -200,9 +206,9 @@ def _run(backward: BackwardPass, exact: Lattice | None, taus: Sequence[float], a
             found.append(_Candidate(rounded))
             continue
 
-        real = push_forward(policy, model, effort=0)
+        real = push_forward(replace(policy, table=windows_only), model, 0, remaining)
         slack = backward.lattice.snapping_loss(task.rewards, task.horizon)
-        cvar, spread = real.cvar(tau), float(real.returns[-1] - real.returns[0])
+        cvar, spread = real.cvar(tau), real.spread
         gap = max(upper + slack - cvar, 0.0)
         rounding = 1e-12 * (abs(upper) + spread)
         # Rounding up never lowers the objective, so an optimal budget scores at least `cvar` here.
