@@ -13,7 +13,7 @@ from tailwise.arrays import Floats
 Function = TypeVar("Function", bound=Callable[..., object])
 
 # Below this many multiply-adds, handing work to a thread costs more than it saves.
-_THREAD_WORK = 1_000_000
+THREAD_WORK = 1_000_000
 
 
 def kernel(function: Function) -> Function:
@@ -43,7 +43,7 @@ class Cores:
 
     def run(self, function: Callable[..., None], work: Floats, *arguments: object) -> None:
         """Call `function(first_row, end_row, *arguments)` on slices that share out `work`, a cost per row."""
-        if self._count == 1 or work.sum() < _THREAD_WORK:
+        if self._count == 1 or work.sum() < THREAD_WORK:
             function(0, len(work), *arguments)
             return
         done = np.cumsum(work)

@@ -5,28 +5,32 @@ CVaR at any τ is max_b { b − V_0(start, b)/τ }.
 
 Most budgets need no work. Let the policy of greatest mean return between `least` and `greatest` from (h, s). At
 b ≤ least it has no shortfall; at b ≥ greatest it has b − mean, which by Jensen's inequality none can beat. So it is
-optimal, ties included, except in the window between the two; and of that, only budgets that can be left after h
-rewards matter.
+optimal, ties included, except in the window between the two; and of that, only the budgets that the
+start can lead to matter.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
 from tailwise.arrays import Bools, Floats, Ints, offsets_of
-from tailwise.compiled import Cores
+from tailwise.compiled import THREAD_WORK, Cores
 from tailwise.errors import TailwiseError, TooLargeError
 from tailwise.limits import require_memory
 from tailwise.progress import progress
 from tailwise.tabular.lattice import Lattice, finest_step
 from tailwise.tabular.model import Model
-from tailwise.tabular.planning.kernels import greedy_step, shortfall_step
+from tailwise.tabular.planning.shortfall import LANES, lay_out, shortfall_steps
+from tailwise.tabular.planning.windows import greedy_steps, window_steps
 from tailwise.tabular.policy import NO_ACTION, Actions, DecisionTable, action_type
 
 # Updates of one (step, outcome, budget): about an hour on a laptop.
 MAX_WORK = 2e13
-_BYTES_PER_STEP_AND_STATE = 80
+_BYTES_PER_STEP_AND_STATE = 200
+_FAR = 2**62
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,10 @@ class Task:
         require_memory(size, job, "Shorten the horizon.")
         check_work(self.horizon * len(self.model.reward) / self.model.layers * 10, job, "Shorten the horizon.")
 
+    @property
+    def estimated(self) -> bool:
+        return self.observed is not True
+
     def discounted(self, h: int) -> Floats:
         return self.model.reward * self.discount**h
 
@@ -77,95 +85,137 @@ def check_work(work: float, job: str, advice: str) -> None:
 
 @dataclass(frozen=True)
 class Greedy:
-    """The policy of greatest mean, (H, S), and the mean and range of its return from each step on, (H + 1, S + 1)."""
+    """The policy of greatest mean, (H, S), and the `moments` of its return from each step on; see `greedy_steps`."""
 
     actions: Actions
-    mean: Floats
-    least: Floats
-    greatest: Floats
+    moments: Floats
+
+    def budget_span(self, task: Task, taus: Sequence[float]) -> tuple[float, float]:
+        """A range that holds every optimal first budget.
+
+        This policy's CVaR is at least mean − σ√((1 − τ)/τ), which an optimal budget must reach; and by Jensen's
+        inequality, none above mean + σ√(τ/(1 − τ)) can.
+        """
+        start = task.model.start
+        starts = np.flatnonzero(start)
+        mean, variance = self.moments[0, 0, starts], self.moments[3, 0, starts]
+        if not task.per_start:
+            whole = start[starts] @ mean
+            mean, variance = whole, start[starts] @ (variance + (mean - whole) ** 2)
+        low, high = min(taus), max(taus)
+        margin = 1e-9 * abs(mean)
+        below, above = (1.001 * np.sqrt(variance * odds) + margin for odds in ((1 - low) / low, high / (1 - high)))
+        return float(np.min(mean - below)), float(np.max(mean + above))
 
 
-def greedy_policy(task: Task, rewards_at: Callable[[int], Floats | Ints], actions: Actions | None = None) -> Greedy:
+def _stages(task: Task, work_per_step: float) -> list[tuple[int, int]]:
+    """The steps, in ranges that are each one call of a kernel: long ones where steps are cheap and pay alike.
+
+    A step that is worth sharing among threads is a range of its own, so they meet after it.
+    """
+    length = max(1, int(THREAD_WORK // (work_per_step + 1))) if task.discount == 1 else 1
+    return [(first, min(first + length, task.horizon)) for first in range(0, task.horizon, length)]
+
+
+def greedy_policy(task: Task, rewards_at: Callable[[int], Floats], actions: Actions | None = None) -> Greedy:
     """Find the policy of greatest mean; or, given its `actions`, only what they return."""
     model, count = task.model, len(task.model.states)
     if actions is None:
         actions = np.full((task.horizon, count), NO_ACTION, action_type(len(model.actions)))
-    mean, least, greatest = np.zeros((3, task.horizon + 1, count + 1))
-    rows = model.pair_action, model.pair_offsets, model.successor, model.probability
+    moments = np.zeros((4, task.horizon + 1, count + 1))
+    rows = model.state_offsets, model.pair_action, model.pair_offsets, model.successor, model.probability
     with progress("Planning the mean", task.horizon) as advance:
-        for h in reversed(range(task.horizon)):
-            greedy_step(h, model.offsets_at(h), *rows, np.asarray(rewards_at(h), float), actions, mean, least, greatest)
-            advance(1)
-    return Greedy(actions, mean, least, greatest)
+        for first, end in reversed(_stages(task, len(model.reward) / model.layers)):
+            greedy_steps(first, end, *rows, rewards_at(first), actions, moments)
+            advance(end - first)
+    return Greedy(actions, moments)
 
 
 class BackwardPass:
-    """One pass for first budgets in `span`. Making it only lays out the windows, so its cost is known beforehand."""
+    """One pass, for the first budgets in `span`; by default, all that can be optimal on this lattice for `taus`.
 
-    def __init__(self, task: Task, lattice: Lattice, span: tuple[float, float] = (-np.inf, np.inf)) -> None:
-        self.task, self.lattice = task, lattice
-        model, horizon = task.model, task.horizon
-        self._units = lattice.units_by_step(model.reward)
-        self.greedy = greedy = greedy_policy(task, self._units)
+    Making it only lays out the windows, so its cost is known beforehand.
+    """
+
+    def __init__(
+        self, task: Task, lattice: Lattice, taus: Sequence[float], span: tuple[float, float] | None = None
+    ) -> None:
+        self.task, self.lattice, self.taus = task, lattice, taus
+        model, horizon, count = task.model, task.horizon, len(task.model.states)
+        self._units = lru_cache(1)(lambda h: lattice.units(model.reward, h).astype(float))
+        self._greedy = greedy = greedy_policy(task, self._units_at)
         starts = np.flatnonzero(model.start)
-        # Below these first budgets the objective rises, and above them it falls.
-        lowest, highest = greedy.least[0, starts].min(), greedy.greatest[0, starts].max()
-        self.lowest = int(np.clip(np.floor(span[0] / lattice.step), lowest, highest))
-        self.highest = int(np.clip(np.ceil(span[1] / lattice.step), lowest, highest))
+        low, high = greedy.budget_span(task, taus) if span is None else (end / lattice.step for end in span)
+        # Below the least return the objective rises, and above the greatest it falls.
+        least, greatest = greedy.moments[1, 0, starts].min(), greedy.moments[2, 0, starts].max()
+        self.lowest = math.floor(min(max(low, least), greatest))
+        self.highest = math.ceil(min(max(high, least), greatest))
 
-        least_paid, most_paid = (offsets_of(lattice.units(task.rewards[[end]], np.arange(horizon))) for end in (0, -1))
-        first = np.maximum(greedy.least + 1, (self.lowest - most_paid)[:, None])
-        end = np.minimum(greedy.greatest, (self.highest + 1 - least_paid)[:, None])
-        self.width = np.maximum(end - first, 0).astype(np.int64)
-        self.first = np.where(self.width > 0, first, greedy.greatest).astype(np.int64)
+        self._windows = windows = np.empty((2, horizon + 1, count + 1), np.int64)
+        if task.estimated:
+            # The true problem may lead anywhere, with any reward.
+            least_paid, most_paid = (
+                offsets_of(lattice.units(task.rewards[[end]], np.arange(horizon))) for end in (0, -1)
+            )
+            windows[0], windows[1] = (self.lowest - most_paid)[:, None], (self.highest - least_paid)[:, None]
+        else:
+            windows[0], windows[1] = _FAR, -_FAR
+            windows[0, 0, starts], windows[1, 0, starts] = self.lowest, self.highest
+        self._work = np.empty((horizon, count))
+        rows = model.state_offsets, model.pair_offsets, model.successor
+        for first, end in _stages(task, len(model.reward) / model.layers):
+            window_steps(
+                first, end, *rows, self._units_at(first), greedy.moments, not task.estimated, windows, self._work
+            )
+        windows[:, horizon] = windows[:, :, count] = 0
 
-        outcomes = np.diff(model.pair_offsets[model.state_offsets]).reshape(model.layers, -1)[:horizon]
-        self._work = self.width[:-1, :-1] * outcomes.astype(float)
-        cells = self.width.sum(axis=1, dtype=float)
-        budgets = self.highest - self.lowest + 1
+        cells, budgets = windows[1].sum(axis=1, dtype=float), self.highest - self.lowest + 1
+        self.widest = max(int(windows[1].max()), budgets)
         self.work = float(self._work.sum()) + 20.0 * budgets
-        self.memory = float(cells.sum() * greedy.actions.itemsize + 32 * cells.max() + 48 * budgets)
+        self.memory = float(
+            cells.sum() * greedy.actions.itemsize + 32 * (cells.max() + 2 * LANES * count) + 48 * budgets
+        )
+
+    def _units_at(self, h: int) -> Floats:
+        return self._units(0 if self.task.discount == 1 else h)
 
     def check(self, advice: str, scale: float = 1.0) -> None:
         """Refuse this pass, or one `scale` times as fine, if it is too large."""
-        job = (
-            f"Planning {len(self.task.model.states):,} states over {self.task.horizon:,} steps with up to "
-            f"{scale * max(self.width.max(), self.highest - self.lowest):,.0f} budgets"
-        )
+        task = self.task
+        job = f"Planning {len(task.model.states):,} states over {task.horizon:,} steps with up to {scale * self.widest:,.0f} budgets"
         require_memory(self.memory * scale, job, advice)
         check_work(self.work * scale, job, advice)
 
     def run(self, advice: str) -> DecisionTable:
         self.check(advice)
-        model, greedy = self.task.model, self.greedy
-        offsets = offsets_of(self.width[:, :-1].ravel())
-        self._starts_at = offsets[: len(model.states)]
-        choices = np.zeros(offsets[-1], greedy.actions.dtype)
-        later, now = np.zeros((2, 2, self.width.sum(axis=1).max()))
-        rows = model.pair_action, model.pair_offsets, model.successor, model.probability
-        windows = greedy.mean, self.first, self.width, offsets
-        with Cores() as cores, progress("Planning", self.task.horizon) as advance:
-            for h in reversed(range(self.task.horizon)):
-                step = h, model.offsets_at(h), *rows, self._units(h)
-                cores.run(shortfall_step, self._work[h], *step, *windows, later, now, choices)
-                later, now = now, later
-                advance(1)
-        self._start_values = later
-        first, width = (np.ascontiguousarray(array[:-1, :-1]) for array in (self.first, self.width))
-        return self.task.table(self.lattice, greedy.actions, first, width, choices)
+        task, model, greedy, windows = self.task, self.task.model, self._greedy, self._windows
+        offsets, values = lay_out(windows[1])
+        choices = np.empty(windows[1].sum(), greedy.actions.dtype)
+        rows = model.state_offsets, model.pair_action, model.pair_offsets, model.successor, model.probability
+        tables = greedy.moments[0], windows, offsets, values, choices
+        with Cores() as cores, progress("Planning", task.horizon) as advance:
+            for first, end in reversed(_stages(task, self._work.sum(axis=1).max())):
+                cores.run(shortfall_steps, self._work[first], first, end, *rows, self._units_at(first), *tables)
+                advance(end - first)
+        self._start_values, self._starts_at = values[0], offsets[1, 0]
+        return task.table(
+            self.lattice, greedy.actions, windows[0, :-1, :-1].copy(), windows[1, :-1, :-1].copy(), choices
+        )
 
     def from_starts(self, states: Ints, weights: Floats) -> tuple[Ints, Floats, Floats]:
         """After `run`: the first budgets worth trying from this start, and the shortfall and mean of each, in units."""
-        greedy = self.greedy
-        ends = np.clip([greedy.least[0, states].min(), greedy.greatest[0, states].max()], self.lowest, self.highest)
-        budgets = np.arange(int(ends[0]), int(ends[1]) + 1)
-        shortfall, mean = np.zeros(len(budgets)), np.full(len(budgets), weights @ greedy.mean[0, states])
-        for state, weight in zip(states, weights, strict=True):
-            mine = np.maximum(budgets - greedy.mean[0, state], 0)
-            window = slice(self.first[0, state] - budgets[0], self.first[0, state] - budgets[0] + self.width[0, state])
-            if self.width[0, state]:
-                stored = self._start_values[:, self._starts_at[state] :][:, : self.width[0, state]]
-                mine[window] = stored[0]
-                mean[window] += weight * stored[1]
+        best_mean, least, greatest, _ = self._greedy.moments[:, 0, states]
+        lowest, highest = (int(min(max(end, self.lowest), self.highest)) for end in (least.min(), greatest.max()))
+        budgets = np.arange(lowest, highest + 1)
+        shortfall, mean = np.zeros(len(budgets)), np.full(len(budgets), weights @ best_mean)
+        for state, weight, own_mean in zip(states, weights, best_mean, strict=True):
+            mine, (first, width) = np.maximum(budgets - own_mean, 0), self._windows[:, 0, state]
+            if width:
+                stored, window = (
+                    self._start_values[:, self._starts_at[state] :],
+                    slice(first - lowest, first - lowest + width),
+                )
+                mine[window] = stored[0, :width]
+                mean[window] += weight * stored[1, :width]
             shortfall += weight * mine
         return budgets, shortfall, mean

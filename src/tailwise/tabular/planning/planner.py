@@ -22,6 +22,7 @@ _FIRST_BUDGETS = 256
 _MOST_REFINEMENT = 16
 # A value within this share of the return's range counts as near zero.
 _NEAR_ZERO = 0.01
+_ADVICE = "Shorten the horizon, or allow a coarser answer with a larger tolerance or eta."
 
 
 @dataclass(frozen=True)
@@ -96,9 +97,8 @@ def solve(task: Task, taus: Sequence[float]) -> list[Plan]:
         if task.eta is None:
             found = _refine(task, exact, tails)
         else:
-            backward = BackwardPass(task, Lattice(task.eta, task.discount))
-            found = [each.plan for each in _run(backward, exact, tails, "Raise eta or shorten the horizon.")]
-        plans |= zip(tails, found, strict=True)
+            found = _run(BackwardPass(task, Lattice(task.eta, task.discount), tails), exact)
+        plans |= {each.plan.tau: each.plan for each in found}
     return [plans[tau] for tau in taus]
 
 
@@ -107,9 +107,10 @@ def _plan_mean(task: Task, exact: Lattice | None) -> Plan:
     model = task.model
     greedy = greedy_policy(task, task.discounted)
     starts = np.flatnonzero(model.start)
-    value, top = float(model.start @ greedy.mean[0, :-1]), float(greedy.greatest[0, starts].max())
+    mean, least, greatest, _ = greedy.moments[:, 0, starts]
+    value, top = float(model.start[starts] @ mean), float(greatest.max())
     # The lattice serves only to group returns when this policy is evaluated.
-    step = max((top - greedy.least[0, starts].min()) / 2**13, finest_step(task.rewards, task.horizon))
+    step = max((top - least.min()) / 2**13, finest_step(task.rewards, task.horizon))
     lattice = exact if exact and exact.step > step / 2**4 else Lattice(float(step), task.discount)
     no_windows = np.zeros(greedy.actions.shape, np.int64)
     table = task.table(lattice, greedy.actions, no_windows, no_windows, np.zeros(0, greedy.actions.dtype))
@@ -135,48 +136,45 @@ class _Candidate:
         return gap / (tolerance * max(size, gap * 1e-3))
 
 
-def _refine(task: Task, exact: Lattice | None, taus: Sequence[float]) -> list[Plan]:
+def _refine(task: Task, exact: Lattice | None, taus: Sequence[float]) -> list[_Candidate]:
     """Go from coarse lattices to fine ones. Each pass narrows the first budgets that the next must consider."""
-    advice = "Shorten the horizon, or allow a coarser answer with a larger tolerance or eta."
-    span = (-math.inf, math.inf)
     finest = finest_step(task.rewards, task.horizon)
-    step = max(float(np.abs(task.rewards).max()) / 2**20, finest)
-    backward = BackwardPass(task, exact or Lattice(step, task.discount))
-    if exact and backward.work <= _INSTANT_WORK:
-        return [each.plan for each in _run(backward, exact, taus, advice)]
+    probe = exact or Lattice(max(float(np.abs(task.rewards).max()) / 2**30, finest), task.discount)
+    backward = BackwardPass(task, probe, taus)
+    coarser = max(1, backward.widest / _FIRST_BUDGETS / math.sqrt(task.horizon))
+    if exact and (backward.work <= _INSTANT_WORK or (coarser < _MOST_REFINEMENT and _is_practical(backward))):
+        return _run(backward, exact)
 
-    widest = max(int(backward.width.max()), backward.highest - backward.lowest)
-    step = backward.lattice.step * max(1, widest / _FIRST_BUDGETS / math.sqrt(task.horizon))
-    if exact and step < _MOST_REFINEMENT * exact.step and _is_practical(backward):
-        return [each.plan for each in _run(backward, exact, taus, advice)]
-    backward = BackwardPass(task, Lattice(step, task.discount))
+    step = probe.step * coarser
+    span = greedy_policy(task, task.discounted).budget_span(task, taus)
+    backward = BackwardPass(task, Lattice(step, task.discount), taus, span)
     while True:
-        found = _run(backward, exact, taus, advice)
+        found = _run(backward, exact)
         span = min(each.span[0] for each in found), max(each.span[1] for each in found)
-        if exact and _is_practical(final := BackwardPass(task, exact, span)):
-            return [each.plan for each in _run(final, exact, taus, advice)]
+        if exact and _is_practical(final := BackwardPass(task, exact, taus, span)):
+            return _run(final, exact)
         lenient = backward.work > _INSTANT_WORK / _MOST_REFINEMENT
         excess = max(each.excess(task.tolerance, lenient=lenient) for each in found)
         if excess <= 1 or step <= finest:
-            return [each.plan for each in found]
+            return found
         # The gap is about proportional to the step.
-        wanted = 1.5 * excess
+        wanted = 1.4 * excess
         finer = wanted ** (1 / math.ceil(math.log(wanted, _MOST_REFINEMENT)))
         step = max(step / finer, finest)
         if exact and step <= exact.step:
-            return [each.plan for each in _run(final, exact, taus, advice)]
-        backward = BackwardPass(task, Lattice(step, task.discount), span)
+            return _run(final, exact)
+        backward = BackwardPass(task, Lattice(step, task.discount), taus, span)
         if backward.work > 10 * _INSTANT_WORK:
-            backward.check(advice, scale=min(wanted / finer, step / exact.step if exact else math.inf))
+            backward.check(_ADVICE, scale=min(wanted / finer, step / exact.step if exact else math.inf))
 
 
 def _is_practical(backward: BackwardPass) -> bool:
     return backward.work <= _EXACT_WORK and backward.memory <= _EXACT_MEMORY
 
 
-def _run(backward: BackwardPass, exact: Lattice | None, taus: Sequence[float], advice: str) -> list[_Candidate]:
+def _run(backward: BackwardPass, exact: Lattice | None) -> list[_Candidate]:
     """Run a pass, and pick the best first budget for each τ."""
-    table, task, step = backward.run(advice), backward.task, backward.lattice.step
+    table, task, step = backward.run(_ADVICE), backward.task, backward.lattice.step
     model = task.model
     groups = [
         (share, states, *backward.from_starts(states, weights))
@@ -186,10 +184,9 @@ def _run(backward: BackwardPass, exact: Lattice | None, taus: Sequence[float], a
         # A path that leaves the windows follows the greedy policy and stays on one side of its budget, so the mean
         # and range of what it goes on to earn are all that matter.
         windows_only = replace(table, greedy=np.full_like(table.greedy, NO_ACTION))
-        greedy = greedy_policy(task, task.discounted, table.greedy)
-        remaining = np.array([greedy.mean, greedy.least, greedy.greatest])
+        remaining = greedy_policy(task, task.discounted, table.greedy).moments[:3]
     found = []
-    for tau in taus:
+    for tau in backward.taus:
         budgets = np.full(len(model.states), backward.highest)
         upper = mean = 0.0
         for share, states, tried, shortfall, means in groups:
@@ -201,7 +198,9 @@ def _run(backward: BackwardPass, exact: Lattice | None, taus: Sequence[float], a
             upper += share * float(objective[best]) * step
             mean += share * float(means[chosen]) * step
         policy = Policy(table, tau, budgets, task.per_start)
-        rounded = Plan(tau, None, upper, upper, mean, float(np.average(budgets, weights=model.start)) * step, policy)
+        rounded = Plan(
+            tau, None, upper, upper, mean, float(model.start @ budgets if task.per_start else budgets[0]) * step, policy
+        )
         if backward.lattice == exact:
             found.append(_Candidate(rounded))
             continue

@@ -1,0 +1,30 @@
+"""Side-by-side timing, and the random problems that several benchmarks use."""
+
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from tailwise.tabular.model import Model
+
+
+def best_times(*contenders: Callable[[], object], seconds: float = 2.0) -> list[float]:
+    """Each contender's least wall time. They take turns, at least twice, so that all meet the same noise."""
+    best, rounds, deadline = [np.inf] * len(contenders), 0, time.perf_counter() + seconds
+    while rounds < 2 or time.perf_counter() < deadline:
+        for position, contender in enumerate(contenders):
+            began = time.perf_counter()
+            contender()
+            best[position] = min(best[position], time.perf_counter() - began)
+        rounds += 1
+    return best
+
+
+def random_problem(states: int, top_reward: int, seed: int = 0, actions: int = 4, outcomes: int = 4) -> Model:
+    """Successors drawn from all states, and a whole reward from 0 to `top_reward` on arriving in each."""
+    random = np.random.default_rng(seed)
+    state, action, _ = np.indices((states, actions, outcomes)).reshape(3, -1)
+    next_state = random.integers(states, size=len(state))
+    probability = random.dirichlet(np.ones(outcomes), states * actions).ravel()
+    reward = random.integers(top_reward + 1, size=states)[next_state]
+    return Model.from_outcomes(state, action, next_state, probability, reward)

@@ -1,0 +1,177 @@
+"""The planner's inner loop: the Bellman backup of the shortfall, sixteen budgets at a time.
+
+numba vectorises a loop only through memory, and only when it is long. Most windows are short, and the sums over
+outcomes belong in registers, so the few vector operations needed are given here; LLVM maps them to any processor.
+They share this file with the kernel because numba's cache watches that file alone.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+from numpy.typing import NDArray
+
+from tailwise.arrays import Floats, Ints
+from tailwise.compiled import kernel
+
+Actions = NDArray[np.signedinteger[Any]]
+
+LANES = 16
+# Budgets finished for all states before the next ones are begun, so that what they read stays in cache.
+_BLOCK = 16 * LANES
+# Shortfalls this close, relatively, differ by rounding alone and count as tied.
+_TIE = 1e-12
+
+_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+
+
+class _Lanes(types.Type):  # type: ignore[misc]
+    """numba's type for a vector of `LANES` doubles."""
+
+
+_lanes = _Lanes("tailwise_lanes")
+register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+
+
+def _operation(result: Any, emit: Callable[..., Any]) -> Any:
+    """A numba function that `emit(builder, *operands)` writes. Arrays become their data, and floats fill all lanes."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        operands = []
+        for kind, value in zip(signature.args[0], cgutils.unpack_tuple(builder, arguments[0]), strict=True):
+            if isinstance(kind, types.Array):
+                value = context.make_array(kind)(context, builder, value).data
+            elif isinstance(kind, types.Float):
+                single = builder.insert_element(_VECTOR(ir.Undefined), value, ir.IntType(32)(0))
+                value = builder.shuffle_vector(single, single, ir.VectorType(ir.IntType(32), LANES)(None))
+            operands.append(value)
+        emitted = emit(builder, *operands)
+        return context.get_dummy_value() if result is types.none else emitted
+
+    return intrinsic(lambda _, *operands: (result(types.StarArgTuple.from_types(operands)), generate))
+
+
+def _address(builder: Any, data: Any, at: Any) -> Any:
+    return builder.bitcast(builder.gep(data, [at]), _VECTOR.as_pointer())
+
+
+_filled = _operation(_lanes, lambda _, value: value)
+_load = _operation(_lanes, lambda b, data, at: b.load(_address(b, data, at), align=8, typ=_VECTOR))
+_store = _operation(types.none, lambda b, data, at, value: b.store(value, _address(b, data, at), align=8))
+_times_plus = _operation(_lanes, lambda b, x, y, z: b.fadd(b.fmul(x, y, flags=["contract"]), z, flags=["contract"]))
+_if_less = _operation(_lanes, lambda b, x, y, then, otherwise: b.select(b.fcmp_ordered("<", x, y), then, otherwise))
+
+
+@kernel
+def lay_out(width: Ints) -> tuple[Ints, Floats]:
+    """Where each window goes in the table of actions and in its step's values, (2, H + 1, S + 1); and those values.
+
+    The ended episode comes first in the values, and like every state at step H, has the shortfall b₊.
+    """
+    steps, ended = width.shape[0], width.shape[1] - 1
+    offsets, stored, longest = np.full((2, steps, ended + 1), LANES), 0, 2 * LANES
+    for h in range(steps - 1):
+        used = 2 * LANES
+        for state in range(ended):
+            offsets[0, h, state], offsets[1, h, state] = stored, used + LANES
+            stored += width[h, state]
+            used += width[h, state] + 2 * LANES
+        longest = max(longest, used)
+    values = np.empty((2, 2, longest))
+    for parity in range(2):
+        for at in range(2 * LANES):
+            values[parity, 0, at], values[parity, 1, at] = max(at - LANES, 0), 0.0
+    return offsets, values
+
+
+@kernel
+def shortfall_steps(
+    first_state: int,
+    end_state: int,
+    first_step: int,
+    end_step: int,
+    state_offsets: Ints,
+    pair_action: Ints,
+    pair_offsets: Ints,
+    successor: Ints,
+    probability: Floats,
+    units: Floats,
+    mean: Floats,
+    windows: Ints,
+    offsets: Ints,
+    values: Floats,
+    choices: Actions,
+) -> None:
+    """Going backward, find the least expected shortfall E(b − X)₊ for each budget b in the windows.
+
+    `values[h % 2]` holds step h in two rows: the shortfall, and the policy's mean return less the greatest possible,
+    which breaks ties. Below a window both are 0; above it they are b − mean and 0. A window is stored between two
+    vectors of those closed forms, so that any read is one load at a clamped position. `offsets`, from `lay_out`,
+    says where.
+    """
+    count, one = mean.shape[1] - 1, np.uint64(1)
+    first, width = windows[0], windows[1]
+    ramp, picked = np.arange(LANES) * 1.0, np.empty(_BLOCK)
+    most = 1
+    layered = len(state_offsets) > count + 1
+    for at in range(first_step * count, end_step * count) if layered else range(count):
+        most = max(most, pair_offsets[state_offsets[at + 1]] - pair_offsets[state_offsets[at]])
+    # For each outcome of the state at hand: where its successor's window is, how wide, and where the block enters it.
+    place, room, entry = np.empty(most, np.int64), np.empty(most, np.int64), np.empty(most, np.int64)
+    pair_gain = np.empty(most)
+    for h in range(end_step - 1, first_step - 1, -1):
+        row, then = np.uint64(h * count if layered else 0), np.uint64(h + 1)
+        shortfalls, gains = values[h % 2, 0], values[h % 2, 1]
+        later_shortfalls, later_gains = values[1 - h % 2, 0], values[1 - h % 2, 1]
+        widest = 0
+        for state in range(np.uint64(first_state), np.uint64(end_state)):
+            widest = max(widest, width[h, state])
+        for skipped in range(0, widest, _BLOCK):
+            for state in range(np.uint64(first_state), np.uint64(end_state)):
+                size = min(_BLOCK, width[h, state] - skipped)
+                if size <= 0:
+                    continue
+                pairs = range(np.uint64(state_offsets[row + state]), np.uint64(state_offsets[row + state + one]))
+                base = np.uint64(pair_offsets[pairs.start])
+                for pair in pairs:
+                    total = -mean[h, state]
+                    for o in range(np.uint64(pair_offsets[pair]), np.uint64(pair_offsets[pair + one])):
+                        target = np.uint64(successor[o])
+                        total += probability[o] * (units[o] + mean[then, target])
+                        place[o - base], room[o - base] = offsets[1, then, target], width[then, target]
+                        entry[o - base] = first[h, state] + skipped - np.int64(units[o]) - first[then, target]
+                    pair_gain[pair - pairs.start] = total
+                for lane in range(0, size, LANES):
+                    best, best_gain, best_action = _filled(np.inf), _filled(-np.inf), _filled(0.0)
+                    for pair in pairs:
+                        shortfall, gain, beyond = _filled(0.0), _filled(pair_gain[pair - pairs.start]), 0.0
+                        for o in range(np.uint64(pair_offsets[pair]), np.uint64(pair_offsets[pair + one])):
+                            into = entry[o - base] + lane
+                            inside = min(into, room[o - base])
+                            at = place[o - base] + max(inside, -LANES)
+                            shortfall = _times_plus(probability[o], _load(later_shortfalls, at), shortfall)
+                            gain = _times_plus(probability[o], _load(later_gains, at), gain)
+                            beyond += probability[o] * (into - inside)
+                        shortfall = _times_plus(1.0, beyond, shortfall)
+                        tied, clear = _times_plus(best, 1 + _TIE, 1e-300), _times_plus(best, 1 - _TIE, 0.0)
+                        to_beat = _if_less(best_gain, gain, tied, clear)
+                        best_action = _if_less(shortfall, to_beat, float(pair_action[pair]), best_action)
+                        best_gain = _if_less(shortfall, to_beat, gain, best_gain)
+                        best = _if_less(shortfall, to_beat, shortfall, best)
+                    _store(shortfalls, offsets[1, h, state] + skipped + lane, best)
+                    _store(gains, offsets[1, h, state] + skipped + lane, best_gain)
+                    _store(picked, lane, best_action)
+                stored = np.uint64(offsets[0, h, state] + skipped)
+                for j in range(np.uint64(size)):
+                    choices[stored + j] = picked[j]
+        for state in range(np.uint64(first_state), np.uint64(end_state)):
+            at, end = offsets[1, h, state], offsets[1, h, state] + width[h, state]
+            above = _times_plus(1.0, first[h, state] + width[h, state] - mean[h, state], _load(ramp, 0))
+            _store(shortfalls, at - LANES, 0.0)
+            _store(gains, at - LANES, 0.0)
+            _store(shortfalls, end, above)
+            _store(gains, end, 0.0)

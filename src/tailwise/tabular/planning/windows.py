@@ -1,0 +1,94 @@
+"""The two cheap passes that find which budgets need work. Row S of each per-state array is the ended episode."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tailwise.arrays import Floats, Ints
+from tailwise.compiled import kernel
+
+Actions = NDArray[np.signedinteger[Any]]
+
+
+@kernel
+def greedy_steps(
+    first_step: int,
+    end_step: int,
+    state_offsets: Ints,
+    pair_action: Ints,
+    pair_offsets: Ints,
+    successor: Ints,
+    probability: Floats,
+    reward: Floats,
+    greedy: Actions,
+    moments: Floats,
+) -> None:
+    """Going backward, find the action of greatest mean return; where `greedy` already holds one, keep that.
+
+    `moments`, (4, H + 1, S + 1), gets the mean, least and greatest return that follow, and its variance.
+    """
+    count, one = greedy.shape[1], np.uint64(1)
+    mean, least, greatest, variance = moments[0], moments[1], moments[2], moments[3]
+    for h in range(end_step - 1, first_step - 1, -1):
+        row, then = np.uint64(h * count if len(state_offsets) > count + 1 else 0), np.uint64(h + 1)
+        later = mean[then]
+        for state in range(np.uint64(count)):
+            best, best_mean, fixed = np.uint64(0), -np.inf, greedy[h, state]
+            for pair in range(np.uint64(state_offsets[row + state]), np.uint64(state_offsets[row + state + one])):
+                total = 0.0
+                for o in range(np.uint64(pair_offsets[pair]), np.uint64(pair_offsets[pair + one])):
+                    total += probability[o] * (reward[o] + later[np.uint64(successor[o])])
+                # The margin keeps rounding from deciding between equal actions.
+                if (total - 1e-14 * abs(total) > best_mean) & ((fixed < 0) | (fixed == pair_action[pair])):
+                    best, best_mean = pair, total
+            if best_mean > -np.inf:
+                low, high, spread = np.inf, -np.inf, 0.0
+                for o in range(np.uint64(pair_offsets[best]), np.uint64(pair_offsets[best + one])):
+                    target = np.uint64(successor[o])
+                    down, up = reward[o] + least[then, target], reward[o] + greatest[then, target]
+                    low, high = down if down < low else low, up if up > high else high
+                    spread += probability[o] * ((reward[o] + later[target] - best_mean) ** 2 + variance[then, target])
+                greedy[h, state], mean[h, state], variance[h, state] = pair_action[best], best_mean, spread
+                least[h, state], greatest[h, state] = low, high
+
+
+@kernel
+def window_steps(
+    first_step: int,
+    end_step: int,
+    state_offsets: Ints,
+    pair_offsets: Ints,
+    successor: Ints,
+    units: Floats,
+    moments: Floats,
+    follow: bool,
+    windows: Ints,
+    work: Floats,
+) -> None:
+    """Going forward, turn the budgets wanted at each step and state into the window that must be computed.
+
+    `windows`, (2, H + 1, S + 1), holds the least and greatest budget wanted, and gets each window's first budget and
+    width. With `follow`, the budgets that a window leads to are wanted at the next step. `work`, (H, S), gets the
+    updates that each window costs.
+    """
+    count, one = work.shape[1], np.uint64(1)
+    for h in range(first_step, end_step):
+        row, then = np.uint64(h * count if len(state_offsets) > count + 1 else 0), np.uint64(h + 1)
+        for state in range(np.uint64(count)):
+            top = np.int64(moments[2, h, state])
+            first, last = (
+                max(windows[0, h, state], np.int64(moments[1, h, state]) + 1),
+                min(windows[1, h, state], top - 1),
+            )
+            if first > last:
+                windows[0, h, state], windows[1, h, state], work[h, state] = top, 0, 0.0
+                continue
+            begin = np.uint64(pair_offsets[np.uint64(state_offsets[row + state])])
+            end = np.uint64(pair_offsets[np.uint64(state_offsets[row + state + one])])
+            windows[0, h, state], windows[1, h, state] = first, last - first + 1
+            work[h, state] = (last - first + 1.0) * (end - begin)
+            for o in range(begin, end if follow else begin):
+                target, paid = np.uint64(successor[o]), np.int64(units[o])
+                windows[0, then, target] = min(windows[0, then, target], first - paid)
+                windows[1, then, target] = max(windows[1, then, target], last - paid)
