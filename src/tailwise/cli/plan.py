@@ -133,10 +133,13 @@ def _draw(plans: list["Plan"], planner: Planner, model: "Model", plot: Path | No
     title = "Estimated from the data" if plans[0].certified else ""
     if plot:
         evaluations = {plan.tau: evaluate(plan.policy, model) for plan in plans}
-        style.save(returns.return_distribution(evaluations, title=title), plot)
+        certified = {plan.tau: plan.certified for plan in plans if plan.certified}
+        style.save(returns.return_distribution(evaluations, title=title, certified=certified), plot)
     if trade_off:
-        levels = sorted({*_TRADE_OFF_TAUS, *(plan.tau for plan in plans)})
-        style.save(returns.trade_off(planner(levels), title=title), trade_off)
+        least = min(plan.tau for plan in plans)
+        ladder = planner(sorted({*(tau for tau in _TRADE_OFF_TAUS if tau > least), *(plan.tau for plan in plans)}))
+        evaluations = {plan.tau: evaluate(plan.policy, model) for plan in ladder}
+        style.save(returns.trade_off(ladder, title=title, evaluations=evaluations), trade_off)
 
 
 def _record(plan: "Plan") -> dict[str, Any]:

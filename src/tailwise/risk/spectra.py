@@ -95,7 +95,7 @@ class Steps(Spectrum):
         return self.levels[np.searchsorted(self.breaks, np.asarray(u), side="right")]
 
     def crossing(self, level: ArrayLike) -> Floats:
-        return np.concatenate(([0.0], self.breaks, [1.0]))[np.searchsorted(self.levels, np.asarray(level))]
+        return np.asarray(np.concatenate(([0.0], self.breaks, [1.0]))[np.searchsorted(self.levels, np.asarray(level))])
 
     def tail_weight(self, mass: ArrayLike) -> Floats:
         return np.interp(np.asarray(mass, np.float64), self._tails, self._weights)

@@ -1,0 +1,164 @@
+"""One problem on one graph: finding a policy, and making sure that its true risks keep the limits."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tailwise.arrays import Floats
+from tailwise.risk import Steps
+from tailwise.tabular.constrained.augmented import REWARD, Augmented
+from tailwise.tabular.constrained.evaluation import ConstrainedEvaluation, evaluate_limits, report
+from tailwise.tabular.constrained.graph import unroll
+from tailwise.tabular.constrained.limit import Problem
+from tailwise.tabular.constrained.policy import ConstrainedPolicy
+from tailwise.tabular.constrained.programme import Pool
+from tailwise.tabular.constrained.search import Search
+from tailwise.tabular.constrained.srcpo import History, srcpo
+
+EXACT_TOLERANCE, LOOSE_TOLERANCE = 1e-9, 1e-4
+# The work of a search at an effort of 1: about ten seconds.
+WORK = 1e10
+_FEW_LEVELS = 16
+_ADJUSTMENTS = 4
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The options of `constrain` that say how hard to work."""
+
+    tolerance: float | None
+    effort: float
+    cells: int | None
+    iterations: int
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A policy and its true worth. `padding` is how much the rounding of costs adds to each of its risks."""
+
+    policy: ConstrainedPolicy
+    evaluation: ConstrainedEvaluation
+    padding: Floats
+
+    @property
+    def feasible(self) -> bool:
+        return all(entry.kept for entry in self.evaluation.reports)
+
+
+class Attempt:
+    """Costs with no small lattice are rounded up, so what keeps the limits on the graph keeps them in truth."""
+
+    def __init__(self, problem: Problem, settings: Settings) -> None:
+        self._problem, self._settings = problem, settings
+        self._augmented = Augmented(problem, unroll(problem, settings.cells))
+        self.rounded = not self._augmented.unrolled.ledger.exact
+        spectra = [limit.spectrum for limit in problem.limits]
+        finite = all(isinstance(spectrum, Steps) and len(spectrum.levels) <= _FEW_LEVELS for spectrum in spectra)
+        self._tolerance = settings.tolerance or (EXACT_TOLERANCE if finite and not self.rounded else LOOSE_TOLERANCE)
+        self._work = WORK * settings.effort / (2 if self.rounded else 1)
+
+    @cached_property
+    def _pool(self) -> Pool:
+        return Pool(self._augmented)
+
+    def by_search(self) -> tuple[Candidate | None, float]:
+        """The best policy that the exact solver finds, and a reward that no policy within the limits exceeds."""
+        bounds = self._problem.bounds
+        found = self._search(bounds).run(self._work)
+        if found.lottery is None and self.rounded:
+            found = self._search(bounds + self._usual_padding()).run(self._work / 3)
+        best, lottery, shift = None, found.lottery, np.zeros(len(bounds))
+        # Give back what rounding took from the limits, less a margin that grows whenever that goes too far.
+        margin = 0.02
+        for _ in range(_ADJUSTMENTS):
+            if lottery is None:
+                break
+            candidate = self._candidate(self._augmented.mix(lottery.rows, lottery.weights))
+            if candidate.feasible:
+                best = _better(best, candidate)
+                if (candidate.padding - shift <= 3 * margin * np.abs(candidate.padding) + self._problem.slack).all():
+                    break
+            else:
+                margin *= 4
+            shift = candidate.padding - margin * (np.abs(candidate.padding) + 100 * self._problem.slack)
+            previous, lottery = lottery, self._search(bounds + shift).adjust(lottery)
+            if lottery is previous:
+                break
+        return best, self._upper(bounds, None, self._work) if self.rounded else found.upper
+
+    def by_srcpo(self) -> tuple[Candidate | None, float, History]:
+        """SRCPO's best policy, a quick bound on the reward, and the history of the run."""
+        bounds, best = self._problem.bounds, None
+        shifts = [0.9 * self._usual_padding()] if self.rounded else []
+        for shift in (*shifts, np.zeros(len(bounds))):
+            table, history = srcpo(self._augmented, bounds + shift, self._settings.iterations)
+            if table is not None and (candidate := self._candidate(table)).feasible:
+                best = candidate
+                break
+        return best, self._upper(bounds, None, 0.0), history
+
+    def lowest(self, index: int, share: float) -> tuple[Candidate | None, float]:
+        """The policy with the least risk under one limit within the others, and a risk that none goes below."""
+        found = self._search(self._problem.bounds, index).run(share * self._work)
+        upper = self._upper(self._problem.bounds, index, share * self._work) if self.rounded else found.upper
+        if found.lottery is None:
+            return None, -upper
+        # This policy may pass the cap, beyond which the graph overstates its risk.
+        return self._candidate(self._augmented.mix(found.lottery.rows, found.lottery.weights), recheck=True), -upper
+
+    def _search(self, bounds: Floats, minimise: int | None = None) -> Search:
+        return Search(self._augmented, self._pool, bounds, self._tolerance, minimise)
+
+    def _upper(self, bounds: Floats, minimise: int | None, work: float) -> float:
+        """A bound for the true costs. With costs rounded down, every truly feasible policy stays feasible."""
+        if not self.rounded:
+            return self._search(bounds, minimise).run(work).upper
+        problem = self._problem
+        lower = Augmented(problem, unroll(problem, self._augmented.unrolled.cells, -1))
+        snapped = np.zeros(len(bounds))
+        for account in lower.unrolled.ledger.accounts:
+            costs = np.unique(-problem.model.costs[problem.limits[account.limit].column])
+            snapped[account.limit] = account.lattice.snapping_loss(costs, problem.horizon)
+        found = Search(lower, Pool(lower), bounds + snapped, self._tolerance, minimise).run(work)
+        return found.upper + (0.0 if minimise is None else float(snapped[minimise]))
+
+    def _usual_padding(self) -> Floats:
+        """What rounding adds to the risks of a cautious policy."""
+        augmented, table = self._augmented, self._augmented.new_table()
+        augmented.best_policy(augmented.reward_row, table)
+        for _ in range(3):
+            augmented.best_policy(-augmented.tangents(augmented.summarise(table)).sum(axis=0), table)
+        return np.maximum(self._candidate(table).padding, 0.0)
+
+    def _candidate(self, table: Floats, recheck: bool = False) -> Candidate:
+        problem, model, unrolled = self._problem, self._problem.model, self._augmented.unrolled
+        policy = ConstrainedPolicy(
+            states=model.states,
+            actions=model.actions,
+            limits=problem.limits,
+            discount=float(problem.discount),
+            ledger=unrolled.ledger,
+            start=model.start,
+            state_offsets=model.state_offsets,
+            pair_action=model.pair_action,
+            widths=unrolled.graph.width[:-1],
+            memories=np.concatenate(unrolled.memories[:-1]),
+            chances=table,
+        )
+        summary = self._augmented.summarise(table)
+        planned = self._augmented.risks(summary)
+        risks, least = planned.copy(), planned.copy()
+        # An exact account, or a mean, already has its true risk.
+        rounded = [account.limit for account in unrolled.ledger.accounts if account.rounding]
+        if doubtful := list(range(len(planned))) if recheck else rounded:
+            checked = evaluate_limits(policy, model, [problem.limits[index] for index in doubtful]).reports
+            for index, entry in zip(doubtful, checked, strict=True):
+                risks[index] = entry.risk if index in rounded else min(entry.risk, planned[index])
+                least[index] = entry.least
+        reports = tuple(map(report, problem.limits, risks, least, problem.slack))
+        return Candidate(policy, ConstrainedEvaluation(float(summary[REWARD]), reports), planned - risks)
+
+
+def _better(first: Candidate | None, second: Candidate) -> Candidate:
+    return first if first is not None and first.evaluation.reward >= second.evaluation.reward else second

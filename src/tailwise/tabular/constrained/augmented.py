@@ -1,0 +1,145 @@
+"""Policies as points, and risks as concave functions of those points.
+
+A policy's *summary* is linear in its occupancy: its mean reward, a constant 1, and for each limit the tail masses
+T_k = P(cost > z_k) at the totals z_0 < z_1 < … that can occur, then the mean excess over the cap. With the
+spectrum's tail weight h and its top level η_M,
+
+    risk = z_0 + Σ_k (z_{k+1} − z_k)·h(T_k) + η_M·excess.
+
+Putting a line in place of h in each cell gives a *row*, a linear function of summaries, which one backward pass can
+maximise. Tangents give a sub-risk R^β, never below the risk. Chords are never above it.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tailwise.arrays import Floats, Ints
+from tailwise.risk import Spectrum, Steps
+from tailwise.tabular.constrained import sweeps
+from tailwise.tabular.constrained.graph import Unrolled
+from tailwise.tabular.constrained.ledger import Account
+from tailwise.tabular.constrained.limit import Problem
+
+REWARD, CONSTANT = 0, 1
+# Wang's slope is infinite at a tail mass of 0, so tangents touch no nearer than this.
+_LEAST_TAIL = 1e-13
+_NO_POLICY = np.empty(0)
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """One limit's part of a summary: the tail masses at `cells`, followed by the excess."""
+
+    spectrum: Spectrum
+    totals: Floats  # z
+    total_of: Ints  # for each final memory, a position in `totals`
+    excess_weight: float
+    cells: slice
+
+    @property
+    def widths(self) -> Floats:
+        return self.totals[1:] - self.totals[:-1]
+
+    def risk(self, summary: Floats) -> float:
+        """Exact for a policy within the limit; one beyond the cap may be overstated."""
+        body = np.sum(self.widths * self.spectrum.tail_weight(summary[self.cells]))
+        return float(self.totals[0] + body + self.excess_weight * summary[self.cells.stop])
+
+    def slope(self, tails: Floats) -> Floats:
+        return self.spectrum.density(1 - np.clip(tails, _LEAST_TAIL, 1))
+
+    def chord_slope(self, low: Floats, high: Floats) -> Floats:
+        wide = high - low > 1e-9 * high
+        rise = self.spectrum.tail_weight(high) - self.spectrum.tail_weight(low)
+        return np.where(wide, rise / np.where(wide, high - low, 1.0), self.slope(high))
+
+    def row(self, slopes: Floats, through: Floats, size: int) -> Floats:
+        """The risk with h replaced, in each cell, by the line of that slope through h at that tail mass."""
+        row = np.zeros(size)
+        row[CONSTANT] = self.totals[0] + np.sum(self.widths * (self.spectrum.tail_weight(through) - slopes * through))
+        row[self.cells], row[self.cells.stop] = self.widths * slopes, self.excess_weight
+        return row
+
+    def tangent(self, summary: Floats) -> Floats:
+        """The sub-risk whose β is this policy's quantiles, under the true spectrum."""
+        tails = (
+            summary[self.cells] if isinstance(self.spectrum, Steps) else np.maximum(summary[self.cells], _LEAST_TAIL)
+        )
+        return self.row(self.slope(tails), tails, len(summary))
+
+
+class Augmented:
+    """A problem on its graph. `spent` adds up the work of the passes made so far."""
+
+    def __init__(self, problem: Problem, unrolled: Unrolled) -> None:
+        self.problem, self.unrolled, self.graph = problem, unrolled, unrolled.graph
+        self.spent = 0.0
+        ledger, final = unrolled.ledger, unrolled.memories[-1]
+        kept = {
+            account.limit: (account, units)
+            for account, units in zip(ledger.accounts, ledger.totals(final), strict=True)
+        }
+        self.axes: list[Axis] = []
+        self.size = CONSTANT + 1
+        for index in range(len(problem.limits)):
+            self.axes.append(self._axis(index, *kept.get(index, (None, np.zeros_like(final)))))
+            self.size = self.axes[-1].cells.stop + 1
+        self.reward_row = np.zeros(self.size)
+        self.reward_row[REWARD] = 1.0
+        self.occupancy = self.new_table()
+
+    def _axis(self, index: int, account: Account | None, units: Ints) -> Axis:
+        spectrum = self.problem.limits[index].spectrum
+        levels, total_of = np.unique(units, return_inverse=True)
+        totals = np.array(
+            [self.problem.ranges[index].low] if account is None else levels * account.lattice.step, np.float64
+        )
+        top = float(spectrum.density(1.0)) if account is None or account.capped else 0.0
+        return Axis(spectrum, totals, total_of, top, slice(self.size, self.size + len(totals) - 1))
+
+    def new_table(self) -> Floats:
+        return np.empty(self.graph.table_starts[-1])
+
+    def risks(self, summary: Floats) -> Floats:
+        return np.array([axis.risk(summary) for axis in self.axes])
+
+    def tangents(self, summary: Floats) -> Floats:
+        return np.array([axis.tangent(summary) for axis in self.axes])
+
+    def best_policy(self, row: Floats, out: Floats) -> float:
+        """The greatest value of `row`. The table `out` becomes a deterministic policy that reaches it."""
+        return self.advantages(row, _NO_POLICY, out)
+
+    def advantages(self, row: Floats, policy: Floats, out: Floats) -> float:
+        """The value of `row` under `policy`. The table `out` gets the advantages."""
+        charge_weights = np.array([row[axis.cells.stop] for axis in self.axes])
+        payoff = np.zeros(self.graph.width[-1])
+        for axis, weight in zip(self.axes, charge_weights, strict=True):
+            by_total = -weight * axis.totals
+            by_total[1:] += np.cumsum(row[axis.cells])
+            payoff += by_total[axis.total_of]
+        self.spent += self.unrolled.work + 1e5
+        return float(row[CONSTANT]) + sweeps.backward(self.graph, row[REWARD], charge_weights, payoff, policy, out)
+
+    def summarise(self, policy: Floats) -> Floats:
+        """The summary of a policy. Its occupancy is left in `occupancy`."""
+        summary = np.ones(self.size)
+        summary[REWARD], means, final = sweeps.forward(self.graph, policy, self.occupancy)
+        for axis, mean in zip(self.axes, means, strict=True):
+            mass = np.bincount(axis.total_of, final, len(axis.totals))
+            summary[axis.cells] = np.minimum(np.cumsum(mass[:0:-1])[::-1], 1.0)
+            summary[axis.cells.stop] = mean - np.sum(mass * axis.totals)
+        self.spent += self.unrolled.work + 1e5
+        return summary
+
+    def mix(self, rows: Floats, weights: Floats) -> Floats:
+        """One randomised table that behaves as a lottery, with these weights, over the best policies for `rows`."""
+        table, mixed = self.new_table(), np.zeros(len(self.occupancy))
+        for position in np.argsort(weights, kind="stable"):
+            self.best_policy(rows[position], table)
+            self.summarise(table)
+            mixed += weights[position] * self.occupancy
+        sweeps.normalise(self.graph, mixed)
+        # Nodes that the lottery never reaches, at 0/0, follow its likeliest policy.
+        return np.where(np.isnan(mixed), table, mixed)

@@ -1,0 +1,185 @@
+"""The reward and true risks of a constrained policy on any model with its states and actions.
+
+The policy runs on its own memory, and beside it each node carries atoms of the true, unrounded cost so far. When a
+node has too many, neighbours are merged in two ways. Their mean can only lower a spectral risk, and their two extremes,
+weighted to keep the mean, can only raise it. So the risk is bracketed, to second order in the spacing, and exactly
+where nothing is merged.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from tailwise.arrays import Floats, Ints, offsets_of, owners, spans
+from tailwise.compiled import kernel
+from tailwise.errors import TailwiseError
+from tailwise.tabular.constrained.ledger import slots
+from tailwise.tabular.constrained.limit import Limit, LimitLike, as_limits, cost_of
+from tailwise.tabular.constrained.policy import ConstrainedPolicy
+from tailwise.tabular.model import Model
+from tailwise.tabular.names import positions
+
+# Atom moves in a whole pass, and the range of cells for one node's atoms.
+_MOVES = 3e7
+_MIN_CELLS, _MAX_CELLS, _ALL_CELLS = 8, 8192, 1_000_000
+
+
+@dataclass(frozen=True)
+class LimitReport:
+    """The true risk under `limit` lies from `least` to `risk`; the two are equal where it is known exactly."""
+
+    limit: Limit
+    risk: float
+    least: float
+
+    @property
+    def kept(self) -> bool:
+        return self.risk <= self.limit.bound
+
+
+@dataclass(frozen=True)
+class ConstrainedEvaluation:
+    """A policy's mean reward, and its risk under each limit."""
+
+    reward: float
+    reports: tuple[LimitReport, ...]
+
+    @property
+    def risks(self) -> dict[str, float]:
+        """The risk of each cost column, never understated. A second limit on a column is "COLUMN SPECTRUM"."""
+        found: dict[str, float] = {}
+        for report in self.reports:
+            column = report.limit.column
+            found[f"{column} {report.limit.spectrum}" if column in found else column] = report.risk
+        return found
+
+
+@dataclass(frozen=True, eq=False)
+class Moves:
+    """One step of a policy: edges between the nodes of this step and the next. Each step's node 0 has ended."""
+
+    source: Ints
+    target: Ints
+    outcome: Ints
+    chance: Floats  # given the source
+    flow: Floats  # the probability of taking the edge
+    nodes: int  # at the next step
+
+
+def walk(policy: ConstrainedPolicy, model: Model) -> Iterator[Moves]:
+    """The policy's Markov chain on `model`, step by step, over the nodes that it reaches."""
+    model.check_horizon(policy.horizon)
+    costs = np.column_stack([cost_of(model, limit.column) for limit in policy.limits])
+    own_state, own_action = positions(model.states, policy.states), positions(policy.actions, model.actions)
+    codes = owners(model.state_offsets) * len(model.actions) + model.pair_action
+    states = np.flatnonzero(model.start)
+    memories, mass = np.repeat(policy.ledger.empty, len(states)), model.start[states]
+    for h in range(policy.horizon):
+        offsets, actions, known, chances = policy.at(h)
+        counts = np.append(np.diff(offsets), 0)[own_state[states]]
+        if not counts.all():
+            name = model.states[states[np.argmin(counts)]]
+            raise TailwiseError(f"The policy is for another problem: it has no action for state {name!r}.")
+        node, rows = np.repeat(np.arange(len(states)), counts), spans(offsets[own_state[states]], counts)
+        chance = chances[rows, slots(known, memories)[node]]
+        taken = chance * mass[node] > 0
+        node, rows, chance = node[taken], rows[taken], chance[taken]
+        action = own_action[actions[rows]]
+        wanted = (h * (model.layers > 1) * len(model.states) + states[node]) * len(model.actions) + action
+        pairs = np.searchsorted(codes[:-1], wanted)
+        if (missing := np.flatnonzero((codes[pairs] != wanted) | (action < 0))).size:
+            raise TailwiseError(
+                f"The policy is for another problem: it takes action {policy.actions[actions[rows[missing[0]]]]!r} "
+                f"in state {model.states[states[node[missing[0]]]]!r}, which this problem does not offer."
+            )
+        counts = model.pair_offsets[pairs + 1] - model.pair_offsets[pairs]
+        node, outcome = np.repeat(node, counts), spans(model.pair_offsets[pairs], counts)
+        chance = np.repeat(chance, counts) * model.probability[outcome]
+        flow, going = mass[node] * chance, ~model.terminal[outcome] & (h + 1 < policy.horizon)
+        onward = outcome[going]
+        values, ranks = np.unique(policy.ledger.advance(memories[node[going]], costs[onward], h), return_inverse=True)
+        target = np.zeros(len(outcome), np.int64)
+        keys, target[going] = np.unique(ranks * len(model.states) + model.next_state[onward], return_inverse=True)
+        target += going
+        states, memories = keys % len(model.states), values[keys // len(model.states)]
+        mass = np.bincount(target, flow, len(keys) + 1)[1:].astype(np.float64)
+        yield Moves(node + 1, target, outcome, chance, flow, len(keys) + 1)
+
+
+def evaluate_limits(
+    policy: ConstrainedPolicy, model: Model, limits: LimitLike | Iterable[LimitLike] | None = None
+) -> ConstrainedEvaluation:
+    """The policy's mean reward on `model`, and its true risks under `limits`: by default, its own."""
+    checked = policy.limits if limits is None else as_limits(limits)
+    start = model.start[model.start > 0]
+    empty = (np.append(0, np.arange(len(start) + 1)), np.zeros(len(start)), start)
+    atoms = {(limit.column, upper): empty for limit in checked for upper in (False, True)}
+    costs, reward = {limit.column: cost_of(model, limit.column) for limit in checked}, 0.0
+    for h, moves in enumerate(walk(policy, model)):
+        reward += policy.discount**h * float(np.sum(moves.flow * model.reward[moves.outcome]))
+        affordable = min(_MOVES / policy.horizon / (len(moves.source) + 1), _ALL_CELLS / moves.nodes)
+        cells = np.full(moves.nodes, int(np.clip(affordable, _MIN_CELLS, _MAX_CELLS)))
+        cells[0] = _MAX_CELLS
+        # The ended episodes stay where they are.
+        edges = (np.append(0, moves.source), np.append(0, moves.target), np.append(1.0, moves.chance))
+        for (column, upper), before in atoms.items():
+            paid = np.append(0.0, costs[column][moves.outcome] * policy.discount**h)
+            atoms[column, upper] = _carry(*before, *edges, paid, offsets_of(cells), upper)
+    reports = []
+    for limit in checked:
+        least, risk = (limit.spectrum.upper_risk(*atoms[limit.column, upper][1:]) for upper in (False, True))
+        reports.append(report(limit, risk, least, 1e-12 * (abs(limit.bound) + max(0.0, -costs[limit.column].min()))))
+    return ConstrainedEvaluation(reward, tuple(reports))
+
+
+def report(limit: Limit, risk: float, least: float, slack: float) -> LimitReport:
+    """A report without floating-point error of up to `slack`, between the two ends or past the bound."""
+    risk = limit.bound if limit.bound < risk <= limit.bound + 2 * slack else risk
+    return LimitReport(limit, float(risk), float(risk if least >= risk - 2 * slack else least))
+
+
+@kernel
+def _carry(
+    starts: Ints,
+    totals: Floats,
+    masses: Floats,
+    source: Ints,
+    target: Ints,
+    chance: Floats,
+    paid: Floats,
+    cell_starts: Ints,
+    upper: bool,
+) -> tuple[Ints, Floats, Floats]:
+    """Move each node's sorted atoms along the edges, and merge those that land in one cell of their new node."""
+    nodes, cells = len(cell_starts) - 1, cell_starts[-1]
+    lowest, highest = np.full(nodes, np.inf), np.full(nodes, -np.inf)
+    for edge in range(len(source)):
+        first, end = starts[source[edge]], starts[source[edge] + 1]
+        if first < end:
+            lowest[target[edge]] = min(lowest[target[edge]], totals[first] + paid[edge])
+            highest[target[edge]] = max(highest[target[edge]], totals[end - 1] + paid[edge])
+    mass, moment, low, high = np.zeros(cells), np.zeros(cells), np.full(cells, np.inf), np.full(cells, -np.inf)
+    for edge in range(len(source)):
+        node = target[edge]
+        density = (cell_starts[node + 1] - cell_starts[node] - 1) / max(highest[node] - lowest[node], 1e-290)
+        for atom in range(starts[source[edge]], starts[source[edge] + 1]):
+            total, weight = totals[atom] + paid[edge], masses[atom] * chance[edge]
+            cell = cell_starts[node] + int((total - lowest[node]) * density + 0.5)
+            mass[cell] += weight
+            moment[cell] += weight * total
+            low[cell], high[cell] = min(low[cell], total), max(high[cell], total)
+    starts, totals, masses, count = np.zeros(nodes + 1, np.int64), np.empty(2 * cells), np.empty(2 * cells), 0
+    for node in range(nodes):
+        for cell in range(cell_starts[node], cell_starts[node + 1]):
+            if mass[cell] > 0:
+                mean = min(max(moment[cell] / mass[cell], low[cell]), high[cell])
+                totals[count], masses[count] = mean, mass[cell]
+                if upper and high[cell] - low[cell] > 1e-14 * abs(mean):
+                    share = (mean - low[cell]) / (high[cell] - low[cell])
+                    totals[count], masses[count] = low[cell], mass[cell] * (1 - share)
+                    count += 1
+                    totals[count], masses[count] = high[cell], mass[cell] * share
+                count += 1
+        starts[node + 1] = count
+    return starts, totals[:count], masses[:count]

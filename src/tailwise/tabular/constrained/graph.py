@@ -1,0 +1,172 @@
+"""Building the cost-augmented graph, with the finest ledger that is affordable.
+
+Sizes are counted as *work*: roughly the nanoseconds of one pass on a laptop. It is computed and never timed, so the
+same problem gets the same answer on every machine.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from tailwise.arrays import Floats, Ints, group_starts, offsets_of, owners
+from tailwise.errors import TailwiseError, TooLargeError
+from tailwise.limits import require_memory
+from tailwise.tabular.constrained.ledger import Ledger, open_ledger, slots, tracked
+from tailwise.tabular.constrained.limit import Problem
+from tailwise.tabular.constrained.sweeps import Graph
+
+MAX_WORK = 2e9
+MAX_MEMORIES = 200_000
+_EXACT_WORK = 5e7
+_ROUNDED_WORK = 8e6
+_MIN_CELLS, _MAX_CELLS = 8, 2000
+_EXACT_MEMORIES = 30_000
+
+
+@dataclass(frozen=True, eq=False)
+class Unrolled:
+    """A graph, the ledger behind it, and the sorted memories of each step and of the end."""
+
+    graph: Graph
+    ledger: Ledger
+    memories: list[Ints]
+    work: float
+    cells: int | None
+
+
+@dataclass(frozen=True)
+class _Layer:
+    """One layer's arrivals, sorted so that those with equal costs are neighbours."""
+
+    successor: Ints  # (arrivals,)
+    kind: Ints  # (arrivals,): a row of `costs`
+    kind_starts: Ints
+    costs: Floats  # (kinds, limits)
+    sources: csr_array  # (arrivals, S + 1): the states that can lead to each
+    idle: int
+
+
+def check_size(problem: Problem) -> None:
+    """Refuse at once a problem that is too large even with no memory of costs."""
+    model = problem.model
+    work = 6.0 * problem.horizon * (len(model.probability) / model.layers + len(model.states))
+    if work > MAX_WORK:
+        raise TooLargeError(
+            f"Steps times outcomes is {work / 6:.2g}, and limits on risk are solved up to {MAX_WORK / 6:.2g}. "
+            "Shorten the horizon, or use a smaller problem."
+        )
+
+
+def unroll(problem: Problem, cells: int | None = None, rounding: int = 1) -> Unrolled:
+    """The graph with `cells` cells for each cost; by default exact if that is small, and otherwise rounded."""
+    if cells is not None and (not hasattr(cells, "__index__") or cells < _MIN_CELLS):
+        raise TailwiseError(f"The number of cells must be a whole number from {_MIN_CELLS} up, not {cells!r}.")
+    builder, count = _Builder(problem), len(tracked(problem))
+    attempts: list[tuple[int | None, float, int]] = [(cells, MAX_WORK, MAX_MEMORIES)]
+    if cells is None and count:
+        affordable = (_ROUNDED_WORK / builder.work_per_memory.sum()) ** (1 / count)
+        needed = min(2 * problem.horizon, (_EXACT_WORK / builder.work_per_memory.sum()) ** (1 / count))
+        cells = int(np.clip(min(max(affordable, needed), _EXACT_MEMORIES ** (1 / count)), _MIN_CELLS, _MAX_CELLS))
+        # Real-valued costs have few sums if the horizon is short, or if only the last step pays.
+        attempts = [(None, _EXACT_WORK, _EXACT_MEMORIES), (2 ** min(40, 48 // count), _ROUNDED_WORK, _MAX_CELLS)]
+        while cells >= 2 * _MIN_CELLS:
+            work = 3 * max(_ROUNDED_WORK, builder.work_per_memory.sum() * cells**count)
+            attempts.append((cells, min(work, MAX_WORK), MAX_MEMORIES))
+            cells = cells * 2 // 3
+        attempts.append((cells, MAX_WORK, MAX_MEMORIES))
+    for size, work, memories in attempts:
+        ledger = open_ledger(problem, size, rounding)
+        if ledger is not None and ledger.fits and (built := builder.build(ledger, size, work, memories)):
+            return built
+    raise TooLargeError(
+        f"Remembering {count} cost(s), in {attempts[-1][0]} cells each, makes this problem too large. Shorten the "
+        "horizon, use fewer cells, or make some limits means, which need no memory."
+    )
+
+
+class _Builder:
+    def __init__(self, problem: Problem) -> None:
+        self._problem, model = problem, problem.model
+        self._layer_at = np.arange(problem.horizon) * (model.layers > 1)
+        self._arrival = np.zeros(len(model.probability), np.int64)
+        self._layers = [self._arrivals(layer) for layer in range(self._layer_at[-1] + 1)]
+        pair_edges = model.state_offsets[:: len(model.states)]
+        self._pairs = np.diff(pair_edges)[self._layer_at]
+        self._arrivals_at = np.array([len(layer.kind) for layer in self._layers])[self._layer_at]
+        outcomes = np.diff(model.pair_offsets[pair_edges])[self._layer_at]
+        self._fixed_work = float(np.sum(3.0 * outcomes + 6.0 * self._pairs + 1000.0))
+        self.work_per_memory = 0.15 * outcomes + self._pairs + self._arrivals_at + 0.5 * len(model.states)
+
+    def _arrivals(self, layer: int) -> _Layer:
+        model, ended = self._problem.model, len(self._problem.model.states)
+        firsts = model.pair_offsets[model.offsets_at(layer)]
+        outcomes = slice(firsts[0], firsts[-1])
+        # One more outcome leads from the ended episode to itself, at no cost.
+        source, successor = np.append(owners(firsts), ended), np.append(model.successor[outcomes], ended)
+        costs = np.array([np.append(model.costs[limit.column][outcomes], 0.0) for limit in self._problem.limits])
+        order = np.lexsort((successor, *costs))
+        starts = group_starts(successor[order], *costs[:, order])
+        arrival = np.empty(len(order), np.int64)
+        arrival[order] = owners(np.append(starts, len(order)))
+        self._arrival[outcomes] = arrival[:-1]
+        costs = costs[:, order[starts]]
+        kind_starts = group_starts(*costs)
+        return _Layer(
+            successor=successor[order[starts]],
+            kind=owners(np.append(kind_starts, len(starts))),
+            kind_starts=kind_starts,
+            costs=costs[:, kind_starts].T,
+            sources=csr_array((np.ones(len(order), np.bool_), (arrival, source)), (len(starts), ended + 1)),
+            idle=int(arrival[-1]),
+        )
+
+    def build(self, ledger: Ledger, cells: int | None, most_work: float, most_memories: int) -> Unrolled | None:
+        """The graph, or None as soon as it is seen to be too large."""
+        problem, model = self._problem, self._problem.model
+        memories, children, charges = [ledger.empty], [], []
+        reached = np.append(model.start > 0, False)[:, None]
+        work, to_come, checked = 0.0, np.cumsum(self.work_per_memory[::-1])[::-1], 0.0
+        for h, layer in enumerate(self._layers[at] for at in self._layer_at):
+            expected = work + to_come[h] * len(memories[h])
+            if expected > most_work:
+                return None
+            if expected > 1.2 * checked:
+                size = 24 * expected + 16.0 * self._arrivals_at.sum() * len(problem.limits)
+                require_memory(size, "The cost-augmented problem", "Shorten the horizon, or use fewer cells.")
+                checked = expected
+            work += self.work_per_memory[h] * len(memories[h])
+            possible = layer.sources @ reached
+            after = ledger.advance(memories[h], layer.costs[:, None], h)
+            seen = np.sort(after[np.logical_or.reduceat(possible, layer.kind_starts)])
+            memories.append(seen[group_starts(seen)])
+            width = len(memories[-1])
+            if width > most_memories or width * (len(model.states) + 1) >= 2**31:
+                return None
+            child = layer.successor[:, None] * width + slots(memories[-1], after)[layer.kind]
+            reached = np.zeros((len(model.states) + 1, width), np.bool_)
+            reached.ravel()[child[possible]] = True
+            children.append(child.astype(np.int32).ravel())
+            charge = layer.costs * problem.discount**h
+            for account in ledger.accounts:
+                charge[:, account.limit] = account.charge(layer.costs[:, account.limit], h)
+            charges.append(charge[layer.kind])
+        widths = np.array([len(step) for step in memories])
+        graph = Graph(
+            state_offsets=model.state_offsets,
+            pair_offsets=model.pair_offsets,
+            probability=model.probability,
+            pair_reward=np.add.reduceat(model.probability * model.reward, model.pair_offsets[:-1]),
+            start=model.start,
+            arrival=self._arrival,
+            layer=self._layer_at,
+            discount=np.power(problem.discount, np.arange(problem.horizon), dtype=np.float64),
+            idle=np.array([layer.idle for layer in self._layers])[self._layer_at],
+            width=widths,
+            charge_starts=offsets_of(self._arrivals_at),
+            charges=np.ascontiguousarray(np.concatenate(charges)),
+            child_starts=offsets_of(self._arrivals_at * widths[:-1]),
+            child=np.concatenate(children),
+            table_starts=offsets_of(self._pairs * widths[:-1]),
+        )
+        return Unrolled(graph, ledger, memories, work + self._fixed_work, cells)

@@ -1,0 +1,188 @@
+"""What a policy remembers: each cost so far, in whole units, all packed into one integer.
+
+A mean needs no memory. A step spectrum needs it only up to a *cap*, the greatest quantile that a policy within the
+limit can have at the last break: past it, risk is linear in the cost.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tailwise.arrays import Floats, Ints
+from tailwise.risk import Steps
+from tailwise.tabular.constrained.limit import Problem
+from tailwise.tabular.lattice import MAX_UNITS, Lattice, exact_lattice, finest_step
+
+# With rounded costs, a cap further out than this many times the limit would waste the cells; a knee is used instead.
+_FAR_CAP = 4.0
+
+
+@dataclass(frozen=True, eq=False)
+class Account:
+    """The running total of the cost of one limit.
+
+    Attributes:
+        rounding: 0 if every cost lies on the lattice, 1 if costs are rounded up, and −1 if down.
+        floor, ceilings: the total stays within these; `ceilings` has one entry for each step and for the end.
+        capped: whether a total can really pass its ceiling.
+        knee, octave: cells double in width at `octave` units past `knee`, and again at twice that, and so on.
+    """
+
+    limit: int
+    lattice: Lattice
+    rounding: int
+    floor: int
+    ceilings: Ints
+    capped: bool
+    knee: int = 0
+    octave: int = 0
+
+    @cached_property
+    def size(self) -> int:
+        return int(self.ceilings.max(initial=0)) - self.floor + 1
+
+    def units(self, costs: Floats, h: int) -> Ints:
+        sign = self.rounding or 1
+        return sign * self.lattice.units(sign * costs, h)
+
+    def charge(self, costs: Floats, h: int) -> Floats:
+        """The discounted costs as they are planned for."""
+        true = costs * self.lattice.discount**h
+        if not self.rounding:
+            return true
+        outward = np.maximum if self.rounding > 0 else np.minimum
+        return np.asarray(outward(true, self.units(costs, h) * self.lattice.step))
+
+    def advance(self, totals: Ints, costs: Floats, h: int) -> Ints:
+        """The totals after paying `costs` at step `h`."""
+        totals = totals + self.units(costs, h)
+        if self.octave:
+            past = np.maximum(totals - self.knee, 0)
+            width = np.left_shift(1, np.frexp(past // self.octave)[1].astype(np.int64))
+            totals = totals + self.rounding * (-self.rounding * past % width)
+        return np.asarray(np.maximum(np.minimum(totals, self.ceilings[h + 1]), self.floor))
+
+
+@dataclass(frozen=True, eq=False)
+class Ledger:
+    """The accounts of the limits that need one. A *memory* is their totals as one integer, in mixed radix."""
+
+    accounts: tuple[Account, ...]
+
+    @property
+    def fits(self) -> bool:
+        return math.prod(account.size for account in self.accounts) < 2**62
+
+    @property
+    def exact(self) -> bool:
+        return not any(account.rounding for account in self.accounts)
+
+    @property
+    def empty(self) -> Ints:
+        """The memory at the start of an episode: (1,)."""
+        memory = np.zeros(1, np.int64)
+        for account in self.accounts:
+            memory = memory * account.size - account.floor
+        return memory
+
+    def totals(self, memories: Ints) -> list[Ints]:
+        """Each account's total in its own units."""
+        totals = []
+        for account in reversed(self.accounts):
+            memories, digit = np.divmod(memories, account.size)
+            totals.append(digit + account.floor)
+        return totals[::-1]
+
+    def advance(self, memories: Ints, costs: Floats, h: int) -> Ints:
+        """The memories after step `h`. `costs` is (…, limits), and its leading axes broadcast against `memories`."""
+        after = np.zeros(np.broadcast_shapes(memories.shape, costs.shape[:-1]), np.int64)
+        for account, totals in zip(self.accounts, self.totals(memories), strict=True):
+            after = after * account.size + (account.advance(totals, costs[..., account.limit], h) - account.floor)
+        return after
+
+
+def slots(known: Ints, memories: Ints) -> Ints:
+    """Positions in a step's sorted `known` memories. One that the plan never meets acts as the next one up."""
+    return np.searchsorted(known[:-1], memories)
+
+
+def tracked(problem: Problem) -> list[int]:
+    """The limits that need an account: not a mean, nor steps whose bound admits only the least possible total."""
+    return [
+        index
+        for index, (limit, span) in enumerate(zip(problem.limits, problem.ranges, strict=True))
+        if limit.spectrum.tail_weight(0.5) > 0.5 and (limit.bound > span.low or not isinstance(limit.spectrum, Steps))
+    ]
+
+
+def open_ledger(problem: Problem, cells: int | None, rounding: int = 1) -> Ledger | None:
+    """Accounts of about `cells` cells each. Costs with a lattice that fits stay exact; the others are rounded.
+
+    With no `cells`, every cost stays exact, and there is no ledger if one of them has no lattice.
+    """
+    accounts = []
+    for index in tracked(problem):
+        account = _exact_account(problem, index)
+        if cells is not None and (account is None or account.size > 2 * cells):
+            account = _rounded_account(problem, index, cells, rounding)
+        if account is None:
+            return None
+        accounts.append(account)
+    return Ledger(tuple(accounts))
+
+
+def _cap(problem: Problem, index: int, low: float) -> float:
+    """If more than the last step's mass lay above this, the risk would pass the bound, for totals from `low` up."""
+    limit = problem.limits[index]
+    if not isinstance(limit.spectrum, Steps):
+        return math.inf
+    return low + (limit.bound - low) / float(limit.spectrum.tail_weight(1 - limit.spectrum.breaks[-1]))
+
+
+def _exact_account(problem: Problem, index: int) -> Account | None:
+    costs = np.unique(problem.model.costs[problem.limits[index].column])
+    lattice = exact_lattice(costs, problem.horizon, problem.discount)
+    # Each cost must fit to its own size: beside a huge penalty, an ordinary cost would pass for noise.
+    if lattice is None or not np.allclose(lattice.units(costs, 0) * lattice.step, costs, rtol=1e-12, atol=0):
+        return None
+    return _account(problem, index, lattice, 0, _cap(problem, index, problem.ranges[index].low))
+
+
+def _rounded_account(problem: Problem, index: int, cells: int, rounding: int) -> Account:
+    limit, span = problem.limits[index], problem.ranges[index]
+    costs = problem.model.costs[limit.column]
+    room = max(limit.bound - span.low, 0.0) or 1e-3 * (span.high - span.low)
+    cap, refund = _cap(problem, index, span.low), float(span.refunds.min())
+    near = cap <= span.low + _FAR_CAP * room
+    reach = min(cap if near else span.low + 2 * room, span.high)
+    step = (max(reach, 0.0) - refund) / cells
+    # Without a cap, even the greatest total must stay a whole number of units.
+    step = max(step, 0.0 if near and step > 0 else finest_step(costs, problem.horizon))
+    lattice, drift = Lattice(step, problem.discount), min(problem.horizon, cells) * step
+    if near and rounding > 0:
+        return _account(problem, index, lattice, rounding, cap + drift)  # room to give back what rounding added
+    if near:
+        lowest = span.low - problem.horizon * step if costs.min() < 0 else max(0.0, span.low - problem.horizon * step)
+        return _account(problem, index, lattice, rounding, _cap(problem, index, lowest))
+    return _account(problem, index, lattice, rounding, math.inf, int(reach / step), 1 << (cells // 4).bit_length())
+
+
+def _account(
+    problem: Problem, index: int, lattice: Lattice, rounding: int, cap: float, knee: int = 0, octave: int = 0
+) -> Account:
+    costs = problem.model.costs[problem.limits[index].column]
+    steps = np.arange(problem.horizon)
+    most, most_back = (
+        int(min(lattice.units(np.array(max(extreme, 0.0)), steps).sum(dtype=np.float64), MAX_UNITS))
+        for extreme in (costs.max(), -costs.min())
+    )
+    # A total that is cut to its ceiling must end at the cap, whatever negative costs may follow.
+    refunds = np.ceil(-problem.ranges[index].refunds / lattice.step)
+    if rounding < 0 and most_back:
+        refunds += np.arange(problem.horizon, -1, -1)
+    ceilings = np.minimum(np.floor(cap / lattice.step + 1e-6) + refunds, most).astype(np.int64)
+    floor = min(-most_back, int(ceilings.min()))
+    capped = bool(ceilings[-1] < most)
+    return Account(index, lattice, rounding, floor, ceilings, capped, knee, octave)

@@ -1,0 +1,166 @@
+"""The occupancy linear programme for fixed β, by Dantzig–Wolfe decomposition.
+
+Its vertices are deterministic policies. HiGHS finds the best lottery over those met so far, and a backward pass at
+HiGHS's multipliers either finds a better policy or proves that there is none. Each pass also bounds the programme
+from above. Policies do not depend on β, so one pool of them serves every programme.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import linprog
+
+from tailwise.arrays import Floats, Ints
+from tailwise.tabular.constrained.augmented import Augmented
+
+_POOL = 1024
+_SHORTLIST = 48
+_MAX_ROUNDS = 300
+_CALL_WORK = 1.5e6
+# HiGHS's method and the price of breaking a limit. Its dual simplex now and then gives up at a high price.
+_TRIES = (("highs-ds", 1e6), ("highs-ipm", 1e6), ("highs-ds", 1e3))
+# The greatest entry of a scaled programme.
+_LARGEST = 1e7
+_OPTIONS = {"presolve": False, "primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
+
+
+@dataclass(frozen=True, eq=False)
+class Lottery:
+    """A random choice, with these `weights`, among the best policies for these `rows`."""
+
+    rows: Floats
+    weights: Floats
+    summary: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Programme:
+    """Maximise `objective` while each of `rows` is at most 0, or at most `slack` through floating-point error."""
+
+    objective: Floats
+    rows: Floats
+    slack: Floats
+
+    def lagrangian(self, multipliers: Floats) -> tuple[Floats, float]:
+        """A row and a constant whose sum is, for every feasible policy, at least the objective."""
+        return self.objective - multipliers @ self.rows, float(multipliers @ self.slack)
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """A `bound` on a programme, the `multipliers` that prove it, and the last lottery, if one was needed."""
+
+    bound: float
+    multipliers: Floats
+    lottery: Lottery | None
+
+
+class Pool:
+    """The deterministic policies met so far, each as its summary and the row that it maximises."""
+
+    def __init__(self, augmented: Augmented) -> None:
+        self._augmented, self._table = augmented, augmented.new_table()
+        self._summaries, self._rows = np.empty((2, 64, augmented.size))
+        self._positions: dict[bytes, int] = {}
+
+    @property
+    def summaries(self) -> Floats:
+        return self._summaries[: len(self._positions)]
+
+    def maximum(self, row: Floats) -> float:
+        return self._augmented.best_policy(row, self._table)
+
+    def keep(self, row: Floats) -> int:
+        """Add the policy that `maximum(row)` has just found, and return its position."""
+        summary = self._augmented.summarise(self._table)
+        count = len(self._positions)
+        position = self._positions.setdefault(summary.tobytes(), count)
+        if position == len(self._summaries):
+            self._summaries, self._rows = (np.vstack((kept, kept)) for kept in (self._summaries, self._rows))
+        if position == count:
+            self._summaries[position], self._rows[position] = summary, row
+        return position
+
+    def lottery(self, positions: Ints, weights: Floats) -> Lottery:
+        return Lottery(self._rows[positions], weights, weights @ self._summaries[positions])
+
+    def solve(
+        self,
+        programme: Programme,
+        multipliers: Floats,
+        scale: float,
+        precision: float,
+        cutoff: Callable[[], float],
+        offer: Callable[[Lottery], bool],
+    ) -> Outcome:
+        """Work on a programme until its bound is at most `cutoff()`, or its value is known well enough.
+
+        `scale` is the objective's range. Each lottery goes to `offer`, which says whether it wants the same one
+        again a little further inside the limits.
+        """
+        self._forget()
+        best = Outcome(np.inf, multipliers, None)
+        shortlist, lottery, value = np.empty(0, np.int64), None, -np.inf
+
+        def settled() -> bool:
+            # A programme that is sure to stay above the cutoff will be split, so a rough value will do.
+            rough = 0.05 * (value - cutoff()) if np.isfinite(cutoff()) else 0.0
+            return best.bound <= cutoff() or best.bound - value <= max(precision, rough)
+
+        for _ in range(_MAX_ROUNDS):
+            row, allowance = programme.lagrangian(multipliers)
+            if (bound := self.maximum(row) + allowance) < best.bound:
+                best = Outcome(bound, multipliers, None)
+            if settled() or (position := self.keep(row)) in shortlist:
+                break
+            promising = np.argsort(self.summaries @ -row, kind="stable")[:_SHORTLIST]
+            shortlist = np.union1d(shortlist if len(shortlist) else promising, [position])
+            if (found := self._master(programme, shortlist, scale, 0.0)) is None:
+                break
+            lottery, value, multipliers = found
+            if offer(lottery) and (inside := self._master(programme, shortlist, scale, 2e-9)):
+                offer(inside[0])
+            if settled():
+                break
+        return Outcome(best.bound, best.multipliers, lottery)
+
+    def _master(
+        self, programme: Programme, shortlist: Ints, scale: float, margin: float
+    ) -> tuple[Lottery, float, Floats] | None:
+        """The best lottery over `shortlist`, its value and its multipliers. Limits may be broken, at a price."""
+        summaries, count = self._summaries[shortlist], len(programme.rows)
+        gains, entries = summaries @ programme.objective, programme.rows @ summaries.T
+        entries[np.abs(entries) <= programme.slack[:, None]] = 0.0
+        # HiGHS ignores entries below 1e-9, so rows are scaled until the slightest breach of a tight limit shows.
+        slightest = np.where(entries > 0, entries, np.inf).min(axis=1)
+        room = -entries.min(axis=1)
+        sizes = np.where(room > 0, np.clip(slightest, room, 1e3 * room), slightest)
+        sizes[np.isinf(sizes)] = 1.0
+        scaled = np.minimum(entries / sizes[:, None], _LARGEST)
+        for method, price in _TRIES:
+            self._augmented.spent += _CALL_WORK
+            result = linprog(
+                np.append((gains.max() - gains) / scale, np.full(count, price)),
+                A_ub=np.hstack((scaled, -np.eye(count))),
+                b_ub=np.full(count, -margin),
+                A_eq=np.append(np.ones(len(shortlist)), np.zeros(count))[None],
+                b_eq=[1.0],
+                method=method,
+                options=_OPTIONS,
+            )
+            if result.success:
+                break
+        else:
+            return None
+        weights = result.x[: len(shortlist)]
+        used = (weights > 1e-14) & ((scaled < _LARGEST).all(axis=0) | (weights > 0.5 / len(weights)))
+        lottery = self.lottery(shortlist[used], weights[used] / weights[used].sum())
+        return lottery, gains.max() - scale * result.fun, np.maximum(-result.ineqlin.marginals, 0) * scale / sizes
+
+    def _forget(self) -> None:
+        """Drop the older half of a full pool. A pass finds again any policy that is missed."""
+        if len(self._positions) > _POOL:
+            newer = slice(len(self._positions) - _POOL // 2, len(self._positions))
+            self._summaries, self._rows = self._summaries[newer].copy(), self._rows[newer].copy()
+            self._positions = {summary.tobytes(): position for position, summary in enumerate(self._summaries)}

@@ -1,0 +1,191 @@
+"""Tabular SRCPO (Kim et al. 2024): a softmax policy for each β of a grid, and a softmax sampler over that grid.
+
+Inner problem. The natural gradient of a softmax table is the advantage, so a step adds a_t·(A_R − Σ λ_i·A_i) to the
+logits, with a_t ∝ t^−0.6. The bounded multipliers are the least for which the sub-risks, linearised in the Fisher
+metric, end just inside their limits. While a limit is far off they dwarf the reward's share, which leaves a
+recovery step; a trust region bounds its length.
+
+Outer problem. The sampler's natural gradient adds J_R − K·Σ (R_i^β − d_i)₊ to each β's logit, and a β that it has
+given up is no longer trained. Where the grid cannot hold every β, or steps only approximate the spectrum, each β
+later follows the quantiles of its own policy, which refines the steps until they touch the true spectrum.
+
+Iterates hover about a binding limit, so the answer is the best one whose true risks keep the limits.
+"""
+
+import itertools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import nnls
+
+from tailwise.arrays import Floats
+from tailwise.errors import TooLargeError
+from tailwise.limits import require_memory
+from tailwise.progress import progress
+from tailwise.risk import discretise
+from tailwise.tabular.constrained import sweeps
+from tailwise.tabular.constrained.augmented import CONSTANT, REWARD, Augmented, Axis
+
+ITERATIONS = 300
+MAX_WORK = 3e12
+_LEVELS = 5
+_GRID, _GRID_WORK = 81, 1e8
+_WARM_UP = 40
+# In units where the reward's range and each limit are 1.
+_FIRST_STEP = 200.0
+_MAX_MULTIPLIER = 1e3
+_PENALTY = 10.0
+_SAMPLER_STEP = 2e-3
+_FIRST_RADIUS = 4.0
+_MAX_CHANGE = 3.0
+_LEAST_CHANCE, _NEGLIGIBLE = 1e-15, 1e-9
+_GIVEN_UP = 1e-5
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """SRCPO's progress over T iterations, on a grid of B values of β.
+
+    Attributes:
+        betas: (B, thresholds) the grid, with the thresholds of all limits side by side.
+        sampler: (T, B) the chance of each β.
+        reward, risks: (T,) and (T, limits), averaged over the sampler.
+        best: (T,) the reward of the best iterate so far that keeps the limits; −∞ before the first.
+    """
+
+    betas: Floats
+    sampler: Floats
+    reward: Floats
+    risks: Floats
+    best: Floats
+
+
+@dataclass(eq=False)
+class _Learner:
+    """One β: its sub-risks as rows, its policy, and how far its last step missed the linear prediction."""
+
+    rows: Floats
+    policy: Floats
+    predicted: Floats | None = None
+    margin: Floats | float = 0.0
+
+
+def srcpo(augmented: Augmented, bounds: Floats, iterations: int = ITERATIONS) -> tuple[Floats | None, History]:
+    """The table of the best policy found within `bounds`, if any, and the history of the run."""
+    betas, rows, complete = _grid(augmented, bounds)
+    passes = (len(bounds) + 6) * (2 * _WARM_UP * len(betas) + 2 * iterations)
+    if passes * augmented.unrolled.work > MAX_WORK:
+        raise TooLargeError("SRCPO would take more than about an hour on this problem. Use the method lp.")
+    size = 8.0 * len(augmented.occupancy) * (len(betas) + 2 * len(bounds) + 5)
+    require_memory(size, f"SRCPO's {len(betas)} policies", "Use the method lp.")
+    stepper = _Stepper(augmented, bounds)
+    uniform = np.ones(len(augmented.occupancy))
+    sweeps.normalise(augmented.graph, uniform)
+    learners = [_Learner(sub_risks, uniform.copy()) for sub_risks in rows]
+    logits, scores, rewards = np.zeros((3, len(betas)))
+    risks = np.zeros((len(betas), len(bounds)))
+    best, best_reward, holder, records = None, -np.inf, 0, []
+    active = np.arange(len(betas))
+    with progress("SRCPO", iterations, "iteration") as advance:
+        for t in range(1, iterations + 1):
+            for index in active:
+                learner = learners[index]
+                summary = augmented.summarise(learner.policy)
+                rewards[index], risks[index] = summary[REWARD], augmented.risks(summary)
+                if rewards[index] > best_reward and (risks[index] <= bounds + augmented.problem.slack).all():
+                    best, best_reward, holder = learner.policy.copy(), rewards[index], int(index)
+                if not complete and t > _WARM_UP // 2:
+                    learner.rows = augmented.tangents(summary)
+                breaches = (learner.rows @ summary - bounds) / stepper.scales[1:]
+                scores[index] = rewards[index] / stepper.scales[0] - _PENALTY * np.maximum(breaches, 0).sum()
+                stepper.step(learner, breaches, t**-0.6)
+            # Later scores say more about a β than those of its untrained policy, so the sampler's steps grow.
+            logits += _SAMPLER_STEP * t**2 * scores
+            chances = np.exp(logits - logits.max())
+            chances /= chances.sum()
+            records.append((chances, chances @ rewards, chances @ risks, best_reward))
+            if t >= _WARM_UP:
+                likeliest = np.argsort(-logits, kind="stable")[: max(3, len(betas) * _WARM_UP**2 // t**2)]
+                active = np.union1d(likeliest[chances[likeliest] > _GIVEN_UP], [holder])
+            advance(1)
+    # A softmax never quite drops an action, which a limit with no room to spare requires.
+    for index in active:
+        policy = np.where(learners[index].policy > _NEGLIGIBLE, learners[index].policy, 0.0)
+        sweeps.normalise(augmented.graph, policy)
+        summary = augmented.summarise(policy)
+        if summary[REWARD] > best_reward and (augmented.risks(summary) <= bounds + augmented.problem.slack).all():
+            best, best_reward = policy, summary[REWARD]
+    return best, History(betas, *(np.array(column) for column in zip(*records, strict=True)))
+
+
+class _Stepper:
+    """Natural-gradient steps, with reward and sub-risks each measured on its own scale."""
+
+    def __init__(self, augmented: Augmented, bounds: Floats) -> None:
+        self._augmented = augmented
+        self._advantages = np.empty((1 + len(bounds), len(augmented.occupancy)))
+        span = sum(augmented.best_policy(sign * augmented.reward_row, self._advantages[0]) for sign in (1, -1))
+        rooms = [
+            max(bound - costs.low, 0.0) or 1e-3 * (costs.high - costs.low)
+            for bound, costs in zip(bounds, augmented.problem.ranges, strict=True)
+        ]
+        self.scales = np.array([scale if scale > 0 else 1.0 for scale in (span, *rooms)])
+
+    def step(self, learner: _Learner, breaches: Floats, decay: float) -> None:
+        """Improve the policy that was summarised last; `breaches` are its scaled sub-risks less the limits."""
+        augmented, advantages, size = self._augmented, self._advantages, _FIRST_STEP * decay
+        for row, scale, out in zip((augmented.reward_row, *learner.rows), self.scales, advantages, strict=True):
+            augmented.advantages(row / scale, learner.policy, out)
+        fisher = (advantages * augmented.occupancy) @ advantages.T
+        if learner.predicted is not None:
+            # Aim inside the limit by as much as the linear prediction has lately been off.
+            missed = np.minimum(np.abs(breaches - learner.predicted), 0.01)
+            learner.margin = 0.5 * learner.margin + 0.75 * missed
+        excess = fisher[1:, 0] + (breaches + learner.margin + 1e-9) / size
+        ridge = 1e-9 * np.trace(fisher[1:, 1:]) + 1e-30
+        root = np.linalg.cholesky(fisher[1:, 1:] + ridge * np.eye(len(breaches)))
+        multipliers = nnls(root.T, np.linalg.solve(root, excess))[0]
+        multipliers /= max(1.0, multipliers.max() / _MAX_MULTIPLIER)
+        direction = size * np.append(1.0, -multipliers)
+        direction /= max(1.0, math.sqrt(max(direction @ fisher @ direction, 0.0)) / (_FIRST_RADIUS * decay))
+        learner.predicted = breaches + fisher[1:] @ direction
+        change = direction @ advantages
+        learner.policy *= np.exp(np.clip(change, -_MAX_CHANGE, _MAX_CHANGE, out=change), out=change)
+        np.maximum(learner.policy, _LEAST_CHANCE, out=learner.policy)
+        sweeps.normalise(augmented.graph, learner.policy)
+
+
+def _grid(augmented: Augmented, bounds: Floats) -> tuple[Floats, Floats, bool]:
+    """The values of β, their sub-risks as (B, limits, summary) rows, and whether they are all that there are."""
+    choices = [_candidates(axis, bound, augmented.size) for axis, bound in zip(augmented.axes, bounds, strict=True)]
+    room = float(np.clip(_GRID_WORK / augmented.unrolled.work, 8, _GRID))
+    picked: list[list[int]] = [[] for _ in choices]
+    for done, index in enumerate(sorted(range(len(choices)), key=lambda index: len(choices[index][0]))):
+        available = len(choices[index][0])
+        count = min(available, max(1, int(room ** (1 / (len(choices) - done)) + 1e-9)))
+        picked[index] = np.unique(np.linspace(0, available - 1, count).round().astype(np.int64)).tolist()
+        room /= count
+    grid = [list(zip(choices, point, strict=True)) for point in itertools.product(*picked)]
+    return (
+        np.array([np.concatenate([betas[at] for (betas, _, _), at in point]) for point in grid]),
+        np.array([[rows[at] for (_, rows, _), at in point] for point in grid]),
+        all(whole and len(kept) == len(betas) for (betas, _, whole), kept in zip(choices, picked, strict=True)),
+    )
+
+
+def _candidates(axis: Axis, bound: float, size: int) -> tuple[Floats, Floats, bool]:
+    """One limit's values of β among the totals that can occur, their rows, and whether none is left out."""
+    steps, lowest = discretise(axis.spectrum, _LEVELS).steps, axis.totals[0]
+    count = len(steps.breaks)
+    # A β is of no use if it breaks the bound even when the cost is always at its lowest.
+    reach = (bound - lowest) / steps.tail_weight(1 - steps.breaks[-1]) if count else 0.0
+    useful = axis.totals[: max(1, np.searchsorted(axis.totals - lowest, reach * (1 + 1e-9), side="right"))]
+    values = np.unique(useful[np.linspace(0, len(useful) - 1, _GRID if count <= 1 else 12).round().astype(np.int64)])
+    betas = np.array(list(itertools.combinations_with_replacement(values, count)))
+    least = steps.g(lowest, betas) + steps.offset(betas)
+    keep = least <= max(bound + 1e-9 * abs(bound), least.min())
+    rows = np.zeros((np.count_nonzero(keep), size))
+    rows[:, CONSTANT], rows[:, axis.cells.stop] = least[keep], axis.excess_weight
+    rows[:, axis.cells] = axis.widths * steps.slope(axis.totals[:-1], betas[keep][:, None])
+    return betas[keep], rows, steps == axis.spectrum and len(values) == len(useful)
