@@ -46,6 +46,8 @@ rule publish:
         pipeline.jobs,
     output:
         touch(".snakemake/tailwise/published/{study}.stamp"),
+    message:
+        "publish the reports of {wildcards.study}"
     run:
         pipeline.publish(wildcards.study)
 

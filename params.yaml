@@ -18,11 +18,12 @@ reward_free:
     horizon: 20
     delta: 0.1
     rewards:
-      setup 1: grid:1
-      setup 2: grid:2
+      setup-1: grid:1
+      setup-2: grid:2
     taus: [0.05, 0.95]
+    smooth: [false, true]   # plan on raw frequencies, as the paper does, and on smoothed counts
     explore:
-      transitions: [30_000, 300_000_000]
+      transitions: [30_000, 30_000_000]
       seeds: 5
   tau: 0.05      # of Figures 1 and 2, and of the studies below
   epsilon: 0.1

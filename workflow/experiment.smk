@@ -31,10 +31,10 @@ def transitions_job(study, name, experiment):
     """The job that builds the empirical models; None for planning on the known table alone."""
     if experiment.explore:
         function = f"{JOBS}.transitions:from_exploration"
-        given = {"explored": exploration_jobs(study, name, experiment), "per_step": experiment.explore.per_step}
+        given = {"explored": exploration_jobs(study, name, experiment)}
     elif experiment.logs:
         function = f"{JOBS}.transitions:from_logs"
-        given = {"problem": experiment.source(), "start": experiment.start}
+        given = {"problem": experiment.source(), "start": experiment.start, "per_step": experiment.per_step}
     else:
         return None
     return study.job("transitions", name, function, logs=experiment.logs, horizon=experiment.horizon, **given)
@@ -46,7 +46,7 @@ def experiment_jobs(study, name, experiment, taus):
     plans, evaluations = {}, {}
     for reward_name, reward in experiment.reward_sources().items():
         shared = {"problem": experiment.source(), "reward": reward, "empirical": empirical}
-        planning = {"options": experiment.planning(), "delta": experiment.delta}
+        planning = {"options": experiment.planning(), "delta": experiment.delta, "smooth": experiment.smooth}
         plans[reward_name], evaluations[reward_name] = [], []
         for tau in taus:
             label = f"{name}-{reward_name}-tau-{tau}"

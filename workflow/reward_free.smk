@@ -17,10 +17,10 @@ def theory_jobs(study, settings):
     planning = {"problem": problem, "rewards": experiment.reward_sources(), "options": experiment.planning()}
     first_seed = exploring.model_copy(update={"seeds": exploring.seeds[:1]})
 
-    def against_truth(label, options, budgets, taus, delta):
+    def against_truth(label, options, budgets, **given):
         data = study.job("explore", label, f"{JOBS}.explore:to_budgets", problem=problem, options=options, budgets=budgets)
         function = f"{JOBS}.measure:against_truth"
-        return study.job("measure", label, function, explored=data, taus=taus, delta=delta, **planning)
+        return study.job("measure", label, function, explored=data, **given, **planning)
 
     def plot(name, measured, **arguments):
         study.job("plot", name, f"{JOBS}.study_figures:{name}", measured=measured, **arguments)
@@ -30,11 +30,12 @@ def theory_jobs(study, settings):
         measured = {}
         for name in explorers.names:
             options = exploring.model_copy(update={"explorer": name, "seeds": seeds})
-            measured[name] = against_truth(name, options, explorers.transitions, [tau], None)
+            given = {"taus": [tau], "delta": None, "smooth": experiment.smooth}
+            measured[name] = against_truth(name, options, explorers.transitions, **given)
         plot("explorers", measured, epsilon=epsilon)
     if certificates := settings.certificates:
-        taus = sorted({*certificates.taus, tau})
-        measured = against_truth("certificates", first_seed, certificates.transitions, taus, experiment.delta)
+        given = {"taus": sorted({*certificates.taus, tau}), "delta": experiment.delta, "smooth": experiment.smooth[-1:]}
+        measured = against_truth("certificates", first_seed, certificates.transitions, **given)
         plot("certificates", measured, tau=tau, epsilon=epsilon, delta=experiment.delta)
     if stopping := settings.stopping:
         options = first_seed.model_copy(update={"explorer": "ucrl"})

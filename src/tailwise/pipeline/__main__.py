@@ -6,7 +6,7 @@ import shutil
 import sys
 import time
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
@@ -21,8 +21,8 @@ from tailwise.pipeline.fingerprint import PACKAGE, file_digest, is_installed, li
 class _ImportGuard:
     """Stops a job from loading code other than that in its hash, such as a file edited since the run began."""
 
-    def __init__(self, modules: Mapping[str, str]) -> None:
-        self._modules = modules
+    def __init__(self, modules: Mapping[str, str], files: Iterable[str]) -> None:
+        self._modules, self._files = modules, {Path(file).absolute() for file in files}
         for name in modules.keys() & sys.modules.keys():
             self._check(name, sys.modules[name].__file__)
 
@@ -34,13 +34,15 @@ class _ImportGuard:
         if origin is None:
             return
         file = Path(origin)
+        top = name.partition(".")[0]
+        is_users = (top in self._modules or file.is_relative_to(Path.cwd())) and not is_installed(file)
         if name in self._modules:
             if source_digest(file) != self._modules[name]:
                 raise _changed(origin)
-        elif name.startswith(f"{PACKAGE}.") or (file.is_relative_to(Path.cwd()) and not is_installed(file)):
+        elif file not in self._files and (top == PACKAGE or is_users):
             raise TailwiseError(
                 f"{origin} is loaded under a computed name, so an edit to it would leave stale results. Import it "
-                f"with an import statement, or add imports=[{name!r}] to the job in its rule file."
+                "with an import statement, or list it under `depends_on` in params.yaml or `imports` in a rule file."
             )
 
 
@@ -82,7 +84,7 @@ def _compute(folder: Path, order: Mapping[str, Any]) -> None:
         shutil.rmtree(folder)
         folder.mkdir()
     sys.path.append(str(Path.cwd()))
-    sys.meta_path.insert(0, _ImportGuard(call["modules"]))
+    sys.meta_path.insert(0, _ImportGuard(call["modules"], call["files"]))
     module, _, name = call["function"].partition(":")
     validate_call(getattr(importlib.import_module(module), name))(folder, **call["arguments"])
     try:

@@ -49,7 +49,7 @@ def is_installed(path: Path) -> bool:
 def code_of(roots: Iterable[str]) -> Code:
     """Everything that importing and running the modules `roots` can reach."""
     pending = list(roots)
-    followed = {PACKAGE, *(root.partition(".")[0] for root in pending)} - {"gymnasium"}
+    followed = {PACKAGE, *(root.partition(".")[0] for root in pending)}
     code, seen = Code(), set()
     while pending:
         name = pending.pop()
@@ -57,13 +57,15 @@ def code_of(roots: Iterable[str]) -> Code:
         if name in seen or top in sys.stdlib_module_names or top in _NO_EFFECT:
             continue
         seen.add(name)
-        if top not in followed and not _is_users(top):
+        if top != PACKAGE and not _is_users(top):
             code.libraries[top] = library_version(top)
+            if top not in followed:
+                continue
+        if (spec := _find(name)) is None:
             continue
-        # The top package only lists the public names, and would tie every job to all the others.
-        if name == PACKAGE or (spec := _find(name)) is None:
-            continue
-        pending.append(name.rpartition(".")[0] or name)
+        # The top package only lists the public names. As a mere parent, it would tie every job to all the others.
+        if (parent := name.rpartition(".")[0]) not in ("", PACKAGE):
+            pending.append(parent)
         if spec.origin is not None:
             code.modules[name] = source_digest(Path(spec.origin))
             imports, assets = _references(spec)
@@ -127,12 +129,14 @@ def _references(spec: ModuleSpec) -> tuple[list[str], dict[str, Path]]:
                 top = module.partition(".")[0]
                 if top in (PACKAGE, spec.name.partition(".")[0]) or _is_users(top):
                     imports.append(module)
+            if spec.name == PACKAGE and re.fullmatch(r"\w+(\.\w+)*", text):  # its table of lazy imports
+                imports.append(f"{PACKAGE}.{text}")
             if _FILE_NAME.fullmatch(text):
                 assets |= {f"{spec.parent}/{name}": file for name, file in _assets(path.parent, text, spec.parent)}
     return imports, assets
 
 
-def _assets(folder: Path, name: str, package: str) -> Iterator[tuple[str, Path]]:
+def _assets(folder: Path, name: str, package: str | None) -> Iterator[tuple[str, Path]]:
     named = folder / name
     # Outside a package, a folder called "data" or "results" is the project's output, not the module's asset.
     whole_folder = package and named.is_dir() and not (named / "__init__.py").exists()

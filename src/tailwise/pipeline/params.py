@@ -36,7 +36,7 @@ def read_params(path: Path) -> dict[str, Any]:
     reader = YAML(typ="safe", pure=True)
     reader.Constructor = _TextConstructor
     try:
-        sections = reader.load(path) or {}
+        sections = reader.load(path.read_bytes().replace("\N{NO-BREAK SPACE}".encode(), b" "))
     except MarkedYAMLError as error:
         cause = str(error.problem).partition(" with value")[0]
         advice = " Indent with spaces, not tabs." if "'\\t'" in cause else ""

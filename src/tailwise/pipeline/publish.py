@@ -28,7 +28,7 @@ class Publication:
         if unfinished or self._unwanted_jobs():
             return False
         wanted = {path: digest for path, (_, digest) in self._reports().items()}
-        wanted[self._settings_path] = hashlib.sha256(self.settings).hexdigest()
+        wanted |= {path: hashlib.sha256(content).hexdigest() for path, content in self._own_files().items()}
         present = {path: file_digest(path) for path in self._present()}
         return present == wanted and all(folder.is_dir() for folder in self._folders())
 
@@ -39,14 +39,15 @@ class Publication:
             if not store.is_finished(job.folder):
                 raise TailwiseError(f"{job.folder} was made from other data. Delete it and run again to remake it.")
         reports = self._reports()
-        for path in set(self._present()) - {*reports, self._settings_path}:
+        for path in set(self._present()) - {*reports, *self._own_files()}:
             store.retire(path)
             print(f"Moved {path}, which no job makes, to {store.retired(path)}.", file=sys.stderr)
         for path, (source, digest) in reports.items():
             if not path.is_file() or file_digest(path) != digest:
                 with atomic_path(path) as scratch:
                     shutil.copyfile(source, scratch)
-        store.write_bytes(self._settings_path, self.settings)
+        for path, content in self._own_files().items():
+            store.write_bytes(path, content)
         for folder in self._unwanted_jobs():
             # Another run, with other parameters, may be at work in it.
             with contextlib.suppress(BlockingIOError), store.locked(folder, wait=False):
@@ -64,9 +65,10 @@ class Publication:
         """The validated parameters, defaults included, which are published beside the results."""
         return store.json_bytes(plain(self.study.settings))
 
-    @property
-    def _settings_path(self) -> Path:
-        return self._folder("results") / "params.json"
+    def _own_files(self) -> dict[Path, bytes]:
+        """DVC wants each file of metrics to exist, even for a study that is left out."""
+        files = {"params.json": self.settings} | ({} if self.study.jobs else {"metrics.json": b"{}\n"})
+        return {self._folder("results") / name: content for name, content in files.items()}
 
     def _folder(self, kind: str) -> Path:
         return self.root / kind / self.study.name

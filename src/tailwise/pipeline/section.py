@@ -12,6 +12,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from tailwise.limits import check_tau
 from tailwise.tabular.names import suggest
 
 Item = TypeVar("Item")
@@ -64,12 +65,6 @@ def _whole_number(value: Any) -> Any:
     return value
 
 
-def _risk_level(tau: float) -> float:
-    if not 0 < tau <= 1:
-        raise ValueError(f"tau must be above 0 and at most 1, not {tau:g}.")
-    return tau
-
-
 def existing_file(path: Path) -> Path:
     if not path.is_file():
         raise ValueError(f"there is no file {str(path)!r}. Paths start from the folder of the Snakefile.")
@@ -93,7 +88,7 @@ def _distinct_names(named: dict[str, Any]) -> dict[str, Any]:
 Whole = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_whole_number)]  # also 3e4, 30_000 and 30,000
 Count = Annotated[Whole, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
-Tau = Annotated[float, AfterValidator(_risk_level)]
+Tau = Annotated[float, AfterValidator(check_tau)]
 File = Annotated[Path, AfterValidator(existing_file)]
 Several = Annotated[list[Item], BeforeValidator(_as_list)]  # a list, or one value without brackets
 Sweep = Annotated[list[Item], Field(min_length=1), BeforeValidator(_as_list), AfterValidator(_ascending)]

@@ -58,12 +58,14 @@ def write_tables(stem: Path, rows: Sequence[Row], caption: str, headings: Mappin
     stacked = [rf"\shortstack[r]{{{_latex(title, wrap=True)}}}" for title in titles]
     header, *body = (" & ".join(cells) + r" \\" for cells in [stacked, *(map(_latex, line) for line in lines[1:])])
     latex = [
+        r"% Needs \usepackage{graphicx}.",
         r"\begin{table}",
-        r"\centering\scriptsize\setlength{\tabcolsep}{3pt}",
+        r"\centering\small\setlength{\tabcolsep}{3pt}",
         rf"\caption{{{_latex(caption)}}}",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{'r' * len(titles)}}}",
         *(r"\hline", header, r"\hline", *body, r"\hline"),
-        r"\end{tabular}",
+        r"\end{tabular}}",
         r"\end{table}",
         "",
     ]
@@ -106,7 +108,7 @@ def _shown(cell: object) -> str:
     if isinstance(cell, int):
         return f"{cell:,}"
     if isinstance(cell, float):
-        return f"{cell + 0.0:.3f}" if cell == 0 or 0.001 <= abs(cell) < 1e9 else f"{cell:.1e}"
+        return f"{cell + 0.0:.3f}" if cell == 0 or 0.001 <= abs(cell) < 1e9 else f"{cell:.2g}"
     return "" if cell is None else " ".join(str(cell).split())
 
 
@@ -115,5 +117,5 @@ def _markdown(text: str) -> str:
 
 
 def _latex(text: str, *, wrap: bool = False) -> str:
-    lines = textwrap.wrap(text, 11, break_long_words=False) if wrap else [" ".join(text.split())]
+    lines = textwrap.wrap(text, 9, break_long_words=False) if wrap else [" ".join(text.split())]
     return r"\\".join(re.sub("P̂|.", lambda found: _LATEX.get(found[0], found[0]), line) for line in lines)

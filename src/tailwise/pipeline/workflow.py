@@ -9,7 +9,7 @@ from functools import reduce
 from pathlib import Path
 from typing import Any, NoReturn
 
-from snakemake.io import ancient
+from snakemake.io import ancient  # type: ignore[import-untyped]
 from snakemake_interface_common.exceptions import WorkflowError
 
 from tailwise.errors import TailwiseError
@@ -69,17 +69,8 @@ class Pipeline:
         return self._studies[name]
 
     def reports(self, *studies: Study) -> Callable[[Any], list[str]]:
-        """The input of a target rule for `studies`, or for the default ones: nothing, if all are up to date."""
-
-        def stamps(_: Any) -> list[str]:
-            with _one_message():
-                behind = [study for study in self._chosen(studies) if not Publication(study, self._root).is_current()]
-            paths = [store.STATE / "published" / f"{study.name}.stamp" for study in behind]
-            for path in paths:
-                path.unlink(missing_ok=True)
-            return [path.as_posix() for path in paths]
-
-        return stamps
+        """The input of a target rule for `studies`, or for the default ones."""
+        return lambda _: [self._stamp(study) for study in self._chosen(studies)]
 
     def inputs(self, wildcards: Any) -> list[Any]:
         """The input of a job's rule."""
@@ -122,6 +113,16 @@ class Pipeline:
         for text in dict.fromkeys(log.read_text("utf-8") for log in logs):
             if text.startswith("Error: "):
                 print(f"\n{text}", file=sys.stderr)
+
+    def _stamp(self, study: Study) -> str:
+        """The output of the rule that publishes `study`. It exists only if the reports are up to date just now."""
+        path = store.STATE / "published" / f"{study.name}.stamp"
+        with _one_message():
+            if not Publication(study, self._root).is_current():
+                path.unlink(missing_ok=True)
+            elif not path.exists():
+                store.write_bytes(path, b"")
+        return path.as_posix()
 
     def _chosen(self, studies: Sequence[Study]) -> Sequence[Study]:
         return studies or [study for study in self._studies.values() if study.default]

@@ -6,13 +6,16 @@ from typing import Protocol
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from tailwise.arrays import Floats
 from tailwise.errors import TailwiseError
 from tailwise.plots.style import BLUE, GREY, SKY, VERMILION, as_text, panels, series, styled
+from tailwise.risk import lower_cvar
 
 MAX_PANELS = 24
 _MOST_BARS = 80
+_NEGLIGIBLE = 1e-3  # as a share of the smallest tail
 
 
 class Evaluated(Protocol):
@@ -41,19 +44,42 @@ class Planned(Protocol):
 
 
 @styled
-def return_distribution(evaluations: Mapping[float, Evaluated], title: str = "Distribution of the return") -> Figure:
-    """A panel for each τ, with the worst τ of the probability shaded. Of very many τ, an even choice is shown."""
+def return_distribution(
+    evaluations: Mapping[float, Evaluated],
+    title: str = "Distribution of the return",
+    certified: Mapping[float, tuple[float, float]] | None = None,
+) -> Figure:
+    """A panel for each τ, with the worst τ of the probability shaded. Of very many τ, an even choice is shown.
+
+    `certified` holds the bounds of plans made from data.
+    """
     if not evaluations:
         raise TailwiseError("There is no evaluation to draw.")
     taus = sorted(evaluations)
     taus = [taus[round(at)] for at in np.linspace(0, len(taus) - 1, min(len(taus), MAX_PANELS))]
     figure, axes = panels(len(taus), size=(7.2, 1.5 + 1.2 / len(taus)), sharex=True, sharey=True)
-    centres, width = _bars(np.unique(np.concatenate([evaluations[tau].returns for tau in taus])))
+    returns = np.unique(np.concatenate([evaluations[tau].returns for tau in taus]))
+    ends = np.array([_likely_range(evaluations[tau], _NEGLIGIBLE * taus[0]) for tau in taus])
+    likely = returns[(returns >= ends.min()) & (returns <= ends.max())]
+    centres, width = _bars(likely)
     for tau, panel in zip(taus, axes, strict=True):
         _draw_distribution(panel, evaluations[tau], tau, centres, width)
-    axes[-1].set_xlabel("Return of an episode")
+        if bounds := (certified or {}).get(tau):
+            label = f"true CVaR certified\nin [{bounds[0]:.5g}, {bounds[1]:.5g}]"
+            # Added as an artist, so that bounds far wider than the distribution do not stretch the axis.
+            line = Line2D(bounds, (0.92, 0.92), color=BLUE, marker="|", markersize=9, label=label)
+            panel.add_artist(line).set_transform(panel.get_xaxis_transform())
+        panel.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+    beyond = f"\n(the outer bars include very rare returns, from {returns[0]:.4g} to {returns[-1]:.4g})"
+    axes[-1].set_xlabel("Return of an episode" + beyond * (len(likely) < len(returns)))
     figure.suptitle(as_text(title), wrap=True)
     return figure
+
+
+def _likely_range(evaluation: Evaluated, negligible: float) -> Floats:
+    """The least and greatest return, but for a negligible mass at each end that would squeeze all else into a bar."""
+    mass = evaluation.probabilities
+    return evaluation.returns[(np.cumsum(mass) > negligible) & (np.cumsum(mass[::-1])[::-1] > negligible)][[0, -1]]
 
 
 def _bars(returns: Floats) -> tuple[Floats, float]:
@@ -83,12 +109,19 @@ def _draw_distribution(panel: Axes, evaluation: Evaluated, tau: float, centres: 
     panel.axvline(evaluation.mean, color=GREY, linestyle="--", label=f"mean = {evaluation.mean:.5g}")
     panel.set_title(f"τ = {tau:g}", loc="left")
     panel.set_ylabel("Probability")
-    panel.legend(loc="center left", bbox_to_anchor=(1, 0.5))
 
 
 @styled
-def trade_off(plans: Sequence[Planned], title: str = "Mean and CVaR of the best policy for each τ") -> Figure:
-    """Mean and CVaR against τ, and against each other. Plans made from data show their certified bounds."""
+def trade_off(
+    plans: Sequence[Planned],
+    title: str = "Mean and CVaR of the best policy for each τ",
+    evaluations: Mapping[float, Evaluated] | None = None,
+) -> Figure:
+    """Mean and CVaR against τ, and against each other. Plans made from data show their certified bounds.
+
+    Given each plan's evaluation, the second panel judges all the policies at the least τ, and so shows the price
+    of safety in mean return. Otherwise each stands at its own τ.
+    """
     if not plans:
         raise TailwiseError("There is no plan to draw.")
     ordered = sorted(plans, key=lambda plan: plan.tau)
@@ -100,19 +133,31 @@ def trade_off(plans: Sequence[Planned], title: str = "Mean and CVaR of the best 
     by_tau.plot(taus, means, **series(0), label=f"mean{kind}")
     by_tau.plot(taus, cvars, **series(1), label=f"CVaR at τ{kind}")
     if len(bounds):
-        by_tau.vlines(*bounds.T, color=VERMILION, alpha=0.35, linewidth=7, label="certified bounds on the true CVaR")
+        by_tau.vlines(*bounds.T, color=VERMILION, alpha=0.35, linewidth=11, label="certified bounds on the true CVaR")
     by_tau.set(xlabel="τ, the share of worst episodes that count", ylabel="Return", xlim=(-0.03, 1.03))
     figure.legend(loc="outside lower center", ncols=3)
 
-    frontier.plot(cvars, means, color=BLUE, marker="o")
-    # Labels too close to read are left out.
-    apart, labelled = np.ptp(cvars) / 7, -np.inf
-    for tau, cvar, mean in zip(taus, cvars, means, strict=True):
-        if cvar > labelled + apart:
-            frontier.annotate(f"τ = {tau:g}", (cvar, mean), (4, -11), textcoords="offset points")
-            labelled = cvar
-    frontier.margins(0.18)
-    frontier.ticklabel_format(useOffset=False)
     frontier.set(xlabel=f"CVaR at the policy's own τ{kind}", ylabel=f"Mean return{kind}")
+    if evaluations:
+        judged = [evaluations[tau] for tau in taus]
+        cvars, means = np.array([(lower_cvar(e.returns, taus[0], e.probabilities), e.mean) for e in judged]).T
+        frontier.set(xlabel=f"Mean of the worst {100 * taus[0]:g}% of episodes", ylabel="Mean of all episodes")
+    _draw_frontier(frontier, taus, np.column_stack((cvars, means)))
     figure.suptitle(as_text(title), wrap=True)
     return figure
+
+
+def _draw_frontier(panel: Axes, taus: Floats, points: Floats) -> None:
+    panel.plot(*points.T, color=BLUE, marker="o")
+    # Points too close to label apart share a label.
+    apart, groups = np.ptp(points, axis=0) / (6, 12), [[0]]
+    for at in range(1, len(taus)):
+        if (np.abs(points[at] - points[groups[-1][0]]) > apart + 1e-9 * np.abs(points[at])).any():
+            groups.append([])
+        groups[-1].append(at)
+    for group in groups:
+        label = " to ".join(dict.fromkeys(f"{taus[at]:g}" for at in (group[0], group[-1])))
+        panel.annotate(f"τ = {label}", tuple(points[group[0]]), (5, 4), textcoords="offset points")
+    panel.margins(0.25)
+    panel.locator_params(nbins=5)
+    panel.ticklabel_format(useOffset=False)

@@ -69,7 +69,7 @@ def series(position: int) -> dict[str, Any]:
 
 def as_text(name: str) -> str:
     """A user's name as a label: not read as mathematics, nor hidden from a legend by a leading underscore."""
-    label = " ".join(name.split()).replace("$", r"\$")
+    label = name.expandtabs(1).replace("$", r"\$")
     return f" {label}" if label.startswith("_") else label
 
 

@@ -10,6 +10,7 @@ from tailwise.plots.style import BLUE, GREY, VERMILION, as_text, panels, series,
 
 # Losses below this are drawn on a linear scale, so that 0 has a place.
 _NEARLY_NONE = 1e-3
+_MODELS = {"raw": "raw frequencies (the paper)", "smoothed": "smoothed counts (our default)"}
 _EXPLORERS = {
     "express": "express: bonus 1/n",
     "ucrl": "ucrl: the paper's bonus, unclipped",
@@ -20,17 +21,20 @@ _EXPLORERS = {
 
 @styled
 def explorers(table: pd.DataFrame, epsilon: float) -> Figure:
-    """Columns: explorer, reward, transitions, seed, tau, cvar_lost."""
-    figure, axes = panels(1, table["reward"].nunique(), size=(4.4, 4.2), sharey=True)
-    for panel, rows in _by_reward(axes, table):
-        for position, (name, runs) in enumerate(rows.groupby("explorer", sort=False)):
-            lost, look = runs.groupby("transitions")["cvar_lost"], series(position)
-            panel.plot(lost.mean(), **look, label=_EXPLORERS.get(str(name), str(name)))
-            panel.fill_between(lost.min().index, lost.min(), lost.max(), color=look["color"], alpha=0.12, linewidth=0)
-        _mark_epsilon(panel, epsilon)
-        _loss_scale(panel)
-        panel.set(xscale="log", xlabel="Transitions explored")
-    axes[0].set_ylabel("CVaR lost: optimum − the policy's true CVaR")
+    """Columns: explorer, reward, model, transitions, seed, tau, cvar_lost. There is a row of panels for each model."""
+    count = table["reward"].nunique()
+    figure, axes = panels(table["model"].nunique(), count, size=(4.4, 3.4), sharex=True, sharey=True)
+    for first, (model, of_model) in zip(range(0, len(axes), count), table.groupby("model"), strict=True):
+        for panel, rows in _by_reward(axes[first : first + count], of_model):
+            for position, (name, runs) in enumerate(rows.groupby("explorer", sort=False)):
+                lost, look = runs.groupby("transitions")["cvar_lost"], series(position)
+                panel.plot(lost.mean(), **look, label=_EXPLORERS.get(str(name), str(name)))
+                panel.fill_between(lost.min().index, lost.min(), lost.max(), color=look["color"], alpha=0.1, lw=0)
+            _mark_epsilon(panel, epsilon)
+            _loss_scale(panel)
+            panel.set(xscale="log", xlabel="Transitions explored", title=f"{panel.get_title()}: {_MODELS[str(model)]}")
+            panel.set_ylabel("CVaR lost: optimum − true CVaR")
+            panel.label_outer()
     title = f"What planning on explored data loses at τ = {table['tau'].iloc[0]:g}"
     return _finish(figure, axes[0], f"{title} (mean and range of {table['seed'].nunique()} seeds)", columns=2)
 
@@ -76,7 +80,7 @@ def larger_taus(table: pd.DataFrame, epsilon: float) -> Figure:
         panel.set_xlabel("τ′, the level planned for")
         _log_ticks(panel, rows["tau"])
     axes[0].set_ylabel("CVaR lost: certified at most, and really")
-    title = f"One dataset serves every τ′ ≥ τ = {table['tau'].min():g}: the guarantee only tightens"
+    title = f"One dataset serves every τ′ ≥ τ = {table['tau'].min():g}, with no new exploration"
     return _finish(figure, axes[0], title, columns=len(amounts))
 
 
@@ -113,7 +117,7 @@ def discretisation(table: pd.DataFrame, horizon: int) -> Figure:
         eta = rows["eta"]
         panel.plot(eta, horizon * eta / tau, ":", color=GREY, label="the paper's bound, Hη/τ")
         panel.plot(eta, horizon * eta, "--", color=GREY, label="our bound, Hη")
-        panel.plot(eta, rows["gap"], **series(0), label="reported gap: upper − cvar")
+        panel.plot(eta, rows["gap"], **series(0), label="gap between the reported bounds")
         panel.plot(eta, rows["cvar_lost"], **series(1), label="CVaR really lost")
         _loss_scale(panel)
         panel.set(xscale="log", xlabel="η, the step to which rewards are rounded up")
@@ -131,7 +135,7 @@ def _by_reward(axes: list[Axes], table: pd.DataFrame) -> Iterator[tuple[Axes, pd
 
 def _mark_epsilon(panel: Axes, epsilon: float) -> None:
     panel.axhline(epsilon, color="black", linestyle=":", linewidth=1)
-    panel.annotate(f"ε = {epsilon:g}", (0, epsilon), (3, 3), ("axes fraction", "data"), "offset points")
+    panel.annotate(f"ε = {epsilon:g}", (1, epsilon), (2, -3), ("axes fraction", "data"), "offset points")
 
 
 def _loss_scale(panel: Axes) -> None:

@@ -1,6 +1,7 @@
 """Where policies go on the paper's grid."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -17,12 +18,13 @@ _RAREST = 1e-3
 @styled
 def grid_visits(visits: Mapping[str, Floats], title: str, *, obstacles: bool) -> Figure:
     """A map for each entry of `visits`: its heading, and the expected visits of each of the grid's states."""
-    figure, axes = panels(1, len(visits), size=(3.1 + 0.9 / len(visits), 4.1), sharey=True)
+    figure, axes = panels(1, len(visits), size=(3.1 + 0.9 / len(visits), 4.6), sharey=True)
+    figure.set_layout_engine("compressed", h_pad=0.08)
     scale = LogNorm(_RAREST, max(float(each.max()) for each in visits.values()))
     shades = colormaps["Blues"].with_extremes(under="white", bad="white")
     for panel, (heading, counts) in zip(axes, visits.items(), strict=True):
         image = panel.imshow(counts.reshape(SIZE, SIZE).T, shades, scale, origin="lower", interpolation="none")
-        marks = {"linestyle": "none", "markeredgecolor": "black", "markeredgewidth": 0.7}
+        marks: dict[str, Any] = {"linestyle": "none", "markeredgecolor": "black", "markeredgewidth": 0.7}
         panel.plot(*START, "o", color="white", markersize=7, label="start", **marks)
         panel.plot(*GOAL, "*", color="gold", markersize=11, label="goal", **marks)
         if obstacles:

@@ -24,7 +24,7 @@ def run(out: Path, problem: Problem | None, reward: Reward, horizon: int, plans:
             shown = None
         elif true is None and empirical:
             data = Dataset.load(dataset_path(empirical, record.budget, record.seed or 0))
-            shown = evaluate(policy, empirical_model(data, reward.load(), horizon))
+            shown = evaluate(policy, empirical_model(data, reward.load(), horizon, smooth=record.smooth))
         results.append(
             Result(
                 **record.model_dump(),

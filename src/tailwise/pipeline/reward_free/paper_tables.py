@@ -20,7 +20,7 @@ _PUBLISHED_HEADINGS = {
     "published_error": "published error",
 }
 _OURS = (
-    *("tau", "transitions", "optimum", "estimate", "estimate_error", "certified_lower", "certified_upper"),
+    *("tau", "transitions", "model", "optimum", "estimate", "estimate_error", "certified_lower", "certified_upper"),
     *("true_cvar", "cvar_lost", "cvar_lost_worst"),
 )
 
@@ -33,12 +33,13 @@ def run(out: Path, evaluations: dict[str, list[Path]], setups: dict[str, int], e
         metrics[reward] = metrics_of(rows)
         setup = setups.get(reward)
         caption = (
-            f"CVaR under {reward}: means of {rows[0]['seeds']} seeds. The error of the estimate is its distance from "
+            f"CVaR under {reward}: means of {rows[0]['seeds']} seeds. The raw P̂ is the paper's, and the smoothed one "
+            "is tailwise's default. The error of the estimate is its distance from "
             "the optimum. True CVaR is that of the policy planned on P̂, evaluated exactly on P, and CVaR lost is its "
             f"distance from the optimum. Certified bounds hold with probability {1 - delta:g}."
         )
         if setup:
-            caption = f"Table {setup}. {caption} Published values are those of Ni, Liu and Lai (2024)."
+            caption = f"{caption} Published values are from Table {setup} of Ni, Liu and Lai (2024)."
         write_tables(
             out / "results" / (f"table{setup}" if setup else f"table-{slug(reward)}"),
             [_columns(row, setup, epsilon) for row in rows],

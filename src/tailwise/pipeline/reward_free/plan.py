@@ -1,6 +1,7 @@
 """Rule `plan`: the best policy for one reward and one τ, on the true table and on each empirical model."""
 
 from pathlib import Path
+from typing import Any
 
 from tailwise.errors import TailwiseError
 from tailwise.pipeline.reward_free.datasets import datasets_in
@@ -19,12 +20,13 @@ def run(
     options: Planning,
     empirical: Path | None,
     delta: float,
+    smooth: list[bool],
 ) -> None:
     records = []
 
-    def keep(made: Plan, budget: int | None = None, seed: int | None = None, transitions: int | None = None) -> None:
+    def keep(made: Plan, **origin: Any) -> None:
         values = {name: getattr(made, name) for name in ("tau", "certified", "cvar", "upper", "mean")}
-        records.append(PlanRecord(budget=budget, seed=seed, transitions=transitions, **values))
+        records.append(PlanRecord(**values, **origin))
         made.policy.save(out / records[-1].policy_file)
 
     if model := reward.true_model(problem, options.horizon):
@@ -32,9 +34,9 @@ def run(
     if empirical:
         rewards = reward.load()
         for budget, seed, data in datasets_in(empirical):
-            keep(
-                plan_from_data(data, rewards, tau, delta=delta, **options.model_dump()), budget, seed, data.transitions
-            )
+            for smoothed in smooth:
+                made = plan_from_data(data, rewards, tau, delta=delta, smooth=smoothed, **options.model_dump())
+                keep(made, smooth=smoothed, budget=budget, seed=seed, transitions=data.transitions)
     if not records:
         raise TailwiseError(f"{problem and problem.spec} has no table to plan on, so give `explore` or `logs`.")
     write_records(out, records)

@@ -29,18 +29,19 @@ def run(out: Path, problem: str, evaluations: dict[str, list[Path]]) -> None:
         chosen = [final(results) for results in read_results(folders)]
         folder, name = out / "figures" / slug(problem) / slug(reward), f"{problem}, {reward}"
         draw_returns(folder / "returns", name, chosen)
-        save_both(trade_off(chosen, f"{name}: mean and CVaR of the policy for each τ"), folder / "trade-off")
+        title = f"{name}: mean and CVaR of the policy for each τ\nRight: {_subject(chosen[0])}"
+        save_both(trade_off(chosen, title, _pictures(chosen)), folder / "trade-off")
 
 
 def draw_returns(stem: Path, name: str, chosen: Sequence[Result]) -> None:
-    first = chosen[0]
-    planned = "the known table" if first.transitions is None else f"{first.transitions:,} transitions"
-    if first.true_cvar is None:
-        bounds = "; ".join(
-            f"[{r.certified[0]:.4g}, {r.certified[1]:.4g}] at τ = {r.tau:g}" for r in chosen if r.certified
-        )
-        title = f"{name}: estimated returns, from {planned}. The true CVaR is certified to lie in {bounds}"
-    else:
-        title = f"{name}: true returns of the policies planned on {planned}"
-    pictures = {result.tau: _Drawn(result.picture) for result in chosen if result.picture}
-    save_both(return_distribution(pictures, title), stem)
+    certified = {result.tau: result.certified for result in chosen if result.certified}
+    save_both(return_distribution(_pictures(chosen), f"{name}: {_subject(chosen[0])}", certified), stem)
+
+
+def _pictures(chosen: Sequence[Result]) -> dict[float, _Drawn]:
+    return {result.tau: _Drawn(result.picture) for result in chosen if result.picture}
+
+
+def _subject(result: Result) -> str:
+    planned = "the known table" if result.transitions is None else f"{result.transitions:,} transitions"
+    return f"{'estimated' if result.true_cvar is None else 'true'} returns of the policies planned on {planned}"

@@ -9,6 +9,8 @@ from pydantic import BaseModel
 
 Record = TypeVar("Record", bound=BaseModel)
 Row = dict[str, Any]
+# The empirical model, by whether it is smoothed.
+MODELS = {False: "raw", True: "smoothed"}
 _FILE = "rows.json"
 
 
@@ -16,9 +18,10 @@ class PlanRecord(BaseModel):
     """One policy, and its value on the model that it was planned on: the true table, if `seed` is None."""
 
     tau: float
-    budget: int | None
-    seed: int | None
-    transitions: int | None
+    smooth: bool = False
+    budget: int | None = None
+    seed: int | None = None
+    transitions: int | None = None
     certified: tuple[float, float] | None
     cvar: float
     upper: float
@@ -26,7 +29,9 @@ class PlanRecord(BaseModel):
 
     @property
     def policy_file(self) -> str:
-        return "policy-known.npz" if self.seed is None else f"policy-budget-{self.budget or 0}-seed-{self.seed}.npz"
+        if self.seed is None:
+            return "policy-known.npz"
+        return f"policy-{MODELS[self.smooth]}-budget-{self.budget or 0}-seed-{self.seed}.npz"
 
 
 class Picture(BaseModel):
@@ -69,17 +74,18 @@ def known(results: Sequence[Result]) -> Result | None:
 
 
 def by_budget(results: Sequence[Result]) -> list[list[Result]]:
-    """The plans from data: each budget's seeds, in ascending order."""
-    groups: dict[int | None, list[Result]] = {}
+    """The plans from data: the seeds of each budget and model, by ascending budget, raw before smoothed."""
+    groups: dict[tuple[int | None, bool], list[Result]] = {}
     for result in results:
         if result.seed is not None:
-            groups.setdefault(result.budget, []).append(result)
+            groups.setdefault((result.budget, result.smooth), []).append(result)
     return list(groups.values())
 
 
 def final(results: Sequence[Result]) -> Result:
     """The plan to hand over: the first seed's from the most data, or without data the one on the true table."""
-    return (by_budget(results) or [results])[-1][0]
+    groups = by_budget(results)
+    return groups[-1][0] if groups else results[0]
 
 
 def shortfall(optimum: float, value: float) -> float:

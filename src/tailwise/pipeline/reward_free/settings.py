@@ -33,7 +33,6 @@ class Exploration(Section):
     tau: Tau | None = None
     max_transitions: Count | None = None
     explorer: Word | None = None
-    per_step: bool = False
     seed: Whole = 0
     seeds: Seeds = 1
 
@@ -65,12 +64,14 @@ class Experiment(Section):
     horizon: Horizon
     explore: Exploration | None = None
     logs: Several[File] = Field(default_factory=list)
+    per_step: bool = False
     rewards: Named[RewardTable] = Field(default_factory=dict)
     taus: Sweep[Tau]
     discount: Discount = 1.0
     per_start: bool = False
     eta: Positive | None = None
     delta: Delta = 0.05
+    smooth: Sweep[bool] = Field(default_factory=lambda: [True])
 
     @field_validator("rewards", mode="before")
     @classmethod
@@ -111,7 +112,7 @@ class Experiment(Section):
     def exploring(self, explore: Exploration) -> Exploring:
         seeds = list(range(explore.seed, explore.seed + explore.seeds))
         return Exploring(
-            horizon=self.horizon, seeds=seeds, explorer=explore.explorer, per_step=explore.per_step, delta=self.delta
+            horizon=self.horizon, seeds=seeds, explorer=explore.explorer, per_step=self.per_step, delta=self.delta
         )
 
     def planning(self) -> Planning:

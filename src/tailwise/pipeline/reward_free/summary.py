@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 
-from tailwise.pipeline.reward_free.records import Result, Row, by_budget, known, read_records, shortfall
+from tailwise.pipeline.reward_free.records import MODELS, Result, Row, by_budget, known, read_records, shortfall
 
 HEADINGS = {
     "tau": "τ",
+    "model": "P̂",
     "optimum": "optimum on P",
     "optimum_at_most": "optimum at most",
     "certified_lower": "certified lower",
@@ -28,7 +29,7 @@ def read_results(evaluations: Sequence[Path]) -> list[list[Result]]:
 
 
 def rows_of(results: Sequence[Result]) -> list[Row]:
-    """One row for each budget, with means over the seeds; or one for the plan on the true table."""
+    """One row for each budget and model, with means over the seeds; or one for the plan on the true table."""
     best = known(results)
     if groups := by_budget(results):
         return [_from_data(seeds) | (_against_truth(seeds, best) if best else {}) for seeds in groups]
@@ -40,6 +41,7 @@ def _from_data(seeds: Sequence[Result]) -> Row:
     return {
         "tau": seeds[0].tau,
         "transitions": sum(result.transitions or 0 for result in seeds) // len(seeds),
+        "model": MODELS[seeds[0].smooth],
         "seeds": len(seeds),
         "certified_lower": fmean(lowers),
         "certified_upper": fmean(uppers),

@@ -2,7 +2,7 @@
 
 import operator
 from dataclasses import replace
-from functools import reduce
+from functools import cache, reduce
 from pathlib import Path
 
 import numpy as np
@@ -19,25 +19,29 @@ from tailwise.tabular.names import positions, suggest
 from tailwise.tabular.readers import read_dataset, read_log
 
 
-def from_exploration(out: Path, explored: list[Path], logs: list[Path], horizon: int, per_step: bool) -> None:
+def from_exploration(out: Path, explored: list[Path], logs: list[Path], horizon: int) -> None:
     """P̂ for each explored dataset, with the logs added. It is stored as counts, which certificates need."""
-    logged = [_read(log, horizon, per_step) for log in logs]
+    read = cache(_read)
     for folder in explored:
         for position, (budget, seed, data) in enumerate(datasets_in(folder)):
+            logged = [read(log, horizon, data.per_step) for log in logs]
             _save(reduce(operator.add, logged, data), dataset_path(out, budget, seed), readable=position == 0)
 
 
-def from_logs(out: Path, logs: list[Path], horizon: int, problem: Problem | None, start: Start | None) -> None:
+def from_logs(
+    out: Path, logs: list[Path], horizon: int, per_step: bool, problem: Problem | None, start: Start | None
+) -> None:
     """P̂ from logs alone. The start is the one given, else the known table's, else estimated from the logs."""
-    data = reduce(operator.add, (_read(log, horizon, per_step=False) for log in logs))
-    if problem and (table := problem.table()):
-        data = replace(data, known_start=None)
+    table = problem.table() if problem else None
+    per_step = per_step or bool(table and table.layers > 1)
+    data = reduce(operator.add, (_read(log, horizon, per_step) for log in logs))
+    if problem and table:
         if stray := (set(data.states) - set(table.states)) | (set(data.actions) - set(table.actions)):
             raise TailwiseError(f"The logs name {min(stray)!r}, which is no state or action of {problem.spec}.")
-        # With no rows of its own, the table still says which states and actions there are.
-        offered = (
-            table.by_step(data.horizon).pair_keys if data.per_step else np.unique(table.pair_keys * [0, 1, 1], axis=0)
-        )
+        if per_step and not data.per_step:
+            raise TailwiseError(f"{logs[0]} pools its steps, but this problem counts each step apart.")
+        # Only names, offered actions and the start are taken from the table, and never a probability.
+        offered = table.by_step(data.horizon).pair_keys if data.per_step else table.pair_keys
         data = replace(data.renamed(table.states, table.actions), known_start=table.start, offered=offered)
     elif start is not None:
         data = _starting_from(data, {start: 1.0} if isinstance(start, str) else start)

@@ -1,0 +1,120 @@
+"""What goes into a job's hash, and what its process refuses."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tailwise.pipeline import fingerprint, store
+from tailwise.pipeline.jobs import Study
+
+FILES = {
+    "work/__init__.py": "",
+    "work/job.py": '''\
+"""A job."""
+import importlib
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import packaging
+
+if TYPE_CHECKING:
+    import work.typed
+
+ENTRY_POINT = "work.named:Env"
+ASSET = Path(__file__).with_name("map.txt")
+
+def run(out: Path, table: Path | None = None, load: str = "", earlier: Path | None = None) -> None:
+    from .lazy import VALUE
+    if load:
+        importlib.import_module(load)
+    attempt = len(list(out.iterdir()))
+    (out / f"attempt-{attempt}").write_text(Path("noise").read_text())
+''',
+    **{f"work/{name}.py": "VALUE = 1\n" for name in ("lazy", "named", "typed", "computed")},
+    "work/map.txt": "1",
+    "table.csv": "1",
+    "noise": "1",
+}
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("work").mkdir()
+    for name, text in FILES.items():
+        Path(name).write_text(text)
+
+
+def job(**arguments):
+    return Study("s", None, True).job("r", "x", "work.job:run", table=Path("table.csv"), **arguments)
+
+
+def edit(name, old="1", new="22"):
+    Path(name).write_text(Path(name).read_text().replace(old, new))
+
+
+def run(order):
+    Path("order.json").write_text(json.dumps(order))
+    subprocess.run([sys.executable, "-P", "-m", "tailwise.pipeline", "order.json", "log"], check=False)
+    return Path("log").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "counts"),
+    [
+        *((name, True) for name in ("work/lazy.py", "work/named.py", "work/map.txt", "table.csv")),
+        *((name, False) for name in ("work/typed.py", "work/computed.py")),
+    ],
+)
+def test_the_hash_covers_what_the_job_can_reach(name, counts):
+    before = job().folder
+    edit(name)
+    assert (job().folder != before) == counts
+
+
+def test_the_hash_covers_library_versions_and_not_comments(monkeypatch):
+    before = job().folder
+    edit("work/job.py", '"""A job."""', "'Reworded.'\n\n\n# A comment.")
+    assert job().folder == before
+    assert list(job().call["libraries"]) == ["packaging"]
+    monkeypatch.setattr(fingerprint, "library_version", lambda name: "99")
+    assert job().folder != before
+
+
+def test_a_module_loaded_under_a_computed_name_must_be_listed():
+    assert "computed name" in run(job(load="work.computed").order)
+    assert run(job(load="work.computed", imports=["work.computed"]).order).startswith("Made")
+
+
+@pytest.mark.parametrize("name", ["work/lazy.py", "work/map.txt", "table.csv"])
+def test_an_edit_during_the_run_is_not_stored_under_the_old_hash(name):
+    planned = job()
+    order = planned.order
+    edit(name)
+    assert f"{name} changed while the pipeline was running" in run(order)
+    assert not store.is_finished(planned.folder)
+
+
+@pytest.mark.parametrize("resumable", [False, True])
+def test_only_a_resumable_job_sees_an_interrupted_attempt(resumable):
+    planned = job(resumable=resumable)
+    planned.folder.mkdir(parents=True)
+    (planned.folder / "attempt-0").touch()
+    (planned.folder / ".attempt-1.99.partial").touch()
+    run(planned.order)
+    assert list(store.read_record(planned.folder)["made"]) == ["attempt-0", "attempt-1"][: 1 + resumable]
+
+
+def test_a_job_is_unfinished_again_if_its_input_is_remade_with_other_bytes():
+    first = job()
+    second = job(earlier=first)
+    run(first.order), run(second.order)
+    assert job(earlier=job()).was_finished
+    shutil.rmtree(first.folder)
+    edit("noise")
+    run(first.order)
+    assert not job(earlier=job()).was_finished

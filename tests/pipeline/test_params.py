@@ -1,0 +1,117 @@
+from pathlib import Path
+
+import pytest
+
+from tailwise.errors import TailwiseError
+from tailwise.pipeline.params import overlay, read_params, validate
+from tailwise.pipeline.reward_free.settings import Problems, RewardFree
+
+ROOT = Path(__file__).parents[2]
+CLEAN = """\
+problems:
+  lake:
+    problem: gym:FrozenLake-v1
+    env_args: {is_slippery: false, map_name: 4x4}
+    horizon: 20
+    per_start: true
+    taus: [0.0003, 0.5]
+    explore:
+      transitions: [30000]
+      explorer: ucrl
+"""
+
+
+@pytest.fixture
+def read(tmp_path):
+    def experiment(content):
+        path = tmp_path / "params.yaml"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return validate("problems", read_params(path)["problems"], Problems, "params.yaml")["lake"]
+
+    return experiment
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("problems", "\ufeffproblems"),
+        ("\n", "\r\n"),
+        ("\n", "  \n\n"),
+        ("problems", "---\n# My study\nproblems"),
+        ("0.0003", "3e-4"),
+        ("[0.0003, 0.5]", "[.5, '0.0003', 0.50]"),
+        *(("[30000]", count) for count in ("30000", "3e4", "3.0E+4", "30_000", "30,000", "30000.0")),
+        ("horizon: ", "horizon:\N{NO-BREAK SPACE}"),
+        ("horizon", "HORIZON"),
+        ("per_start: true", "Per-Start: Yes"),
+        ("ucrl", "UCRL"),
+        ("gym:", "Gym:"),
+        ("false", "No"),
+        ("horizon: 20", "horizon: 20\n    eta:\n    logs: null"),
+        ("horizon: 20", "<<: {horizon: 20}"),
+    ],
+)
+def test_files_as_people_save_them_mean_the_same(read, old, new):
+    assert read(CLEAN.replace(old, new)).model_dump(exclude={"env_args"}) == read(CLEAN).model_dump(
+        exclude={"env_args"}
+    )
+    assert read(CLEAN.replace(old, new)).source().env_args == {"is_slippery": False, "map_name": "4x4"}
+
+
+@pytest.mark.parametrize("name", ["NA", "007", "no", "1e3", "1.10", "2024-01-02", "1:30", "0x1F", "="])
+def test_a_state_keeps_its_name(read, name):
+    assert read(f"{CLEAN}    start: {name}\n").start == name
+    assert read(f"{CLEAN}    start:\n      {name}: 0.5\n      other: 0.5\n").start == {name: 0.5, "other": 0.5}
+
+
+def test_arguments_of_an_environment_get_their_types(read):
+    given = "{a: 3, b: 3e-4, c: [off, -1], d: '007', e: nan, f: {g: 0.5}, h: null}"
+    typed = read(CLEAN.replace("{is_slippery: false, map_name: 4x4}", given)).source().env_args
+    assert repr(typed) == repr(
+        {"a": 3, "b": 0.0003, "c": [False, -1], "d": "007", "e": "nan", "f": {"g": 0.5}, "h": None}
+    )
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        *(("0.0003", tau, r"lake\.taus: .*(tau|number)") for tau in ("0", "-0.1", "1.01", ".nan", "nan", "5%", "0,05")),
+        (CLEAN, "", "must hold sections"),
+        ("[0.0003, 0.5]", "[]", "taus: .*at least 1"),
+        ("horizon: 20", "horizon: 20\n    horizon: 30", 'line 6: found duplicate key "horizon"'),
+        ("horizon: 20", "horizon: 20\n    Horizon: 30", "'Horizon' is given twice"),
+        ("horizon: 20", "horizon: 2.5", "horizon: must be a valid integer"),
+        ("horizon: 20", "horizon: true", "horizon: must be a valid integer"),
+        ("horizon: 20", "horizon: 1e9", "horizon: must be less than"),
+        ("    horizon: 20\n", "", "horizon: this key is needed"),
+        ("    horizon", "\thorizon", "line 5: .*not tabs"),
+        ("explorer", "exploder", "explore: unknown key 'exploder'. Did you mean 'explorer'"),
+        ("explorer: ucrl", "stop: pac", "`stop: pac` needs the key epsilon"),
+        ("explorer: ucrl", "epsilon: 1", "epsilon has no use with `stop: budget`"),
+        ("gym:FrozenLake-v1", "nowhere.csv", "there is no file 'nowhere.csv'"),
+        ("20", "!!python/object/apply:os.getcwd []", "could not determine a constructor"),
+        ("20", "&a [*a, *a]", "aliases"),
+        ("  lake:", "  LAKE:\n  lake:", "differ only in letter case"),
+    ],
+)
+def test_faults_are_named(read, old, new, message):
+    with pytest.raises(TailwiseError, match=message):
+        read(CLEAN.replace(old, new))
+
+
+def test_another_encoding_is_named(read):
+    with pytest.raises(TailwiseError, match="UTF-8"):
+        read(f"# é\n{CLEAN}".encode("cp1252"))
+
+
+def test_overrides_merge_by_key_and_can_remove_one():
+    base = {"a": {"per_start": "no", "taus": ["1", "2"], "explore": {"seeds": "3"}}}
+    changed = overlay(base, {"A": {"Per-Start": "yes", "taus": ["3"], "explore": "null"}})
+    assert changed == {"a": {"per_start": "yes", "taus": ["3"], "explore": None}}
+    assert base["a"]["per_start"] == "no"
+
+
+def test_the_projects_own_parameters_hold_the_papers_experiment():
+    settings = validate("reward_free", read_params(ROOT / "params.yaml")["reward_free"], RewardFree, "params.yaml")
+    assert sorted(settings.setups().values()) == [1, 2]
+    assert settings.experiment.explore.transitions[0] == 30_000

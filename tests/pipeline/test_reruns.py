@@ -1,0 +1,207 @@
+"""What Snakemake and DVC recompute, and what they do not, on a tiny configuration."""
+
+import json
+import os
+import signal
+import time
+
+import pytest
+
+TINY = """\
+problems:
+  press:
+    problem: examples/press.csv
+    horizon: 4
+    discount: 1
+    taus: [0.25]
+    rewards:
+      output: examples/press.csv
+    explore:
+      transitions: 2000
+"""
+EVERY_RULE = ["evaluate", "explore", "plan", "plot", "tables", "transitions"]
+FROM_PLAN_ON = ["evaluate", "plan", "plot", "tables"]
+METRICS = "results/problems/metrics.json"
+
+both_tools = pytest.mark.parametrize("tool", ["snakemake", "dvc"])
+
+
+@pytest.fixture(scope="module")
+def base(new_project):
+    """Run on two cores, committed, and pushed to a local remote. Tests work on copies."""
+    project = new_project(TINY)
+    project.edit("profiles/default/config.yaml", "cores: all", "cores: 2")
+    project.sh("dvc", "remote", "add", "--default", "local", str(project.folder.with_name("remote")))
+    assert project.run("dvc") == EVERY_RULE
+    project.commit()
+    project.sh("dvc", "push")
+    return project
+
+
+@pytest.fixture
+def project(base, tmp_path):
+    return base.copy(tmp_path / "copy")
+
+
+@pytest.fixture
+def clone(base, tmp_path):
+    return base.clone(tmp_path / "clone")
+
+
+def estimate(project, root="."):
+    return json.loads((project / root / METRICS).read_text())["press"]["output"]["tau_0_25"]["estimate"]
+
+
+@both_tools
+def test_a_second_run_touched_files_and_an_edited_docstring_recompute_nothing(project, tool):
+    code = project.own_code()
+    project.edit(code / "tabular/dataset.py", '"""', '# A comment.\n"""Reworded. ')
+    project.edit("params.yaml", "horizon: 4", "horizon:   4  # steps")
+    for path in [
+        project / "examples/press.csv",
+        project / "Snakefile",
+        *(project / "data/problems/explore").rglob("*"),
+    ]:
+        path.touch()
+    assert project.run(tool) == []
+    assert {"snakemake": "Nothing to be done", "dvc": "'study@problems' didn't change"}[tool] in project.output
+    assert project.changes().split() == ["M", "params.yaml"]
+
+
+@pytest.mark.parametrize(
+    ("tool", "old", "new", "added"),
+    [
+        ("snakemake", "[0.25]", "[0.25, 1]", "output/policy-tau-1.0.npz"),
+        ("dvc", "rewards:", "rewards:\n      other: {table: examples/press.csv, column: cost_damage}", "other"),
+    ],
+)
+def test_one_more_tau_or_reward_explores_nothing_and_leaves_nothing_once_removed(base, project, tool, old, new, added):
+    project.edit("params.yaml", old, new)
+    assert project.run(tool) == FROM_PLAN_ON
+    assert (project / "results/problems/press" / added).exists()
+
+    project.edit("params.yaml", new, old)
+    assert project.run(tool) == []
+    assert not (project / "results/problems/press" / added).exists()
+    assert project.contents("results", "figures", "data/problems") == base.contents(
+        "results", "figures", "data/problems"
+    )
+    assert project.changes() == ""
+
+
+@both_tools
+def test_a_pulled_clone_recomputes_only_what_a_change_reaches_also_after_a_checkout(base, clone, tool):
+    clone.sh("dvc", "pull")
+    assert clone.run(tool) == []
+    assert clone.changes() == ""
+
+    clone.edit("params.yaml", "discount: 1", "discount: 0.5")
+    assert clone.run(tool) == FROM_PLAN_ON
+    assert estimate(clone) < 0.7 * estimate(base)
+    clone.commit()
+
+    clone.sh("git", "checkout", "--quiet", "HEAD~1")
+    clone.sh("dvc", "checkout", "--force")
+    assert clone.contents() == base.contents()
+    clone.edit(clone.own_code() / "plots/returns.py", "Return of an episode", "Total reward")
+    assert clone.run(tool) == ["plot"]
+    changed = [name for name, content in clone.contents().items() if content != base.contents()[name]]
+    assert sorted(changed) == [f"figures/problems/press/output/returns.{kind}" for kind in ("pdf", "png")]
+
+
+def test_each_change_reaches_its_dependants_and_nothing_else(project):
+    code, before = project.own_code(), project.jobs()
+
+    def reached(name, old, new):
+        original = (project / name).read_bytes()
+        project.edit(name, old, new)
+        changed = sorted(job.split("/")[2] for job in project.jobs() - before)
+        (project / name).write_bytes(original)
+        return changed
+
+    def reached_by(module):
+        return reached(code / module, "\nfrom ", "\nEDITED = True\nfrom ")
+
+    assert reached_by("tabular/planning/backward.py") == FROM_PLAN_ON
+    assert reached_by("tabular/evaluation/exact.py") == FROM_PLAN_ON
+    assert reached_by("tabular/readers/table.py") == EVERY_RULE  # imported only inside a function
+    assert reached_by("tasks/hazard_grid.py") == []
+    assert reached("examples/press.csv", "0.9,1,0\nnew,gentle,worn,0.1", "0.8,1,0\nnew,gentle,worn,0.2") == EVERY_RULE
+
+
+@both_tools
+def test_a_clone_without_the_cache_survives_kill_9_and_rebuilds_the_same_bytes_on_one_core(base, clone, tool):
+    clone.edit("profiles/default/config.yaml", "cores: 2", "cores: 1")
+    running, deadline = clone.start(tool), time.monotonic() + 600
+    # The lock appears when the job's process has begun its work.
+    while not any(clone.folder.glob(".snakemake/tailwise/locks/press-output-*")):
+        assert running.poll() is None and time.monotonic() < deadline
+        time.sleep(0.02)
+    os.killpg(running.pid, signal.SIGKILL)
+    running.wait()
+
+    assert clone.run(tool) == FROM_PLAN_ON
+    assert clone.contents("results", "figures", "data/problems") == base.contents("results", "figures", "data/problems")
+    assert clone.changes().split() == ["M", "profiles/default/config.yaml"]
+
+
+def test_other_parameters_on_the_command_line_leave_the_tracked_results_alone(base, project):
+    assert project.run("snakemake", "--config", "problems={press: {discount: 5e-1}}") == FROM_PLAN_ON
+    (scratch,) = (project / "scratch").iterdir()
+    assert estimate(project, scratch) < 0.7 * estimate(base)
+    assert project.changes() == ""
+
+    (project / "other.yaml").write_text("Problems: {press: {Discount: 0.5}}")
+    assert project.run("snakemake", "--configfile", "other.yaml") == []
+    assert [estimate(project, folder) for folder in (project / "scratch").iterdir()] == [estimate(project, scratch)] * 2
+
+    assert project.run("dvc") == []
+    assert project.changes().split() == ["??", "other.yaml"]
+
+
+def test_dvc_experiments_metrics_and_params(base, project):
+    project.sh("dvc", "exp", "run", "-S", "problems.press.discount=0.5")
+    assert estimate(project) < 0.7 * estimate(base)
+    shown = json.loads(project.sh("dvc", "metrics", "show", "--json"))[""]["data"][METRICS]["data"]
+    assert shown["press"]["output"]["tau_0_25"]["estimate"] == estimate(project)
+    change = json.loads(project.sh("dvc", "params", "diff", "--json"))["params.yaml"]["problems.press.discount"]
+    assert (change["old"], change["new"]) == (1, 0.5)
+
+
+@pytest.mark.parametrize(
+    ("tool", "old", "new", "message"),
+    [
+        ("dvc", "[0.25]", "[0.25, 1.5]", "problems.press.taus: tau"),
+        ("snakemake", "horizon", "horizn", "problems.press: unknown key 'horizn'. Did you mean 'horizon'?"),
+        ("snakemake", "problems", "problem", "unknown key 'problem'. Did you mean 'problems'?"),
+        ("snakemake", "horizon: 4", "horizon: 4\n    start: mew", "The start 'mew' is not a state."),
+    ],
+)
+def test_a_fault_in_the_parameters_gets_one_message_and_leaves_results_whole(base, project, tool, old, new, message):
+    project.edit("params.yaml", old, new)
+    assert project.run(tool, fails=True) == []
+    assert project.output.count(message) == 1
+    assert "Traceback" not in project.output
+    assert base.contents("results", "figures", "data").items() <= project.contents("results", "figures", "data").items()
+    assert project.changes().split() == ["M", "params.yaml"]
+
+
+def test_a_truncated_dataset_is_named_and_a_deleted_one_or_an_edited_report_is_put_right(base, project):
+    (dataset,) = (project / "data/problems/explore").rglob("*.npz")
+    dataset.write_bytes(dataset.read_bytes()[:200])
+    assert project.run(fails=True) == []
+    assert f"{dataset.name} is truncated" in project.output
+    assert project.changes() == ""
+
+    dataset.unlink()
+    (project / METRICS).write_text("{}")
+    (project / "results/problems/notes.txt").write_text("mine")
+    assert "explore" in project.run()
+    assert project.contents() == base.contents()
+    assert (project / "data/retired/results/problems/notes.txt").read_text() == "mine"
+
+
+def test_one_report_is_never_called_up_to_date(project):
+    project.edit("params.yaml", "discount: 1", "discount: 0.5")
+    project.run("snakemake", METRICS, fails=True)
+    assert "a study at a time" in project.output
