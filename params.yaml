@@ -24,13 +24,13 @@ reward_free:
     smooth: [false, true]   # plan on raw frequencies, as the paper does, and on smoothed counts
     explore:
       transitions: [30_000, 30_000_000]
-      seeds: 5
+      seeds: 10
   tau: 0.05      # of Figures 1 and 2, and of the studies below
   epsilon: 0.1
   explorers:
     names: [express, ucrl, ucrl-clipped, uniform]
     transitions: [1e4, 3e4, 1e5, 3e5, 3e6]
-    seeds: 5
+    seeds: 10
   certificates:
     transitions: [3e4, 3e5, 3e6, 3e7, 3e8, 3e9, 3e10]
     taus: [0.1, 0.25, 0.5, 1]
@@ -39,3 +39,10 @@ reward_free:
     taus: [0.05, 0.1, 0.25, 0.5, 0.95]
   discretisation:
     etas: [0.003, 0.007, 0.03, 0.07, 0.3, 0.7]
+
+# Deep SRCPO; docs/deep.md describes the keys. Only `snakemake policies` starts these long runs.
+policies:
+  laikago:
+    seeds: [1, 2, 3]
+  point-goal:
+    seeds: [1, 2, 3]

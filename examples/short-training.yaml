@@ -1,0 +1,7 @@
+# A real training of about two minutes: snakemake policies --configfile examples/short-training.yaml
+# Its reports go under scratch/, and leave the tracked ones alone.
+policies:
+  laikago: null
+  point-goal:
+    seeds: 0
+    settings: {steps: 3e7, validations: 4}

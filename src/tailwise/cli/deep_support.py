@@ -1,0 +1,53 @@
+"""What `tailwise train` and `tailwise evaluate RUN` share."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from tailwise.cli.options import print_table
+from tailwise.errors import TailwiseError
+
+_EXTRA = ("torch", "pybullet", "pybullet_data")
+
+
+@contextmanager
+def deep_extra() -> Iterator[None]:
+    """Say what to install if the block needs the extra `deep`, and show its warnings as plain lines."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
+        try:
+            yield
+        except ModuleNotFoundError as error:
+            if error.name not in _EXTRA:
+                raise
+            raise TailwiseError(
+                f'Deep learning needs {error.name}. In tailwise\'s folder, run: pip install ".[deep]"'
+            ) from error
+
+
+def print_report(report: Mapping[str, Any]) -> None:
+    """Print `Report.as_dict()`."""
+
+    def with_interval(figures: Mapping[str, Any], name: str) -> str:
+        low, high = figures[f"{name}_interval"]
+        return f"{figures[name]:.4g} [{low:.4g}, {high:.4g}]"
+
+    click.echo(
+        f"Reward sum over {report['episodes']:,} episodes, with 95% intervals: {with_interval(report, 'reward')}\n"
+    )
+    rows = []
+    for name, cost in report["costs"].items():
+        row = {
+            "cost": name,
+            "upper tail": cost["spectrum"],
+            "risk": with_interval(cost, "risk"),
+            "limit": cost["limit"],
+        }
+        row |= {"rate": with_interval(cost, "rate"), "rate limit": cost["rate_limit"] or "none"}
+        if cost["visited_risk"] is not None:
+            row["risk from all states"] = f"{cost['visited_risk']:.4g}"
+        rows.append(row)
+    print_table(rows)

@@ -1,0 +1,1 @@
+"""Deep RL under spectral-risk limits. This is the only package that imports torch."""

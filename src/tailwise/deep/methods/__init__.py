@@ -1,0 +1,1 @@
+"""One thin file per method, over the shared parts of `tailwise.deep`."""

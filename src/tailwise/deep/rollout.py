@@ -1,0 +1,202 @@
+"""Collecting experience from a batch of environments whose episodes are out of step."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tailwise.arrays import Bools, Floats, Ints
+from tailwise.deep.actor import Actor
+from tailwise.deep.states import State
+from tailwise.deep.task import Simulator, Task, checked_step
+from tailwise.deep.traces import Singles
+
+
+class Batch(NamedTuple):
+    """Decisions end to end, one environment's after another's. Each lasts `repeat` steps of the environment."""
+
+    inputs: Singles
+    draws: Singles  # the actions before the tanh
+    log_densities: Singles
+    signals: Floats  # (decisions, 1 + costs): the reward, then the costs, discounted within the decision
+    costs: Floats  # not discounted
+    steps: Ints
+    spent: Floats  # Σ γᵏc_k before the decision
+    ages: Ints  # decisions since the episode began
+    beta: Floats
+    terminated: Bools
+    cuts: Bools  # the last decision of an episode or of a segment
+    after_cuts: Singles  # the inputs that follow those, in order
+
+    @staticmethod
+    def join(batches: Sequence["Batch"]) -> "Batch":
+        return Batch(*map(np.concatenate, zip(*batches, strict=True)))
+
+
+class Episodes(NamedTuple):
+    """Finished episodes, one a row."""
+
+    rewards: Floats
+    discounted_costs: Floats
+    cost_rates: Floats
+    beta: Floats
+
+    @staticmethod
+    def join(parts: Sequence["Episodes"]) -> "Episodes":
+        return Episodes(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+class Collector:
+    """Runs the actor with its noise. Each episode keeps the β that it was given at its start.
+
+    Its state is each open episode's seed and actions. Playing those again restores any simulator exactly, even one
+    such as PyBullet, whose solver has caches that cannot be saved.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        simulator: Simulator,
+        actor: Actor,
+        draw_beta: Callable[[int, np.random.Generator], Floats],
+        random: np.random.Generator,
+    ) -> None:
+        self._task, self._simulator, self._actor, self._draw_beta, self._random = (
+            task,
+            simulator,
+            actor,
+            draw_beta,
+            random,
+        )
+        count = actor.settings.environments
+        self._length = task.episode_length // actor.settings.repeat
+        self._discount = task.discount**actor.settings.repeat
+        self._rows = np.arange(count)
+        self._seeds, self._ages, self._steps = np.zeros((3, count), np.int64)
+        self._beta = draw_beta(count, random)
+        self._actions = np.zeros((count, self._length, task.action_size))
+        self._observations = np.zeros((count, task.observation_size))
+        self._spent, self._totals = np.zeros((count, len(task.limits))), np.zeros((count, 1 + len(task.limits)))
+
+    def warm_up(self) -> None:
+        """Stagger the episodes evenly, so that every batch sees all of their stages, and measure the sensors."""
+        restarts = self._rows * self._length // len(self._rows)
+        self._begin(self._rows)
+        for step in range(self._length):
+            self._begin(self._rows[restarts == step])
+            self._actor.track(self.collect(1)[0].inputs)
+
+    def collect(self, steps: int) -> tuple[Batch, Episodes]:
+        actor, count = self._actor, len(self._rows)
+        records, finished, cut_places, after_cuts = [], [], [], []
+        for time in range(steps):
+            inputs, spent, ages, beta = self._inputs(), self._spent.copy(), self._ages.copy(), self._beta.copy()
+            draws = actor.sample(actor.standardise(inputs), self._random)
+            signals, costs, held, terminated = self._advance(actor.actions(draws))
+            ended = terminated | (self._ages == self._length)
+            cuts = ended | (time == steps - 1)
+            records.append((inputs, draws.cpu().numpy(), signals, costs, held, spent, ages, beta, terminated, cuts))
+            if cuts.any():
+                cut_places.append(self._rows[cuts] * steps + time)
+                after_cuts.append(self._inputs(cuts))
+                rates = self._totals[ended, 1:] / self._steps[ended, None]
+                finished.append(Episodes(self._totals[ended, 0], self._spent[ended], rates, self._beta[ended]))
+                self._begin(self._rows[ended])
+
+        visited, drawn, *others = (
+            np.stack(column, axis=1).reshape(count * steps, *column[0].shape[1:])
+            for column in zip(*records, strict=True)
+        )
+        densities = actor.log_density(actor.standardise(visited), actor.tensor(drawn)).cpu().numpy()
+        following = np.concatenate(after_cuts)[np.argsort(np.concatenate(cut_places))]
+        return Batch._make((visited, drawn, densities, *others, following)), Episodes.join(finished)
+
+    def state(self) -> State:
+        played = np.arange(self._length) < self._ages[:, None]
+        return {
+            "seeds": self._seeds.copy(),
+            "ages": self._ages.copy(),
+            "beta": self._beta.copy(),
+            "actions": self._actions[played],
+        }
+
+    def restore(self, state: State) -> None:
+        ages = state["ages"]
+        self._seeds[:], self._beta[:] = state["seeds"], state["beta"]
+        actions = np.zeros_like(self._actions)
+        actions[np.arange(self._length) < ages[:, None]] = state["actions"]
+        # All rows step together, so a younger episode idles first and starts over in time to finish with the others.
+        self._restart(self._rows)
+        for left in range(ages.max(), 0, -1):
+            terminated = self._advance(actions[self._rows, self._ages])[-1]
+            self._restart(self._rows[terminated | (ages == left - 1)])
+
+    def _inputs(self, rows: Bools | slice = slice(None)) -> Singles:
+        discounts = self._discount ** self._ages[rows].astype(np.float64)
+        return self._actor.inputs(self._observations[rows], self._spent[rows], discounts, self._beta[rows])
+
+    def _advance(self, actions: Floats) -> tuple[Floats, Floats, Ints, Bools]:
+        """Hold the actions. Returns the discounted signals, the plain costs, the steps, and which episodes ended.
+
+        A frozen episode is summed to its end at once, since nothing can be learned from the rest of it.
+        """
+        self._actions[self._rows, self._ages] = actions
+        discounted, plain = np.zeros((2, *self._totals.shape))
+        steps, running = np.zeros_like(self._steps), np.ones(len(actions), np.bool_)
+        for held in range(self._actor.settings.repeat):
+            step = checked_step(self._simulator, actions)
+            signals = np.column_stack((step.rewards, step.costs)) * running[:, None]
+            discounted += self._task.discount**held * signals
+            plain += signals
+            steps += running
+            running &= ~step.terminated
+            for row in () if step.frozen is None else np.flatnonzero(step.frozen & running):
+                rest = self._task.episode_length - self._steps[row] - steps[row]
+                discounted[row] += np.sum(self._task.discount ** (held + 1 + np.arange(rest))) * signals[row]
+                plain[row] += rest * signals[row]
+                steps[row] += rest
+                running[row] = False
+        self._observations = step.observations
+        self._spent += self._discount ** self._ages[:, None] * discounted[:, 1:]
+        self._totals += plain
+        self._steps += steps
+        self._ages += 1
+        return discounted, plain[:, 1:], steps, ~running
+
+    def _begin(self, rows: Ints) -> None:
+        if len(rows):
+            self._seeds[rows] = self._random.integers(2**63, size=len(rows))
+            self._beta[rows] = self._draw_beta(len(rows), self._random)
+            self._restart(rows)
+
+    def _restart(self, rows: Ints) -> None:
+        if len(rows):
+            self._observations[rows] = self._simulator.reset(rows, self._seeds[rows])
+            self._ages[rows] = self._steps[rows] = self._spent[rows] = self._totals[rows] = 0
+
+
+class Replay:
+    """The latest batches, whole, so that their traces stay unbroken."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._batches: list[Batch] = []
+
+    def add(self, batch: Batch) -> None:
+        self._batches = [*self._batches, batch][-self._capacity :]
+
+    def sample(self, count: int, random: np.random.Generator) -> Batch:
+        """The newest batch, and up to `count` − 1 others."""
+        *older, newest = self._batches
+        return Batch.join([newest, *(older[index] for index in random.permutation(len(older))[: count - 1])])
+
+    def state(self) -> State:
+        return {
+            f"{age}.{name}": values
+            for age, batch in enumerate(self._batches)
+            for name, values in batch._asdict().items()
+        }
+
+    def restore(self, state: State) -> None:
+        ages = range(len(state) // len(Batch._fields))
+        self._batches = [Batch._make(state[f"{age}.{name}"] for name in Batch._fields) for age in ages]

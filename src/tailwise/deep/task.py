@@ -1,0 +1,104 @@
+"""What a learner needs to know of a task. This module does not import torch."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tailwise.arrays import Bools, Floats, Ints
+from tailwise.errors import TailwiseError
+from tailwise.limits import check_horizon
+from tailwise.risk import Spectrum, parse_spectrum
+
+Image = NDArray[np.uint8]
+
+
+class Step(NamedTuple):
+    observations: Floats  # (n, observation size); an episode's last one if it has ended
+    rewards: Floats  # (n,)
+    costs: Floats  # (n, limits)
+    terminated: Bools  # (n,); the time limit is the caller's business
+    frozen: Bools | None = None  # (n,); this step's reward and costs will repeat to the end, whatever the actions
+
+
+class Simulator(Protocol):
+    """A batch of environments. An episode must depend on its seed and its actions alone: that is how runs resume."""
+
+    def reset(self, rows: Ints, seeds: Ints) -> Floats:
+        """Begin an episode in each of `rows`, and return their first observations."""
+
+    def step(self, actions: Floats) -> Step:
+        """Advance every row, with actions in [−1, 1]. The arrays returned are the caller's to keep.
+
+        A row that has terminated may be stepped again before its reset; any finite answer will do for it.
+        """
+
+    def render(self, row: int) -> Image:
+        """An RGB picture."""
+
+
+@dataclass(frozen=True)
+class CostLimit:
+    """Keep the upper-tail risk of an episode's discounted cost within `bound`, and its cost per step within `rate`."""
+
+    name: str
+    spectrum: Spectrum | str
+    bound: float
+    rate: float | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "spectrum", parse_spectrum(self.spectrum).spec)
+        if not self.name[:1].isalpha():
+            raise TailwiseError(
+                f"A cost's name heads columns of tables, so it must begin with a letter: {self.name!r}."
+            )
+        if not all(0 < value < np.inf for value in (self.bound, self.rate) if value is not None):
+            raise TailwiseError(f"The limits on {self.name} must be finite and above 0, to leave room for learning.")
+
+
+def paper_limit(name: str, rate: float) -> CostLimit:
+    """The form in Kim et al. (2024): a rate d, and d/(1 − γ) on the worst quarter of discounted costs at γ = 0.99."""
+    return CostLimit(name, "cvar:0.75", 100 * rate, rate)
+
+
+class Shot(NamedTuple):
+    """How an episode is filmed: up to `frames` pictures, one in `every` steps, each shown for `milliseconds`."""
+
+    frames: int = 250
+    every: int = 4
+    milliseconds: int = 80
+
+
+@dataclass(frozen=True)
+class Task:
+    """`simulator(n)` makes n environments. `tuning` holds this task's changes to the default settings."""
+
+    name: str
+    simulator: Callable[[int], Simulator]
+    observation_size: int
+    action_size: int
+    episode_length: int
+    limits: tuple[CostLimit, ...]
+    discount: float = 0.99
+    tuning: Mapping[str, Any] = field(default_factory=dict)
+    evaluation_episodes: int = 500
+    evaluation_batch: int = 250  # environments stepped together in an evaluation
+    shot: Shot = field(default_factory=Shot)
+
+    def __post_init__(self) -> None:
+        check_horizon(self.episode_length)
+        if not 0 < self.discount <= 1:
+            raise TailwiseError(f"The discount must be above 0 and at most 1, not {self.discount!r}.")
+        if not self.limits or len({limit.name for limit in self.limits}) < len(self.limits):
+            raise TailwiseError("A task needs at least one cost limit, each with a name of its own.")
+
+
+def checked_step(simulator: Simulator, actions: Floats) -> Step:
+    """Step, and refuse numbers that would spoil everything computed from them."""
+    step = simulator.step(actions)
+    for kind, values in zip(("an observation", "a reward", "a cost"), step[:3], strict=True):
+        if not np.isfinite(values).all():
+            raise TailwiseError(f"The environment returned {kind} that is NaN or infinite.")
+    return step

@@ -1,0 +1,1 @@
+"""The jobs that train, evaluate and ship deep policies."""

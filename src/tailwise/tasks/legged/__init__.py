@@ -1,0 +1,1 @@
+"""Legged robots in PyBullet that follow a velocity command."""

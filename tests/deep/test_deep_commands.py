@@ -1,0 +1,133 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from PIL import Image
+
+from tailwise.cli import tailwise
+from tailwise.deep.settings import Settings
+
+ROOT = Path(__file__).parents[2]
+SHORT = ["--steps", "2e3", "--set", "environments=50", "--set", "Validation-Episodes = 50", "--set", "noise=0.5,0.4"]
+
+
+def run(*arguments):
+    return CliRunner().invoke(tailwise, [str(argument) for argument in arguments], catch_exceptions=False)
+
+
+def refused(words, *arguments):
+    result = run(*arguments)
+    assert result.exit_code != 0
+    assert words in result.stderr
+
+
+@pytest.fixture
+def trained(tmp_path):
+    result = run("train", "Gamble", *SHORT, "--out", tmp_path / "run", "--json")
+    assert json.loads(result.stdout)["safe"] is False
+    assert "risk/limit" in result.stderr
+    return tmp_path / "run"
+
+
+def test_an_unsafe_policy_is_marked_everywhere(trained):
+    result = run("evaluate", trained, "--episodes", 20, "--json")
+    report = json.loads(result.stdout)
+    assert (report["safe"], report["episodes"], report["costs"]["cost"]["limit"]) == (False, 20, 1.6)
+    assert "UNSAFE" in result.stderr
+    assert "UNSAFE" in run("evaluate", trained, "--episodes", 20).stdout
+    assert "UNSAFE" in run("train", "gamble", *SHORT, "--out", trained).stdout
+
+
+def test_another_run_is_never_replaced_by_accident(trained):
+    policy = (trained / "policy.npz").read_bytes()
+    refused("seed 0, not 1", "train", "gamble", *SHORT, "--seed", 1, "--out", trained)
+    (trained / "checkpoint.npz").unlink()
+    refused("already holds policy.npz", "train", "gamble", *SHORT, "--out", trained)
+    refused("no setting", "train", "gamble", "--set", "widht=3", "--out", trained, "--force")
+    assert (trained / "policy.npz").read_bytes() == policy
+    assert run("train", "gamble", *SHORT, "--seed", 1, "--out", trained, "--force").exit_code == 0
+    assert (trained / "policy.npz").read_bytes() != policy
+
+
+@pytest.mark.parametrize("damage", [lambda b: b[: len(b) // 2], lambda b: b"", lambda b: b[:200] + b"xx" + b[202:]])
+def test_damaged_files_get_a_clear_error(trained, damage):
+    for name in ("policy.npz", "checkpoint.npz"):
+        (trained / name).write_bytes(damage((trained / name).read_bytes()))
+    refused("damaged", "evaluate", trained)
+    refused("damaged", "train", "gamble", *SHORT, "--out", trained)
+
+
+@pytest.mark.parametrize(
+    ("words", "arguments"),
+    [
+        ("Choose from: laikago", ["laikgo"]),
+        ("steps", ["gamble", "--steps", "0"]),
+        ("steps", ["gamble", "--steps", "many"]),
+        ("KEY=VALUE", ["gamble", "--set", "width"]),
+        ("critic_rate", ["gamble", "--set", "critic_rate=nan"]),
+        ("must divide", ["gamble", "--set", "repeat=2"]),
+        ("channels from 0 to 0", ["gamble", "--set", "sensors=[4]"]),
+        ("cannot use the device", ["gamble", "--set", "device=abacus"]),
+        ("GB of memory", ["gamble", "--set", "segment=1e7"]),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_written(tmp_path, words, arguments):
+    refused(words, "train", *arguments, "--out", tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_without_torch_it_says_what_to_install(tmp_path):
+    script = "import sys; sys.modules['torch'] = None; from tailwise.cli import main; main()"
+    arguments = [sys.executable, "-c", script, "train", "point-goal", "--out", tmp_path]
+    result = subprocess.run(arguments, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert 'pip install ".[deep]"' in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize(("task", "episodes", "least"), [("laikago", 30, -25), ("point-goal", 500, 18.5)])
+def test_the_shipped_policies_do_their_tasks(task, episodes, least):
+    report = json.loads(run("evaluate", ROOT / "results/policies" / task, "--episodes", episodes, "--json").stdout)
+    assert report["safe"]
+    assert report["feasible"]
+    assert report["reward"] >= least
+
+
+def test_films_an_episode(tmp_path):
+    arguments = ["evaluate", ROOT / "results/policies/point-goal", "--episodes", 2, "--gif", tmp_path / "a.gif"]
+    assert run(*arguments).exit_code == 0
+    with Image.open(tmp_path / "a.gif") as film:
+        assert film.n_frames > 200
+    refused("already exists", *arguments)
+
+
+def test_every_setting_is_documented():
+    page = (ROOT / "docs/deep.md").read_text("utf-8")
+    assert [name for name in Settings.model_fields if f"`{name}`" not in page] == []
+
+
+def test_only_its_own_target_trains_in_the_pipeline(tmp_path):
+    shutil.copy(ROOT / "Snakefile", tmp_path)
+    for folder in ("workflow", "profiles"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    settings = "{steps: 2e3, environments: 50, validation_episodes: 50, augmented: no}"
+    (tmp_path / "params.yaml").write_text(f"policies: {{gamble: {{seeds: 4, episodes: 40, settings: {settings}}}}}")
+
+    def snakemake(*targets):
+        subprocess.run([sys.executable, "-m", "snakemake", *targets], cwd=tmp_path, check=True, capture_output=True)
+
+    snakemake()
+    assert not (tmp_path / "data/policies").exists()
+    snakemake("policies")
+    metrics = json.loads((tmp_path / "results/policies/metrics.json").read_text())
+    report = json.loads(run("evaluate", tmp_path / "results/policies/gamble", "--episodes", 40, "--json").stdout)
+    assert metrics["gamble"]["seed 4"]["reward"] == pytest.approx(report["reward"])
+    assert {path.name for path in (tmp_path / "figures/policies").iterdir()} == {
+        "gamble.gif",
+        "gamble.pdf",
+        "gamble.png",
+    }
