@@ -9,13 +9,14 @@ from tailwise.tabular.model import Model
 
 
 def best_times(*contenders: Callable[[], object], seconds: float = 2.0) -> list[float]:
-    """Each contender's least wall time. They take turns, at least twice, so that all meet the same noise."""
+    """Each contender's least wall time. They take turns of 50 ms or one call, so that all meet the same noise."""
     best, rounds, deadline = [np.inf] * len(contenders), 0, time.perf_counter() + seconds
-    while rounds < 2 or time.perf_counter() < deadline:
+    while rounds < 3 or time.perf_counter() < deadline:
         for position, contender in enumerate(contenders):
-            began = time.perf_counter()
-            contender()
-            best[position] = min(best[position], time.perf_counter() - began)
+            turn_ends = time.perf_counter() + 0.05
+            while (began := time.perf_counter()) < turn_ends:
+                contender()
+                best[position] = min(best[position], time.perf_counter() - began)
         rounds += 1
     return best
 

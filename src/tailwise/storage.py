@@ -2,6 +2,7 @@
 
 import json
 import os
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -17,6 +18,19 @@ from tailwise.limits import require_memory
 
 PathLike = str | os.PathLike[str]
 _HEADER = "header"
+# What zipfile, numpy's header parser and json raise at bytes that were cut off or changed.
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    tokenize.TokenError,
+    SyntaxError,
+    EOFError,
+    OSError,
+    LookupError,
+    TypeError,
+    ValueError,
+    RuntimeError,
+)
 
 
 def check_writable(path: PathLike, overwrite: bool) -> None:
@@ -91,16 +105,7 @@ def read_archive(path: PathLike, kind: str, version: int) -> Iterator[tuple[dict
         yield header, arrays
     except TailwiseError:
         raise
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        EOFError,
-        OSError,
-        LookupError,
-        TypeError,
-        ValueError,
-        RuntimeError,
-    ) as error:
+    except _DAMAGE as error:
         raise TailwiseError(f"The {kind} {path} is truncated or damaged ({error}). Make it again.") from error
 
 
@@ -109,5 +114,5 @@ def archive_kind(path: PathLike) -> str | None:
     try:
         with zipfile.ZipFile(path) as archive, archive.open(f"{_HEADER}.npy") as member:
             return str(json.loads(np.lib.format.read_array(member).tobytes())["kind"])
-    except (zipfile.BadZipFile, zlib.error, OSError, LookupError, ValueError, RuntimeError):
+    except _DAMAGE:
         return None

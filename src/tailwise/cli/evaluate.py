@@ -25,7 +25,9 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option("--reward", metavar="TABLE", help="Rewards to use in place of the problem's.")
 @click.option("--other-rewards", is_flag=True, help="Allow rewards other than those planned for.")
 @options.env_arg_option
-@click.option("--plot", type=_FILE, help="Draw the return distribution, with its tail shaded.")
+@click.option(
+    "--plot", type=_FILE, callback=options.check_figure_name, help="Draw the return distribution, with its tail shaded."
+)
 @click.option("--episodes", type=click.IntRange(min=1), help="For a training run: how many fresh episodes.")
 @options.seed_option
 @click.option("--gif", type=_FILE, help="For a training run: render an episode.")

@@ -34,6 +34,15 @@ per_start_option = click.option(
 )
 
 
+def check_figure_name(_context: click.Context, _option: click.Parameter, path: Path | None) -> Path | None:
+    """Refuse a figure's unknown format before the work that it would show."""
+    if path is not None:
+        from tailwise.plots.style import format_of
+
+        format_of(path)
+    return path
+
+
 def _parse_env_args(_context: click.Context, _option: click.Parameter, given: Sequence[str]) -> dict[str, Any]:
     import ast
 

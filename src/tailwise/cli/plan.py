@@ -44,8 +44,15 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option("--raw", is_flag=True, help="With data, plan on raw frequencies as the paper does, without smoothing.")
 @options.env_arg_option
 @click.option("--out", type=_FILE, metavar="POLICY", help="Save the policies, for every tau, in this file.")
-@click.option("--plot", type=_FILE, help="Draw the return distributions, with tails shaded (.png, .pdf or .svg).")
-@click.option("--trade-off", type=_FILE, help="Draw mean against CVaR as tau varies.")
+@click.option(
+    "--plot",
+    type=_FILE,
+    callback=options.check_figure_name,
+    help="Draw the return distributions, with tails shaded (.png, .pdf or .svg).",
+)
+@click.option(
+    "--trade-off", type=_FILE, callback=options.check_figure_name, help="Draw mean against CVaR as tau varies."
+)
 @options.force_option
 @options.json_option
 def command(
@@ -130,16 +137,18 @@ def _draw(plans: list["Plan"], planner: Planner, model: "Model", plot: Path | No
     from tailwise.plots import returns, style
     from tailwise.tabular.evaluation import evaluate
 
-    title = "Estimated from the data" if plans[0].certified else ""
+    title = ", estimated from the data" if plans[0].certified else ""
     if plot:
         evaluations = {plan.tau: evaluate(plan.policy, model) for plan in plans}
         certified = {plan.tau: plan.certified for plan in plans if plan.certified}
-        style.save(returns.return_distribution(evaluations, title=title, certified=certified), plot)
+        style.save(returns.return_distribution(evaluations, f"Distribution of the return{title}", certified), plot)
     if trade_off:
         least = min(plan.tau for plan in plans)
         ladder = planner(sorted({*(tau for tau in _TRADE_OFF_TAUS if tau > least), *(plan.tau for plan in plans)}))
         evaluations = {plan.tau: evaluate(plan.policy, model) for plan in ladder}
-        style.save(returns.trade_off(ladder, title=title, evaluations=evaluations), trade_off)
+        style.save(
+            returns.trade_off(ladder, f"Mean and CVaR of the best policy for each τ{title}", evaluations), trade_off
+        )
 
 
 def _record(plan: "Plan") -> dict[str, Any]:

@@ -58,7 +58,7 @@ class Dataset:
     @property
     def start(self) -> Floats:
         """The start distribution: known, or else estimated."""
-        return self.start_counts / self.start_counts.sum() if self.known_start is None else self.known_start
+        return self.start_counts / max(self.episodes, 1) if self.known_start is None else self.known_start
 
     def renamed(self, states: tuple[str, ...], actions: tuple[str, ...]) -> "Dataset":
         """The same data, indexed by these lists, which must hold all of its names."""

@@ -30,7 +30,7 @@ class Lattice:
         scaled = rewards * (self.discount**h / self.step)
         nearest = np.rint(scaled)
         rounded = np.where(np.abs(scaled - nearest) <= _SNAP * np.abs(scaled) + 1e-9, nearest, np.ceil(scaled))
-        return np.clip(rounded, -MAX_UNITS, MAX_UNITS).astype(np.int64)
+        return np.minimum(np.maximum(rounded, -MAX_UNITS), MAX_UNITS).astype(np.int64)
 
     def units_by_step(self, rewards: Floats) -> Callable[[int], Ints]:
         """`units` as a function of the step, computed once where there is no discount."""

@@ -1,9 +1,10 @@
 """A policy that acts on the state and on its remaining budget."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -59,8 +60,9 @@ class DecisionTable:
     first: Ints  # (H, S): each window's first budget, in lattice units
     width: Ints  # (H, S)
     choices: Actions  # the windows, one after another
-    planned_pairs: Ints  # (n, 3): layer, state and action …
-    planned_rewards: Floats  # (n, 2): … and the range of rewards planned for there, to recognise the problem
+    # Gives pairs as (layer, state, action) rows, and the range of rewards planned for in each, (n, 2), by which the
+    # problem is recognised. It is a function so that small plans need not pay for it.
+    planned: Callable[[], tuple[Ints, Floats]]
 
     @cached_property
     def offsets(self) -> Ints:
@@ -72,7 +74,7 @@ class DecisionTable:
         return _look_up(self.first.ravel(), self.offsets, self.choices, self.greedy.ravel(), rows, budgets, lengths)
 
 
-_TABLE_ARRAYS = [field.name for field in fields(DecisionTable)][4:]
+_TABLE_ARRAYS = ("start", "greedy", "first", "width", "choices")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -182,6 +184,8 @@ def save_policies(policies: Sequence[Policy], path: PathLike, *, overwrite: bool
         "policies": [{"table": tables.index(p.table), "tau": p.tau, "per_start": p.per_start} for p in policies],
     }
     arrays = {f"{name}_{n}": getattr(table, name) for n, table in enumerate(tables) for name in _TABLE_ARRAYS}
+    for n, table in enumerate(tables):
+        arrays[f"planned_pairs_{n}"], arrays[f"planned_rewards_{n}"] = table.planned()
     arrays |= {f"budgets_{n}": policy.budgets for n, policy in enumerate(policies)}
     write_archive(path, "policy", FORMAT_VERSION, header, arrays, overwrite=overwrite)
 
@@ -196,6 +200,7 @@ def load_policies(path: PathLike) -> list[Policy]:
                 Lattice(**entry["lattice"]),
                 entry["start_known"],
                 **{name: arrays[f"{name}_{n}"] for name in _TABLE_ARRAYS},
+                planned=partial(itemgetter(f"planned_pairs_{n}", f"planned_rewards_{n}"), arrays),
             )
             for n, entry in enumerate(header["tables"])
         ]
@@ -211,6 +216,7 @@ def load_policies(path: PathLike) -> list[Policy]:
 def _is_whole(policy: Policy) -> bool:
     """Kernels do not check their indices, so a loaded policy's are checked here."""
     table = policy.table
+    pairs, rewards = table.planned()
     return bool(
         table.greedy.shape == table.first.shape == table.width.shape == (policy.horizon, len(table.states))
         and policy.budgets.shape == table.start.shape == (len(table.states),)
@@ -222,9 +228,7 @@ def _is_whole(policy: Policy) -> bool:
             a.min(initial=0) >= NO_ACTION and a.max(initial=0) < len(table.actions)
             for a in (table.greedy, table.choices)
         )
-        and table.planned_rewards.shape == (len(table.planned_pairs), 2)
-        and (
-            (table.planned_pairs >= 0) & (table.planned_pairs < [policy.horizon, len(table.states), len(table.actions)])
-        ).all()
+        and rewards.shape == (len(pairs), 2)
+        and ((pairs >= 0) & (pairs < [policy.horizon, len(table.states), len(table.actions)])).all()
         and table.lattice.step > 0
     )

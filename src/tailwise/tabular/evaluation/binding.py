@@ -43,10 +43,11 @@ class Binding:
     def check_rewards(self) -> None:
         """Refuse a model that pays, for some action, nothing in the range that the policy was planned for."""
         table, model = self._policy.table, self._model
-        layer, state, action = table.planned_pairs.T
+        planned_pairs, planned_rewards = table.planned()
+        layer, state, action = planned_pairs.T
         model_state = positions(table.states, model.states)[state]
         pairs = self._find(layer if model.layers > 1 else 0, model_state, self._model_action[action])
-        shared, (low, high) = pairs >= 0, table.planned_rewards.T
+        shared, (low, high) = pairs >= 0, planned_rewards.T
         paid_low, paid_high = model.reward_ranges[pairs].T
         margin = 1e-6 * np.maximum(np.abs(low), np.abs(high)) + 1e-12 * np.abs(model.reward).max()
         if (other := np.flatnonzero(shared & ((paid_low > high + margin) | (paid_high < low - margin)))).size:

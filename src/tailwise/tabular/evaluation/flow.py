@@ -50,7 +50,8 @@ class Flow:
     """The strips at one step. `cells` has four rows: probability, probability × return, least and greatest return.
 
     At most `effort` strips are spent on keeping drifts apart. If `remaining` gives the mean, least and greatest
-    return still to come, (3, H + 1, S + 1), a path for which the policy has no action ends with that.
+    return still to come, (3, H + 1, S + 1), a path for which the policy has no action ends with that. This is for
+    the model that the policy was planned on, with its actions outside the windows taken away.
     """
 
     def __init__(self, policy: Policy, model: Model, effort: int, remaining: Floats | None) -> None:
@@ -85,6 +86,9 @@ class Flow:
         state = np.full(len(run), self._ended) if last else self._successor[outcome]
         budget = (self._budget[strip] + source - self._offsets[strip])[run] - units
         drift = self._drift[strip][run] + (units * lattice.step - pay)
+        if self._remaining is not None:
+            # Paths sure to miss their budget end with a positive one and the others without, so no cell holds both.
+            budget -= np.append(self._policy.table.first[h] - 1, 0)[settling[run]]
         while True:
             order, target = self._lay_out(state, drift, budget, length[run])
             cheap = len(self._state) <= self._effort and self._offsets[-1] <= 64 * self._effort

@@ -59,10 +59,14 @@ class Task:
             raise TailwiseError(
                 f"eta must be a finite number from {finest:.1e} up for these rewards, not {self.eta!r}."
             )
-        job = f"Planning {len(self.model.states):,} states over {self.horizon:,} steps"
+        job = self.description
         size = _BYTES_PER_STEP_AND_STATE * (self.horizon + 1.0) * (len(self.model.states) + 1)
         require_memory(size, job, "Shorten the horizon.")
         check_work(self.horizon * len(self.model.reward) / self.model.layers * 10, job, "Shorten the horizon.")
+
+    @property
+    def description(self) -> str:
+        return f"Planning {len(self.model.states):,} states over {self.horizon:,} steps"
 
     @property
     def estimated(self) -> bool:
@@ -71,11 +75,13 @@ class Task:
     def discounted(self, h: int) -> Floats:
         return self.model.reward * self.discount**h
 
+    def planned(self) -> tuple[Ints, Floats]:
+        covered = (self.model.pair_keys[:, 0] < self.horizon) & self.observed
+        return self.model.pair_keys[covered], self.model.reward_ranges[covered]
+
     def table(self, lattice: Lattice, greedy: Actions, first: Ints, width: Ints, choices: Actions) -> DecisionTable:
-        model, covered = self.model, (self.model.pair_keys[:, 0] < self.horizon) & self.observed
-        planned = model.pair_keys[covered], model.reward_ranges[covered]
-        about = model.states, model.actions, lattice, self.start_known, model.start
-        return DecisionTable(*about, greedy, first, width, choices, *planned)
+        about = self.model.states, self.model.actions, lattice, self.start_known, self.model.start
+        return DecisionTable(*about, greedy, first, width, choices, self.planned)
 
 
 def check_work(work: float, job: str, advice: str) -> None:
@@ -181,8 +187,7 @@ class BackwardPass:
 
     def check(self, advice: str, scale: float = 1.0) -> None:
         """Refuse this pass, or one `scale` times as fine, if it is too large."""
-        task = self.task
-        job = f"Planning {len(task.model.states):,} states over {task.horizon:,} steps with up to {scale * self.widest:,.0f} budgets"
+        job = f"{self.task.description} with up to {scale * self.widest:,.0f} budgets"
         require_memory(self.memory * scale, job, advice)
         check_work(self.work * scale, job, advice)
 

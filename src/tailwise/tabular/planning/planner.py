@@ -7,6 +7,7 @@ from typing import TypedDict, Unpack, overload
 
 import numpy as np
 
+from tailwise.arrays import Floats, Ints
 from tailwise.errors import TailwiseError
 from tailwise.limits import check_tau
 from tailwise.tabular.evaluation.exact import push_forward, start_groups
@@ -150,7 +151,7 @@ def _refine(task: Task, exact: Lattice | None, taus: Sequence[float]) -> list[_C
     backward = BackwardPass(task, Lattice(step, task.discount), taus, span)
     while True:
         found = _run(backward, exact)
-        span = min(each.span[0] for each in found), max(each.span[1] for each in found)
+        span = max(span[0], min(each.span[0] for each in found)), min(span[1], max(each.span[1] for each in found))
         if exact and _is_practical(final := BackwardPass(task, exact, taus, span)):
             return _run(final, exact)
         lenient = backward.work > _INSTANT_WORK / _MOST_REFINEMENT
@@ -210,12 +211,22 @@ def _run(backward: BackwardPass, exact: Lattice | None) -> list[_Candidate]:
         cvar, spread = real.cvar(tau), real.spread
         gap = max(upper + slack - cvar, 0.0)
         rounding = 1e-12 * (abs(upper) + spread)
-        # Rounding up never lowers the objective, so an optimal budget scores at least `cvar` here.
-        kept = []
-        for share, _, tried, shortfall, _ in groups:
-            objective = tried - shortfall / tau
-            kept += tried[objective >= objective.max() - (gap + 100 * rounding) / share / step][[0, -1]].tolist()
-        span = (min(kept) - 1) * step - slack, (max(kept) + 1) * step + slack
+        ends = [
+            _rivals(tried, tried - shortfall / tau, (gap + 100 * rounding) / share / step, tau)
+            for share, _, tried, shortfall, _ in groups
+        ]
+        span = float(np.min(ends)) * step - slack, float(np.max(ends)) * step + slack
         bracketed = replace(rounded, cvar=cvar, upper=cvar + gap if gap > rounding else cvar, mean=real.mean)
         found.append(_Candidate(bracketed, span, spread))
     return found
+
+
+def _rivals(budgets: Ints, objective: Floats, gap: float, tau: float) -> tuple[float, float]:
+    """The range of first budgets that may be optimal for the true rewards, in units.
+
+    Rounding up never lowers the objective, so such a budget scores within `gap` of the best here. Below the
+    `budgets` tried the objective has slope 1, and above them 1 − 1/τ.
+    """
+    spare = objective - (objective.max() - gap)
+    first, last = budgets[spare >= 0][[0, -1]]
+    return first - 1 - max(spare[0], 0), last + 1 + max(spare[-1], 0) * tau / (1 - tau)

@@ -1,0 +1,216 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from oracles import Stepper, random_model
+from scipy import optimize, special
+
+import tailwise as tw
+from tailwise.tabular.certificates.confidence import CONCENTRATIONS, confidence_balls
+from tailwise.tabular.certificates.kernels import greatest_means
+
+DELTA = 0.1
+
+
+def outside_ball(balls, truth):
+    return np.add.reduceat(special.rel_entr(balls.centre, truth), balls.offsets[:-1]) > balls.radius
+
+
+@given(st.integers(0, 10**6), st.sampled_from([3, 30, 3000]))
+def test_outside_its_ball_the_martingale_has_passed_its_threshold(seed, draws):
+    random = np.random.default_rng(seed)
+    counts = 1 + random.multinomial(draws, random.dirichlet(np.full(4, 0.3)))
+    balls = confidence_balls(np.array([0, 4]), counts, DELTA)
+    for far in random.dirichlet(np.ones(5), 10):
+
+        def beyond(t, far=far):
+            point = (1 - t) * balls.centre + t * far[:4]
+            return special.rel_entr(balls.centre, point).sum() - balls.radius[0], point
+
+        if beyond(1)[0] > 0:
+            edge = beyond(optimize.brentq(lambda t: beyond(t)[0], 0, 1))[1]
+            log_martingales = [
+                sum(np.log(kappa + np.arange(x) / p).sum() for x, p in zip(counts, edge, strict=True))
+                - np.log(kappa + np.arange(counts.sum())).sum()
+                for kappa in CONCENTRATIONS
+            ]
+            assert max(log_martingales) >= np.log(len(CONCENTRATIONS) / DELTA) - 1e-6
+
+
+def test_balls_hold_at_every_sample_size_at_once():
+    random, truth, missed = np.random.default_rng(0), np.array([0.6, 0.3, 0.09, 0.009, 0.001]), 0
+    sizes = np.diff(np.unique(np.geomspace(1, 1e15, 150).astype(np.int64)), prepend=0)
+    for _ in range(300):
+        counts = np.cumsum([random.multinomial(size, truth) for size in sizes], axis=0)
+        seen = counts > 0
+        balls = confidence_balls(np.append(0, np.cumsum(seen.sum(axis=1))), counts[seen], 0.5)
+        missed += outside_ball(balls._replace(radius=balls.radius + 1e-15), np.tile(truth, (len(sizes), 1))[seen]).any()
+    assert missed <= 0.5 * 300
+
+
+@given(st.integers(0, 10**6), st.sampled_from([1e-6, 1e-3, 0.1, 3.0]))
+def test_the_closed_form_bounds_the_greatest_mean_over_a_ball_closely(seed, radius):
+    random = np.random.default_rng(seed)
+    centre, values, ceiling = random.dirichlet(np.ones(4)), random.random(4), 1.5
+
+    def dual(level):
+        return level - np.exp(centre @ np.log(level - values) - radius)
+
+    exact = min(dual(ceiling), optimize.minimize_scalar(dual, bounds=(ceiling, 1e4), method="bounded").fun)
+    bound = greatest_means(values[:, None].copy(), 1, centre, radius, np.array([ceiling]), np.empty((3, 1)))[0]
+    assert exact - 1e-8 <= bound <= exact + 0.35 * (exact - centre @ values)
+
+
+def rare_catastrophe():
+    """Haste pays more, but once in 500 steps loses 200."""
+    return tw.Model.from_outcomes(
+        [0, 0, 0, 1, 1], [0, 1, 1, 0, 1], [0, 0, 1, 0, 0], [1, 0.998, 0.002, 1, 1], [1, 1.25, -200, 0, 0]
+    )
+
+
+def rare_end():
+    return tw.Model.from_outcomes(0, 0, 0, [0.99, 0.01], 1, terminal=[False, True])
+
+
+def rare_start():
+    """Every move is certain, and one episode in fifty starts in the state that pays nothing."""
+    state = np.repeat([0, 1], 2)
+    return tw.Model.from_outcomes(state, [0, 1, 0, 1], state, 1, [1, 2, 0, 0], start=[0.98, 0.02])
+
+
+def two_rewards():
+    return tw.Model.from_outcomes(0, [0, 0, 1], 0, [0.5, 0.5, 1], [0, 4, 1])
+
+
+# The problem, whether it is stepped as a black box, the horizon, τ, transitions, and how often the estimate misleads.
+COVERAGE = {
+    "rare catastrophe": (rare_catastrophe(), False, 5, 0.05, 300, 0.5),
+    "rare end": (rare_end(), False, 10, 0.05, 50, 0.5),
+    "estimated start": (rare_start(), True, 10, 0.1, 300, 0.5),
+    "two rewards on one transition": (two_rewards(), False, 4, 0.5, 10**6, 0),
+    "random, much data": (random_model(4, states=6, outcomes=3, starts=2), False, 6, 0.2, 10**7, 0),
+}
+
+
+@pytest.mark.parametrize("name", COVERAGE)
+def test_certificates_cover_the_truth_in_200_runs(name):
+    model, stepped, horizon, tau, transitions, misleading = COVERAGE[name]
+    rewards, optimum = tw.Rewards.from_model(model), tw.plan(model, horizon, tau).cvar
+    covered = too_hopeful = 0
+    for seed in range(200):
+        data = tw.explore(Stepper(model) if stepped else model, horizon, transitions, seed=seed, growth=0.5)
+        plan = tw.plan_from_data(data, rewards, tau, delta=DELTA)
+        reached = tw.evaluate(plan.policy, model).cvar(tau)
+        covered += plan.certified[0] - 1e-9 <= reached and optimum <= plan.certified[1] + 1e-9
+        too_hopeful += plan.cvar > reached + 0.1
+    assert covered >= (1 - DELTA) * 200
+    assert too_hopeful >= misleading * 200
+
+
+@given(
+    st.integers(0, 10**6),
+    st.sampled_from(["whole", "real", "positive"]),
+    st.sampled_from([20, 2000, 10**6, 10**14]),
+    st.sampled_from([1, 4]),
+    st.booleans(),
+    st.sampled_from([1, 0.9]),
+    st.booleans(),
+)
+def test_certificates_hold_and_close_on_random_problems(seed, kind, transitions, layers, per_start, discount, known):
+    model = random_model(seed, states=4, rewards=kind, layers=layers, starts=2)
+    rewards = tw.Rewards.from_model(model)
+    options, taus = {"per_start": per_start, "discount": discount}, [0.1, 0.6, 1]
+    data = tw.explore(model, 4, transitions, seed=seed, growth=0.2)
+    plans = tw.plan_from_data(data if known else replace(data, known_start=None), rewards, taus, delta=1e-4, **options)
+    least, greatest = rewards.bracket(model.outcome_keys, model.states, model.actions)
+    for plan, best in zip(plans, tw.plan(model, 4, taus, **options), strict=True):
+        low, high = plan.certified
+        assert low - 1e-9 <= tw.evaluate(plan.policy, model).cvar(plan.tau) and best.cvar <= high + 1e-9
+        if transitions == 10**14 and np.array_equal(least, greatest):
+            assert high - low <= 0.003 * max(abs(high), np.ptp(model.reward) * 4)
+
+
+def test_the_grid_is_certified_to_a_tenth_within_three_billion_transitions():
+    model = tw.grid(1)
+    rewards = tw.Rewards.from_model(model)
+    low, high = tw.plan_from_data(tw.explore(model, 20, 3 * 10**9), rewards, 0.05).certified
+    assert low <= 4.226335 <= high <= low + 0.1
+    data = tw.explore_until_certified(model, 20, rewards, 0.05, 0.1)
+    assert np.ptp(tw.plan_from_data(data, rewards, 0.05).certified) <= 0.1
+    assert 10**9 < data.transitions <= 3 * 10**9
+
+
+def test_a_certificate_that_cannot_close_keeps_its_data():
+    with pytest.raises(tw.NotCertifiedError, match="several rewards") as caught:
+        tw.explore_until_certified(
+            two_rewards(), 4, tw.Rewards.from_model(two_rewards()), 0.5, 0.1, max_transitions=10**6
+        )
+    assert caught.value.dataset.transitions == 10**6
+
+
+def log_of(*episodes):
+    rows = [(number, *step) for number, steps in enumerate(episodes) for step in steps]
+    return tw.read_log(pd.DataFrame(rows, columns=["episode", "state", "action", "next_state"]))
+
+
+@pytest.mark.parametrize(("pit", "worst"), [(-5, 1 - 5 * 2), (0.5, 1 + 0.5)])
+def test_what_was_never_tried_is_the_worst_case(pit, worst):
+    data = log_of(*[[("home", "go", "away")]] * 10)
+    rewards = tw.Rewards.from_columns({"next_state": ["away", "goal", "pit"]}, [1, 9, pit])
+    plan = tw.plan_from_data(data, rewards, 0.5, horizon=3)
+    assert plan.cvar == worst
+    assert plan.certified[0] <= worst and plan.certified[1] >= 1 + 9 * 2
+
+
+def test_a_reward_table_tells_a_log_which_actions_exist():
+    data = log_of(*[[("a", "x", "b"), ("b", "y", "a")]] * 5000)
+    by_pair = tw.Rewards.from_columns({"state": ["a", "b"], "action": ["x", "y"]}, [1, 0])
+    by_state = tw.Rewards.from_columns({"state": ["a", "b"]}, [1, 0])
+    assert tw.plan_from_data(data, by_pair, 0.5).certified == pytest.approx((1, 1), abs=0.03)
+    assert tw.plan_from_data(data, by_state, 0.5).certified[1] == 2
+
+
+def test_rewards_by_step_on_pooled_data():
+    model = random_model(0, ends=0)
+    rewards = tw.Rewards.from_columns({"step": [2], "next_state": [1]}, [1], default=0)
+    low, high = tw.plan_from_data(tw.explore(model, 3, 10**10), rewards, 0.9).certified
+    assert low <= tw.plan(rewards.applied_to(model, 3), 3, 0.9).cvar <= high < low + 0.01
+    assert low > 0
+
+
+@pytest.mark.parametrize(
+    ("rewards", "cause"),
+    [
+        (
+            tw.Rewards.from_columns({"next_state": ["home"]}, [1]),
+            "no value for action 'go' from state 'home' to 'away'",
+        ),
+        (tw.Rewards.from_columns({"next_state": ["Away"]}, [1], default=0), "unknown state, 'Away'"),
+    ],
+)
+def test_rewards_that_do_not_fit_the_data_are_refused(rewards, cause):
+    with pytest.raises(tw.TailwiseError, match=cause):
+        tw.plan_from_data(log_of([("home", "go", "away")]), rewards, 0.5)
+
+
+def test_smoothing_brings_probabilities_closer_and_keeps_certain_moves_certain():
+    def errors(model):
+        data = tw.explore(model, 20, 30_000)
+        rewards = tw.Rewards.from_columns({"state": [model.states[0]]}, [1], default=0)
+        found = []
+        for smooth in (False, True):
+            estimate = tw.empirical_model(data, rewards, smooth=smooth)
+            tables = np.zeros((2, len(model.states), len(model.actions), len(model.states)))
+            for table, source in zip(tables, (model, estimate), strict=True):
+                np.add.at(table, tuple(source.outcome_keys[:, 1:4].T), source.probability)
+            found.append(np.abs(tables[0] - tables[1])[data.keys[:, 1], data.keys[:, 2]].sum(axis=1).mean())
+        return found
+
+    raw, smoothed = errors(tw.grid())
+    assert smoothed < raw / 2
+    raw, smoothed = errors(random_model(0, states=150, actions=4, outcomes=4, ends=0))
+    assert smoothed < raw
+    assert errors(random_model(0, states=150, actions=4, outcomes=1, ends=0)) == [0, 0]
