@@ -99,6 +99,11 @@ def test_faults_are_named(read, old, new, message):
         read(CLEAN.replace(old, new))
 
 
+def test_a_single_reward_needs_no_name(read):
+    (reward,) = read(f"{CLEAN}    rewards: {{Table: hazard-grid, column: cost}}\n").reward_sources().values()
+    assert (reward.spec, reward.column) == ("hazard-grid", "cost")
+
+
 def test_another_encoding_is_named(read):
     with pytest.raises(TailwiseError, match="UTF-8"):
         read(f"# é\n{CLEAN}".encode("cp1252"))

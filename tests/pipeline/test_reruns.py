@@ -172,6 +172,12 @@ def test_dvc_experiments_metrics_and_params(base, project):
     ("tool", "old", "new", "message"),
     [
         ("dvc", "[0.25]", "[0.25, 1.5]", "problems.press.taus: tau"),
+        (
+            "snakemake",
+            "transitions: 2000",
+            "{stop: certified, epsilon: 0.1, max_transitions: 50}",
+            "data so far are in",
+        ),
         ("snakemake", "horizon", "horizn", "problems.press: unknown key 'horizn'. Did you mean 'horizon'?"),
         ("snakemake", "problems", "problem", "unknown key 'problem'. Did you mean 'problems'?"),
         ("snakemake", "horizon: 4", "horizon: 4\n    start: mew", "The start 'mew' is not a state."),

@@ -42,7 +42,7 @@ class Pipeline:
             tracked = read_params(PARAMS)
             self._params = reduce(overlay, [*map(read_params, configfiles), config or {}], tracked)
         # Reports of any other parameters must never take the place of the tracked ones.
-        key = hashlib.sha256(store.json_bytes(self._params)).hexdigest()[:8]
+        key = hashlib.sha256(ascii(self._params).encode()).hexdigest()[:8]
         self._root = Path() if self._params == tracked else SCRATCH / key
         self._origin = str(PARAMS) if self._params == tracked else f"{PARAMS} with --config or --configfile"
         self._sections: list[str] = []

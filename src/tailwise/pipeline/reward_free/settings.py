@@ -77,7 +77,8 @@ class Experiment(Section):
     @classmethod
     def _expand_rewards(cls, given: Any) -> Any:
         """A reward may be given as its table alone, and a single one needs no name."""
-        named = {"reward": given} if isinstance(given, str) else given
+        single = isinstance(given, str) or (isinstance(given, dict) and set(map(fold, given)) == {"table", "column"})
+        named = {"reward": given} if single else given
         if not isinstance(named, dict):
             return named
         return {name: {"table": t} if isinstance(t, str) else t for name, t in named.items() if t is not None}
