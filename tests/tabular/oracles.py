@@ -136,7 +136,6 @@ class Stepper:
 
     def step(self, action):
         left = self.random.random()
-        for probability, self.state, _, end in self.rows[self.state][self.actions[action]]:  # noqa: B007
-            if (left := left - probability) < 0:
-                break
+        outcomes = self.rows[self.state][self.actions[action]]
+        _, self.state, _, end = next((each for each in outcomes if (left := left - each[0]) < 0), outcomes[-1])
         return int(self.state), bool(end), False

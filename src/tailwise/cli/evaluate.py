@@ -23,6 +23,7 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
     "--start", multiple=True, metavar="STATE", help="As in plan. [default: the start that the policy was planned for]"
 )
 @click.option("--reward", metavar="TABLE", help="Rewards to use in place of the problem's.")
+@click.option("--cost", metavar="TABLE", help="For a constrained policy: costs to use in place of the problem's.")
 @click.option("--other-rewards", is_flag=True, help="Allow rewards other than those planned for.")
 @options.env_arg_option
 @click.option(
@@ -39,6 +40,7 @@ def command(
     tau: float | None,
     start: tuple[str, ...],
     reward: str | None,
+    cost: str | None,
     other_rewards: bool,
     env_args: dict[str, Any],
     plot: Path | None,
@@ -51,7 +53,7 @@ def command(
     """Evaluate a POLICY file on a PROBLEM exactly, or a training run's folder on fresh episodes."""
     if policy.is_dir():
         options.refuse_options(
-            "to a training run", "problem", "tau", "start", "reward", "other_rewards", "env_args", "plot"
+            "to a training run", "problem", "tau", "start", "reward", "cost", "other_rewards", "env_args", "plot"
         )
         from tailwise.cli.evaluate_run import evaluate_run
 
@@ -72,12 +74,15 @@ def command(
         check_writable(plot, force)
     model = load_problem(problem, start=options.parse_start(start), env_args=env_args, need_reward=reward is None)
     if archive_kind(policy) == "constrained policy":
-        options.refuse_options("to a constrained policy", "tau", "reward", "other_rewards", "plot")
+        options.refuse_options("to a constrained policy", "tau", "other_rewards", "plot")
         from tailwise.cli.constrain import evaluate_constrained
 
-        evaluate_constrained(policy, model, as_json, start_given=bool(start))
+        evaluate_constrained(
+            policy, model, as_json, start_given=bool(start), reward=reward, cost=cost, env_args=env_args
+        )
         return
 
+    options.refuse_options("to a CVaR policy", "cost")
     policies = load_policies(policy)
     chosen = policies[0] if len(policies) == 1 else select_policy(policies, tau and check_tau(tau), policy)
     if reward is not None:

@@ -24,8 +24,8 @@ from scipy.special import digamma, gammaln
 
 from tailwise.arrays import Floats, Ints, owners
 
-# The best κ is near n/50, and the optimum is flat.
-CONCENTRATIONS = 64.0 ** np.arange(10)
+# The best κ is near n/50, and the optimum is flat. Beyond n = 10¹² a ball is tiny with any of these.
+CONCENTRATIONS = 16.0 ** np.arange(9)
 
 
 class Balls(NamedTuple):

@@ -122,7 +122,7 @@ def explore_until_certified(
             if total >= limit:
                 raise NotCertifiedError(data, width, epsilon)
             # Widths fall like 1/n at first and like 1/√n later, so this seldom overshoots.
-            total = int(total * min(max(width / epsilon, 1.1), 4))
+            total = int(total * min(max(width / epsilon, 1.03), 4))
 
 
 class NotCertifiedError(TailwiseError):

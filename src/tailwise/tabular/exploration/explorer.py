@@ -106,9 +106,9 @@ class Explorer(ABC):
         """
         if self.settings.growth is not None:
             return float(self.settings.growth)
-        if self.transitions > 1000 * len(self._offered):
-            return 0.01
-        return min(max(0.1 * self.settings.horizon / len(self._offered), replan_work / 1e9), 0.01)
+        scarce = self.transitions <= 1000 * len(self._offered)
+        wanted = min(0.1 * self.settings.horizon / len(self._offered), 0.01) if scarce else 0.01
+        return max(wanted, min(replan_work / 1e9, 0.1))
 
     def run(self, total: int, threshold: float, advance: Callable[[float], object]) -> bool:
         """Explore until there are `total` transitions, or until the error bound reaches a positive `threshold`."""

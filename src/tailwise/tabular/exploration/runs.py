@@ -54,7 +54,7 @@ def explore(simulator: Model | BlackBox, horizon: int, transitions: int, **optio
         seed: the same seed gives the same data.
         delta: the δ in the paper's bonus and stopping rule.
         growth: replan after batches of this share of the episodes so far; 0 replans after every episode. The
-            default is at most 0.01, and less while data are scarce.
+            default is 0.01; less while data are scarce, and up to 0.1 where replanning is slow.
         resume: earlier data from this problem. They guide the explorer, and the result includes them.
     """
     if not (transitions >= 1 and transitions % 1 == 0):
