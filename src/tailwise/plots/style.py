@@ -73,12 +73,18 @@ def as_text(name: str) -> str:
     return f" {label}" if label.startswith("_") else label
 
 
-@styled
-def save(figure: Figure, path: PathLike, overwrite: bool = True) -> None:
-    """Write a PNG, PDF or SVG file, atomically."""
+def format_of(path: PathLike) -> str:
+    """The format that a figure's file name asks for."""
     kind = Path(path).suffix.lower().removeprefix(".")
     if kind not in _NO_DATES:
         raise TailwiseError(f"A figure's name must end in .png, .pdf or .svg; {path} does not.")
+    return kind
+
+
+@styled
+def save(figure: Figure, path: PathLike, overwrite: bool = True) -> None:
+    """Write a PNG, PDF or SVG file, atomically."""
+    kind = format_of(path)
     drawn = io.BytesIO()
     figure.savefig(drawn, format=kind, metadata=_NO_DATES[kind])
     with atomic_path(path, overwrite=overwrite) as scratch:
