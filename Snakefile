@@ -35,6 +35,7 @@ rule all:
 include: "workflow/experiment.smk"
 include: "workflow/reward_free.smk"
 include: "workflow/problems.smk"
+include: "workflow/constraints.smk"
 include: "workflow/policies.smk"
 
 

@@ -12,7 +12,7 @@ stages:
       - data/jobs: {persist: true}
 
   study:
-    foreach: [reward_free, problems]
+    foreach: [reward_free, problems, constraints]
     do:
       cmd: ${snakemake_command} ${item}
       deps:
@@ -25,6 +25,7 @@ stages:
 metrics:
   - results/reward_free/metrics.json
   - results/problems/metrics.json
+  - results/constraints/metrics.json
 
 plots:
   - figures

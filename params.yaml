@@ -40,6 +40,28 @@ reward_free:
   discretisation:
     etas: [0.003, 0.007, 0.03, 0.07, 0.3, 0.7]
 
+# Limits on the risks of costs (Kim et al. 2024); docs/constraints.md describes the keys.
+constraints:
+  spectra:
+    names: [cvar:0.75, pow:0.5, pow:0.75, wang:0.5, wang:1.0, wang:1.5]
+    levels: 5
+  problems:
+    press:
+      problem: examples/press.csv
+      start: new
+      horizon: 12
+      limits:
+        - cost_damage cvar:0.75 3   # COLUMN SPECTRUM BOUND
+      convergence: true             # run SRCPO beside the exact solver
+      frontier:                     # vary the first limit
+        spectra: [mean, cvar:0.75, cvar:0.9, pow:0.5, wang:1.0]
+        bounds: [0, 0.5, 1, 1.5, 2, 2.5, 3, 4, 5]
+  routes:                           # the hazard grid, under each limit in turn
+    limits:
+      - cost mean 1.4
+      - cost cvar:0.9 6
+      - cost cvar:0.9 1
+
 # Deep SRCPO; docs/deep.md describes the keys. Only `snakemake policies` starts these long runs.
 policies:
   laikago:

@@ -178,7 +178,7 @@ def _from_data(
 def _record(result: "ConstrainedEvaluation") -> dict[str, Any]:
     limits = [
         {"column": entry.limit.column, "spectrum": str(entry.limit.spectrum), "bound": entry.limit.bound}
-        | {"risk": entry.risk, "least": entry.least, "kept": entry.kept}
+        | {"risk": entry.risk, "least": entry.least, "kept": entry.kept, "beta": entry.beta}
         for entry in result.reports
     ]
     return {"reward": result.reward, "risks": result.risks, "limits": limits}

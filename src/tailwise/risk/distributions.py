@@ -7,16 +7,20 @@ from tailwise.arrays import Floats
 from tailwise.errors import TailwiseError
 
 
+def as_numbers(values: ArrayLike) -> Floats:
+    try:
+        return np.asarray(values, np.float64)
+    except (TypeError, ValueError) as error:
+        raise TailwiseError(f"Values and weights must be numbers ({error}).") from error
+
+
 def worst_first(values: ArrayLike, weights: ArrayLike | None = None) -> tuple[Floats, Floats]:
     """The values from the greatest down, and the probability of each together with those before it.
 
     Mass is added up from the tail, so that a probability of 1e-20 there is not lost beside 1.
     """
-    try:
-        atoms = np.asarray(values, np.float64)
-        mass = np.ones(atoms.shape) if weights is None else np.asarray(weights, np.float64)
-    except (TypeError, ValueError) as error:
-        raise TailwiseError(f"Values and weights must be numbers ({error}).") from error
+    atoms = as_numbers(values)
+    mass = np.ones(atoms.shape) if weights is None else as_numbers(weights)
     if atoms.ndim != 1 or not atoms.size or not np.isfinite(atoms).all():
         raise TailwiseError("A risk needs a flat list of at least one value, and each must be finite.")
     if mass.shape != atoms.shape or not ((mass >= 0).all() and 0 < mass.sum() < np.inf):
@@ -31,5 +35,5 @@ def lower_cvar(values: ArrayLike, tau: float, weights: ArrayLike | None = None) 
     """The mean of the lowest `tau` of the mass. An atom on the boundary counts in part; `tau` = 1 is the mean."""
     if not 0 < tau <= 1:
         raise TailwiseError(f"tau is the mass of the lower tail: above 0 and at most 1, not {tau!r}.")
-    losses, tail = worst_first(np.negative(values, dtype=np.float64), weights)
+    losses, tail = worst_first(-as_numbers(values), weights)
     return 0.0 - float(np.sum(losses * np.diff(np.minimum(tail, tau) / tau, prepend=0.0)))

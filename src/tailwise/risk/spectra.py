@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from tailwise.arrays import Floats
 from tailwise.errors import TailwiseError
-from tailwise.risk.distributions import worst_first
+from tailwise.risk.distributions import as_numbers, worst_first
 
 MAX_WANG_LEVEL = 5.0
 _INTEGRAL_TOLERANCE = 1e-6
@@ -48,7 +48,7 @@ class Spectrum(ABC):
 
     def lower_risk(self, returns: ArrayLike, weights: ArrayLike | None = None) -> float:
         """The same where low values are bad: `CVaR(1 - tau).lower_risk` is `lower_cvar` at `tau`."""
-        return 0.0 - self.upper_risk(np.negative(returns, dtype=np.float64), weights)
+        return 0.0 - self.upper_risk(-as_numbers(returns), weights)
 
     def __str__(self) -> str:
         return self.spec
@@ -92,13 +92,13 @@ class Steps(Spectrum):
         return f"steps:{','.join(map(_text, self.levels))}@{','.join(map(_text, self.breaks))}"
 
     def density(self, u: ArrayLike) -> Floats:
-        return self.levels[np.searchsorted(self.breaks, np.asarray(u), side="right")]
+        return np.asarray(self.levels[np.searchsorted(self.breaks, np.asarray(u), side="right")])
 
     def crossing(self, level: ArrayLike) -> Floats:
         return np.asarray(np.concatenate(([0.0], self.breaks, [1.0]))[np.searchsorted(self.levels, np.asarray(level))])
 
     def tail_weight(self, mass: ArrayLike) -> Floats:
-        return np.interp(np.asarray(mass, np.float64), self._tails, self._weights)
+        return np.asarray(np.interp(np.asarray(mass, np.float64), self._tails, self._weights))
 
     def g(self, costs: ArrayLike, beta: ArrayLike) -> Floats:
         """g_β of each cost. `beta` is (M − 1,), or (…, M − 1) with leading axes that broadcast against `costs`."""

@@ -1,16 +1,16 @@
 """One problem on one graph: finding a policy, and making sure that its true risks keep the limits."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from tailwise.arrays import Floats
-from tailwise.risk import Steps
 from tailwise.tabular.constrained.augmented import REWARD, Augmented
 from tailwise.tabular.constrained.evaluation import ConstrainedEvaluation, evaluate_limits, report
 from tailwise.tabular.constrained.graph import unroll
-from tailwise.tabular.constrained.limit import Problem
+from tailwise.tabular.constrained.limit import Limit, Problem
 from tailwise.tabular.constrained.policy import ConstrainedPolicy
 from tailwise.tabular.constrained.programme import Pool
 from tailwise.tabular.constrained.search import Search
@@ -19,8 +19,7 @@ from tailwise.tabular.constrained.srcpo import History, srcpo
 EXACT_TOLERANCE, LOOSE_TOLERANCE = 1e-9, 1e-4
 # The work of a search at an effort of 1: about ten seconds.
 WORK = 1e10
-_FEW_LEVELS = 16
-_ADJUSTMENTS = 4
+_ADJUSTMENTS = 6
 
 
 @dataclass(frozen=True)
@@ -47,15 +46,21 @@ class Candidate:
 
 
 class Attempt:
-    """Costs with no small lattice are rounded up, so what keeps the limits on the graph keeps them in truth."""
+    """Costs with no small lattice are rounded up, so what keeps the limits on the graph keeps them in truth.
 
-    def __init__(self, problem: Problem, settings: Settings) -> None:
-        self._problem, self._settings = problem, settings
+    The limits at the positions `as_means` are planned for as means, with no memory, and tightened until they hold.
+    """
+
+    def __init__(self, problem: Problem, settings: Settings, as_means: Sequence[int] = ()) -> None:
+        self._limits, self._as_means, self._settings = problem.limits, as_means, settings
+        if as_means:
+            means = {index: Limit(problem.limits[index].column, "mean", problem.bounds[index]) for index in as_means}
+            problem = replace(problem, limits=tuple(means.get(*entry) for entry in enumerate(problem.limits)))
+        self._problem = problem
         self._augmented = Augmented(problem, unroll(problem, settings.cells))
-        self.rounded = not self._augmented.unrolled.ledger.exact
-        spectra = [limit.spectrum for limit in problem.limits]
-        finite = all(isinstance(spectrum, Steps) and len(spectrum.levels) <= _FEW_LEVELS for spectrum in spectra)
-        self._tolerance = settings.tolerance or (EXACT_TOLERANCE if finite and not self.rounded else LOOSE_TOLERANCE)
+        self.rounded = [account.limit for account in self._augmented.unrolled.ledger.accounts if account.rounding]
+        finite = all(limit.steps for limit in problem.limits) and not self.rounded
+        self._tolerance = settings.tolerance or (EXACT_TOLERANCE if finite else LOOSE_TOLERANCE)
         self._work = WORK * settings.effort / (2 if self.rounded else 1)
 
     @cached_property
@@ -70,16 +75,18 @@ class Attempt:
             found = self._search(bounds + self._usual_padding()).run(self._work / 3)
         best, lottery, shift = None, found.lottery, np.zeros(len(bounds))
         # Give back what rounding took from the limits, less a margin that grows whenever that goes too far.
-        margin = 0.02
-        for _ in range(_ADJUSTMENTS):
+        margin, rooms = 0.02, np.abs(bounds - [span.low for span in self._problem.ranges])
+        for adjustment in range(_ADJUSTMENTS):
             if lottery is None:
                 break
             candidate = self._candidate(self._augmented.mix(lottery.rows, lottery.weights))
             if candidate.feasible:
-                best = _better(best, candidate)
-                if (candidate.padding - shift <= 3 * margin * np.abs(candidate.padding) + self._problem.slack).all():
+                best = better(best, candidate)
+                unused = candidate.padding - shift
+                if (unused <= np.minimum(0.1 * np.abs(candidate.padding), 1e-3 * rooms) + self._problem.slack).all():
                     break
-            else:
+                margin /= 3 if adjustment else 1
+            elif adjustment:
                 margin *= 4
             shift = candidate.padding - margin * (np.abs(candidate.padding) + 100 * self._problem.slack)
             previous, lottery = lottery, self._search(bounds + shift).adjust(lottery)
@@ -136,7 +143,7 @@ class Attempt:
         policy = ConstrainedPolicy(
             states=model.states,
             actions=model.actions,
-            limits=problem.limits,
+            limits=self._limits,
             discount=float(problem.discount),
             ledger=unrolled.ledger,
             start=model.start,
@@ -148,17 +155,20 @@ class Attempt:
         )
         summary = self._augmented.summarise(table)
         planned = self._augmented.risks(summary)
-        risks, least = planned.copy(), planned.copy()
+        reports = [
+            report(limit, risk, risk, slack, axis.totals, axis.masses(summary))
+            for limit, risk, slack, axis in zip(self._limits, planned, problem.slack, self._augmented.axes, strict=True)
+        ]
         # An exact account, or a mean, already has its true risk.
-        rounded = [account.limit for account in unrolled.ledger.accounts if account.rounding]
-        if doubtful := list(range(len(planned))) if recheck else rounded:
-            checked = evaluate_limits(policy, model, [problem.limits[index] for index in doubtful]).reports
+        inexact = [*self.rounded, *self._as_means]
+        if doubtful := range(len(planned)) if recheck else inexact:
+            checked = evaluate_limits(policy, model, [self._limits[index] for index in doubtful]).reports
             for index, entry in zip(doubtful, checked, strict=True):
-                risks[index] = entry.risk if index in rounded else min(entry.risk, planned[index])
-                least[index] = entry.least
-        reports = tuple(map(report, problem.limits, risks, least, problem.slack))
-        return Candidate(policy, ConstrainedEvaluation(float(summary[REWARD]), reports), planned - risks)
+                if index in inexact or entry.risk < reports[index].risk:
+                    reports[index] = entry
+        padding = planned - [entry.risk for entry in reports]
+        return Candidate(policy, ConstrainedEvaluation(float(summary[REWARD]), tuple(reports)), padding)
 
 
-def _better(first: Candidate | None, second: Candidate) -> Candidate:
-    return first if first is not None and first.evaluation.reward >= second.evaluation.reward else second
+def better(*candidates: Candidate | None) -> Candidate | None:
+    return max(filter(None, candidates), key=lambda candidate: candidate.evaluation.reward, default=None)

@@ -46,6 +46,10 @@ class Axis:
         body = np.sum(self.widths * self.spectrum.tail_weight(summary[self.cells]))
         return float(self.totals[0] + body + self.excess_weight * summary[self.cells.stop])
 
+    def masses(self, summary: Floats) -> Floats:
+        """The probability of each total."""
+        return np.maximum(-np.diff(summary[self.cells], prepend=1.0, append=0.0), 0.0)
+
     def slope(self, tails: Floats) -> Floats:
         return self.spectrum.density(1 - np.clip(tails, _LEAST_TAIL, 1))
 

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tailwise.arrays import Floats, Ints, offsets_of, owners, spans
-from tailwise.compiled import kernel
 from tailwise.errors import TailwiseError
+from tailwise.tabular.constrained.atoms import carry
 from tailwise.tabular.constrained.ledger import slots
 from tailwise.tabular.constrained.limit import Limit, LimitLike, as_limits, cost_of
 from tailwise.tabular.constrained.policy import ConstrainedPolicy
@@ -22,16 +22,20 @@ from tailwise.tabular.names import positions
 
 # Atom moves in a whole pass, and the range of cells for one node's atoms.
 _MOVES = 3e7
-_MIN_CELLS, _MAX_CELLS, _ALL_CELLS = 8, 8192, 1_000_000
+_MIN_CELLS, _MAX_CELLS, _ALL_CELLS = 16, 8192, 1_000_000
 
 
 @dataclass(frozen=True)
 class LimitReport:
-    """The true risk under `limit` lies from `least` to `risk`; the two are equal where it is known exactly."""
+    """The true risk under `limit` lies from `least` to `risk`; the two are equal where it is known exactly.
+
+    `beta` holds the cost's quantiles at the breaks of a step spectrum: for CVaR, the value at risk.
+    """
 
     limit: Limit
     risk: float
     least: float
+    beta: tuple[float, ...]
 
     @property
     def kept(self) -> bool:
@@ -125,61 +129,17 @@ def evaluate_limits(
         edges = (np.append(0, moves.source), np.append(0, moves.target), np.append(1.0, moves.chance))
         for (column, upper), before in atoms.items():
             paid = np.append(0.0, costs[column][moves.outcome] * policy.discount**h)
-            atoms[column, upper] = _carry(*before, *edges, paid, offsets_of(cells), upper)
+            atoms[column, upper] = carry(*before, *edges, paid, offsets_of(cells), upper)
     reports = []
     for limit in checked:
         least, risk = (limit.spectrum.upper_risk(*atoms[limit.column, upper][1:]) for upper in (False, True))
-        reports.append(report(limit, risk, least, 1e-12 * (abs(limit.bound) + max(0.0, -costs[limit.column].min()))))
+        slack = 1e-12 * (abs(limit.bound) + max(0.0, -costs[limit.column].min()))
+        reports.append(report(limit, risk, least, slack, *atoms[limit.column, False][1:]))
     return ConstrainedEvaluation(reward, tuple(reports))
 
 
-def report(limit: Limit, risk: float, least: float, slack: float) -> LimitReport:
+def report(limit: Limit, risk: float, least: float, slack: float, totals: Floats, masses: Floats) -> LimitReport:
     """A report without floating-point error of up to `slack`, between the two ends or past the bound."""
     risk = limit.bound if limit.bound < risk <= limit.bound + 2 * slack else risk
-    return LimitReport(limit, float(risk), float(risk if least >= risk - 2 * slack else least))
-
-
-@kernel
-def _carry(
-    starts: Ints,
-    totals: Floats,
-    masses: Floats,
-    source: Ints,
-    target: Ints,
-    chance: Floats,
-    paid: Floats,
-    cell_starts: Ints,
-    upper: bool,
-) -> tuple[Ints, Floats, Floats]:
-    """Move each node's sorted atoms along the edges, and merge those that land in one cell of their new node."""
-    nodes, cells = len(cell_starts) - 1, cell_starts[-1]
-    lowest, highest = np.full(nodes, np.inf), np.full(nodes, -np.inf)
-    for edge in range(len(source)):
-        first, end = starts[source[edge]], starts[source[edge] + 1]
-        if first < end:
-            lowest[target[edge]] = min(lowest[target[edge]], totals[first] + paid[edge])
-            highest[target[edge]] = max(highest[target[edge]], totals[end - 1] + paid[edge])
-    mass, moment, low, high = np.zeros(cells), np.zeros(cells), np.full(cells, np.inf), np.full(cells, -np.inf)
-    for edge in range(len(source)):
-        node = target[edge]
-        density = (cell_starts[node + 1] - cell_starts[node] - 1) / max(highest[node] - lowest[node], 1e-290)
-        for atom in range(starts[source[edge]], starts[source[edge] + 1]):
-            total, weight = totals[atom] + paid[edge], masses[atom] * chance[edge]
-            cell = cell_starts[node] + int((total - lowest[node]) * density + 0.5)
-            mass[cell] += weight
-            moment[cell] += weight * total
-            low[cell], high[cell] = min(low[cell], total), max(high[cell], total)
-    starts, totals, masses, count = np.zeros(nodes + 1, np.int64), np.empty(2 * cells), np.empty(2 * cells), 0
-    for node in range(nodes):
-        for cell in range(cell_starts[node], cell_starts[node + 1]):
-            if mass[cell] > 0:
-                mean = min(max(moment[cell] / mass[cell], low[cell]), high[cell])
-                totals[count], masses[count] = mean, mass[cell]
-                if upper and high[cell] - low[cell] > 1e-14 * abs(mean):
-                    share = (mean - low[cell]) / (high[cell] - low[cell])
-                    totals[count], masses[count] = low[cell], mass[cell] * (1 - share)
-                    count += 1
-                    totals[count], masses[count] = high[cell], mass[cell] * share
-                count += 1
-        starts[node + 1] = count
-    return starts, totals[:count], masses[:count]
+    beta = limit.steps.best_beta(totals, masses).tolist() if limit.steps else []
+    return LimitReport(limit, float(risk), float(risk if least >= risk - 2 * slack else least), tuple(beta))

@@ -68,7 +68,7 @@ def _least(problem: Problem, settings: Settings) -> tuple[Candidate | None, Leas
             reports = (*second.evaluation.reports[:-1], replace(second.evaluation.reports[-1], limit=limit))
             found = replace(second, evaluation=replace(second.evaluation, reports=reports))
     risk = math.inf if found is None else found.evaluation.reports[-1].risk
-    return found, LeastRisk(limit, risk, min(floor, risk), tuple(given))
+    return found, LeastRisk(limit, risk, min(max(floor, problem.ranges[-1].low), risk), tuple(given))
 
 
 def _digits(number: float, rounding: str) -> str:

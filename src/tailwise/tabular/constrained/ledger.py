@@ -53,7 +53,9 @@ class Account:
         if not self.rounding:
             return true
         outward = np.maximum if self.rounding > 0 else np.minimum
-        return np.asarray(outward(true, self.units(costs, h) * self.lattice.step))
+        units = self.units(costs, h)
+        # A huge penalty overflows the units, but it lies beyond the cap, where any amount can be charged.
+        return np.where(np.abs(units) < MAX_UNITS, outward(true, units * self.lattice.step), true)
 
     def advance(self, totals: Ints, costs: Floats, h: int) -> Ints:
         """The totals after paying `costs` at step `h`."""
@@ -74,10 +76,6 @@ class Ledger:
     @property
     def fits(self) -> bool:
         return math.prod(account.size for account in self.accounts) < 2**62
-
-    @property
-    def exact(self) -> bool:
-        return not any(account.rounding for account in self.accounts)
 
     @property
     def empty(self) -> Ints:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from tailwise.tabular.names import suggest
 
 MAX_STEPS = 20_000
 MAX_LIMITS = 32
+_FEW_LEVELS = 16
 # A risk may pass its bound by this share of the costs' size, which is what floating-point sums leave.
 _ROUNDING = 1e-12
 
@@ -36,6 +37,12 @@ class Limit:
         if not abs(number) <= MAX_MAGNITUDE:
             raise TailwiseError(f"The bound on {column} must be a finite number, not {bound!r}.")
         self.__dict__.update(column=column, spectrum=parse_spectrum(spectrum), bound=number)
+
+    @property
+    def steps(self) -> Steps | None:
+        """The spectrum, if it has so few steps that the search can place each β exactly."""
+        few = isinstance(self.spectrum, Steps) and len(self.spectrum.levels) <= _FEW_LEVELS
+        return cast(Steps, self.spectrum) if few else None
 
     def __str__(self) -> str:
         return f"{self.spectrum} of {self.column} <= {self.bound:.10g}"

@@ -89,15 +89,14 @@ class Pool:
         self,
         programme: Programme,
         multipliers: Floats,
-        scale: float,
         precision: float,
+        scale: Callable[[], float],
         cutoff: Callable[[], float],
-        offer: Callable[[Lottery], bool],
+        offer: Callable[[Lottery], None],
     ) -> Outcome:
         """Work on a programme until its bound is at most `cutoff()`, or its value is known well enough.
 
-        `scale` is the objective's range. Each lottery goes to `offer`, which says whether it wants the same one
-        again a little further inside the limits.
+        `precision` is a share of `scale()`, the objective's size. Each policy and lottery on the way goes to `offer`.
         """
         self._forget()
         best = Outcome(np.inf, multipliers, None)
@@ -106,7 +105,7 @@ class Pool:
         def settled() -> bool:
             # A programme that is sure to stay above the cutoff will be split, so a rough value will do.
             rough = 0.05 * (value - cutoff()) if np.isfinite(cutoff()) else 0.0
-            return best.bound <= cutoff() or best.bound - value <= max(precision, rough)
+            return best.bound <= cutoff() or best.bound - value <= max(precision * scale(), rough)
 
         for _ in range(_MAX_ROUNDS):
             row, allowance = programme.lagrangian(multipliers)
@@ -114,19 +113,19 @@ class Pool:
                 best = Outcome(bound, multipliers, None)
             if settled() or (position := self.keep(row)) in shortlist:
                 break
+            offer(self.lottery(np.array([position]), np.ones(1)))
             promising = np.argsort(self.summaries @ -row, kind="stable")[:_SHORTLIST]
             shortlist = np.union1d(shortlist if len(shortlist) else promising, [position])
-            if (found := self._master(programme, shortlist, scale, 0.0)) is None:
+            if (found := self._master(programme, shortlist, scale())) is None:
                 break
             lottery, value, multipliers = found
-            if offer(lottery) and (inside := self._master(programme, shortlist, scale, 2e-9)):
-                offer(inside[0])
+            offer(lottery)
             if settled():
                 break
         return Outcome(best.bound, best.multipliers, lottery)
 
     def _master(
-        self, programme: Programme, shortlist: Ints, scale: float, margin: float
+        self, programme: Programme, shortlist: Ints, scale: float, margin: float = 0.0
     ) -> tuple[Lottery, float, Floats] | None:
         """The best lottery over `shortlist`, its value and its multipliers. Limits may be broken, at a price."""
         summaries, count = self._summaries[shortlist], len(programme.rows)
@@ -156,6 +155,10 @@ class Pool:
         weights = result.x[: len(shortlist)]
         used = (weights > 1e-14) & ((scaled < _LARGEST).all(axis=0) | (weights > 0.5 / len(weights)))
         lottery = self.lottery(shortlist[used], weights[used] / weights[used].sum())
+        breach = np.max((programme.rows @ lottery.summary - programme.slack) / sizes, initial=0)
+        if 0 < breach < 1e-6 and not margin:
+            # That is within HiGHS's tolerance but not within ours, so aim a little inside.
+            lottery = (self._master(programme, shortlist, scale, 2e-9 + 4 * breach) or [lottery])[0]
         return lottery, gains.max() - scale * result.fun, np.maximum(-result.ineqlin.marginals, 0) * scale / sizes
 
     def _forget(self) -> None:

@@ -42,6 +42,12 @@ class _Node:
     multipliers: Floats  # of the limits, then of the walls
     walls: tuple[tuple[int, int], ...] = ()  # ends of intervals that the programme enforces: (cell, 1 high or −1 low)
 
+    def wall_rows(self) -> Floats:
+        rows = np.zeros((len(self.walls), len(self.low)))
+        for row, (cell, sign) in zip(rows, self.walls, strict=True):
+            row[cell], row[CONSTANT] = sign, -sign * (self.high if sign > 0 else self.low)[cell]
+        return rows
+
     def child(self, outcome: Outcome, wall: tuple[int, int] | None = None) -> "_Node":
         """A copy that keeps the walls that the programme leant on, and gains `wall`."""
         limits = len(outcome.multipliers) - len(self.walls)
@@ -68,19 +74,15 @@ class Search:
         self._value = self._summit = -np.inf  # of the best lottery, now and when it was last climbed from
         self._climbing = 0.0
         self._probes = 8 if augmented.unrolled.work < 1e6 else 4  # fewer where a pass costs more than a programme
-        richest = augmented.reward_row
-        if minimise is None:
-            worst = -pool.maximum(-richest)
-            self._scale = pool.maximum(richest) - worst
-        else:
+        worst = -pool.maximum(-augmented.reward_row)
+        self._ideal = pool.maximum(augmented.reward_row)
+        first = pool.lottery(np.array([pool.keep(augmented.reward_row)]), np.ones(1))
+        if minimise is not None:
             span, axis = augmented.problem.ranges[minimise], augmented.axes[minimise]
             worst = -float(axis.totals[-1] + 2 * axis.excess_weight * (span.high - span.low))
-            pool.maximum(richest)
-        first = pool.lottery(np.array([pool.keep(richest)]), np.ones(1))
-        if minimise is not None:
-            self._scale = augmented.axes[minimise].risk(first.summary) - span.low
-        self._scale = max(self._scale, 1e-6 * abs(worst)) or 1.0
-        self._floor = worst - self._scale
+            self._ideal = -span.low
+        self._range = max(self._ideal - worst, 1e-6 * abs(worst)) or 1.0
+        self._floor = worst - self._range
         self._offer(first)
 
     def run(self, work: float) -> Found:
@@ -88,6 +90,7 @@ class Search:
         augmented, order = self._augmented, itertools.count()
         root = _Node(np.zeros(augmented.size), np.ones(augmented.size), np.zeros(len(self._limited)))
         queue, begun, stuck = [(-np.inf, next(order), root)], augmented.spent, -np.inf
+        ceiling = np.inf
         with progress("Searching", None, "programme") as advance:
             while queue and -queue[0][0] > self._target():
                 spent = augmented.spent - begun
@@ -96,13 +99,14 @@ class Search:
                 negated, _, node = heapq.heappop(queue)
                 bound, children = self._visit(node, climb=self._climbing <= _CLIMB_SHARE * spent)
                 bound = min(bound, -negated)
+                ceiling = bound if node is root else ceiling
                 if children is None:
                     stuck = max(stuck, bound)
                 for child in children or ():
                     heapq.heappush(queue, (-bound, next(order), child))
                 augmented.spent += _NODE_WORK
                 advance(1)
-        upper = max(self._target(), stuck, -queue[0][0] if queue else -np.inf)
+        upper = max(self._value, min(ceiling, max(self._target(), stuck, -queue[0][0] if queue else -np.inf)))
         return Found(self._best, upper if upper > self._floor else -np.inf)
 
     def adjust(self, lottery: Lottery) -> Lottery | None:
@@ -111,9 +115,13 @@ class Search:
         self._climb(lottery, np.zeros(len(self._limited)))
         return self._best
 
+    def _scale(self) -> float:
+        """The objective's size. Its range alone would mislead where some action has a huge penalty."""
+        return min(max(abs(self._value), 0.1 * (self._ideal - self._value)), self._range) or self._range
+
     @property
     def _gap(self) -> float:
-        return self._tolerance * min(max(abs(self._value), 0.01 * self._scale), self._scale)
+        return self._tolerance * self._scale()
 
     def _target(self) -> float:
         """Only a policy above this is worth finding."""
@@ -125,19 +133,17 @@ class Search:
         value = lottery.summary @ self._augmented.reward_row if self._minimise is None else -risks[self._minimise]
         return float(value), risks[self._limited] - self._bounds - self._slack
 
-    def _offer(self, lottery: Lottery) -> bool:
-        """Keep a lottery if it is the best so far. True if it would be, but for a breach of numerical size."""
+    def _offer(self, lottery: Lottery) -> None:
+        """Keep a lottery if it is the best so far."""
         value, breach = self._judge(lottery)
         if value > self._value and (breach <= 0).all():
             self._best, self._value = lottery, value
-        return value > self._target() and bool((breach <= 1e4 * self._slack).all())
 
     def _programme(self, risks: Floats, node: _Node | None = None) -> Programme:
         rows = risks[self._limited]
         rows[:, CONSTANT] -= self._bounds
-        for cell, sign in node.walls if node else ():
-            rows = np.vstack((rows, np.zeros(rows.shape[1])))
-            rows[-1, [cell, CONSTANT]] = sign, -sign * (node.high if sign > 0 else node.low)[cell]
+        if node is not None:
+            rows = np.vstack((rows, node.wall_rows()))
         objective = self._augmented.reward_row if self._minimise is None else -risks[self._minimise]
         return Programme(objective, rows, np.append(self._slack, np.full(len(rows) - len(self._slack), 1e-14)))
 
@@ -149,7 +155,9 @@ class Search:
         slopes = [axis.chord_slope(node.low[axis.cells], node.high[axis.cells]) for axis in axes]
         chords = [axis.row(slope, node.low[axis.cells], size) for axis, slope in zip(axes, slopes, strict=True)]
         programme = self._programme(np.array(chords), node)
-        outcome = self._pool.solve(programme, node.multipliers, self._scale, self._gap / 4, self._target, self._offer)
+        outcome = self._pool.solve(
+            programme, node.multipliers, self._tolerance / 4, self._scale, self._target, self._offer
+        )
         if climb and outcome.bound > self._target() and outcome.lottery is not None:
             before = self._augmented.spent
             self._climb(outcome.lottery, outcome.multipliers[: len(self._limited)])
@@ -191,7 +199,7 @@ class Search:
         if outcome.lottery is not None:
             broken = self._judge(outcome.lottery)[1] > 0
             sizes = np.array([np.ptp(self._augmented.axes[index].totals) or 1.0 for index in self._limited])
-            importance[self._limited] = outcome.multipliers[: len(sizes)] + broken * self._scale / sizes
+            importance[self._limited] = outcome.multipliers[: len(sizes)] + broken * self._scale() / sizes
         if self._minimise is not None:
             importance[self._minimise] = 1.0
         return importance
@@ -261,7 +269,7 @@ class Search:
             enough = value + self._gap / 20 if breach == 0 else -np.inf
             programme = self._programme(self._augmented.tangents(lottery.summary))
             cutoff = itertools.repeat(enough).__next__
-            outcome = self._pool.solve(programme, multipliers, self._scale, self._gap / 20, cutoff, self._offer)
+            outcome = self._pool.solve(programme, multipliers, self._tolerance / 20, self._scale, cutoff, self._offer)
             if outcome.lottery is None or outcome.bound <= enough or self._judge(outcome.lottery)[0] <= enough:
                 return
             lottery, multipliers = outcome.lottery, outcome.multipliers

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tailwise.errors import TailwiseError
-from tailwise.tabular.constrained.attempt import EXACT_TOLERANCE, Attempt, Settings
+from tailwise.tabular.constrained.attempt import EXACT_TOLERANCE, Attempt, Settings, better
 from tailwise.tabular.constrained.evaluation import ConstrainedEvaluation
 from tailwise.tabular.constrained.graph import check_size
 from tailwise.tabular.constrained.infeasible import safest
@@ -15,6 +15,7 @@ from tailwise.tabular.constrained.srcpo import ITERATIONS, History
 from tailwise.tabular.model import Model
 
 METHODS = ("lp", "srcpo")
+_COARSE = 0.005
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class ConstrainedPlan(ConstrainedEvaluation):
 
     Attributes:
         upper: no policy within the limits earns more.
-        rounded: whether some cost had no small lattice, so that the policy remembers it rounded up.
+        rounded: whether some cost had no small lattice, and was rounded for planning.
         estimated: whether the model came from data, so that every figure is an estimate.
         history: SRCPO's progress, if that was the method.
     """
@@ -38,7 +39,7 @@ class ConstrainedPlan(ConstrainedEvaluation):
     @property
     def exact(self) -> bool:
         """Whether the policy is proved optimal, to about eight digits."""
-        return self.upper - self.reward <= 10 * EXACT_TOLERANCE * max(abs(self.reward), 1e-3)
+        return self.upper - self.reward <= 10 * EXACT_TOLERANCE * abs(self.reward)
 
     def __repr__(self) -> str:
         return f"ConstrainedPlan(reward={self.reward:.7g}, upper={self.upper:.7g}, risks={self.risks})"
@@ -81,6 +82,11 @@ def constrain(
     settings = Settings(tolerance, effort, cells, iterations)
     attempt = Attempt(problem, settings)
     found, upper, history = attempt.by_srcpo() if method == "srcpo" else (*attempt.by_search(), None)
+    gap = math.inf if found is None else upper - found.evaluation.reward
+    if method == "lp" and attempt.rounded and upper > -math.inf and gap > _COARSE * abs(upper):
+        # Many steps of small costs blur a coarse memory, and are also where a policy gains least by having one.
+        plain, bound = Attempt(problem, replace(settings, effort=effort / 4), attempt.rounded).by_search()
+        found, upper = better(found, plain), min(upper, bound)
     if found is None:
         found = safest(problem, settings)
         if method == "srcpo":
@@ -89,4 +95,5 @@ def constrain(
                 "Use the method lp."
             )
     reward, reports = found.evaluation.reward, found.evaluation.reports
-    return ConstrainedPlan(reward, reports, max(upper, reward), found.policy, method, attempt.rounded, history=history)
+    rounded = bool(attempt.rounded)
+    return ConstrainedPlan(reward, reports, max(upper, reward), found.policy, method, rounded, history=history)

@@ -1,0 +1,75 @@
+"""Carrying a distribution of the cost so far, for each node, through one step of a Markov chain."""
+
+import numpy as np
+
+from tailwise.arrays import Floats, Ints
+from tailwise.compiled import kernel
+
+
+@kernel
+def _position(total: float, lowest: float, highest: float, mean: float, spread: float) -> float:
+    """An increasing map from a node's totals into [0, 1]. It is steepest near the mean, where the mass is."""
+    even = (total - lowest) / max(highest - lowest, 1e-290)
+    return 0.3 * even + 0.35 * (1 + (total - mean) / (spread + abs(total - mean)))
+
+
+@kernel
+def carry(
+    starts: Ints,
+    totals: Floats,
+    masses: Floats,
+    source: Ints,
+    target: Ints,
+    chance: Floats,
+    paid: Floats,
+    cell_starts: Ints,
+    upper: bool,
+) -> tuple[Ints, Floats, Floats]:
+    """Move each node's sorted atoms along the edges, and merge those that land in one cell of their new node.
+
+    A cell becomes its mean or, if `upper`, its two extremes with the same mean.
+    """
+    nodes, cells = len(cell_starts) - 1, cell_starts[-1]
+    before, after = np.zeros((len(starts) - 1, 3)), np.zeros((nodes, 3))  # moments of order 0, 1 and 2
+    for node in range(len(before)):
+        for atom in range(starts[node], starts[node + 1]):
+            before[node, 0] += masses[atom]
+            before[node, 1] += masses[atom] * totals[atom]
+            before[node, 2] += masses[atom] * totals[atom] ** 2
+    lowest, highest = np.full(nodes, np.inf), np.full(nodes, -np.inf)
+    for edge in range(len(source)):
+        old, node, cost = source[edge], target[edge], paid[edge]
+        if starts[old] < starts[old + 1]:
+            lowest[node] = min(lowest[node], totals[starts[old]] + cost)
+            highest[node] = max(highest[node], totals[starts[old + 1] - 1] + cost)
+            after[node, 0] += chance[edge] * before[old, 0]
+            after[node, 1] += chance[edge] * (before[old, 1] + cost * before[old, 0])
+            after[node, 2] += chance[edge] * (before[old, 2] + cost * (2 * before[old, 1] + cost * before[old, 0]))
+    mass, moment, low, high = np.zeros(cells), np.zeros(cells), np.full(cells, np.inf), np.full(cells, -np.inf)
+    for edge in range(len(source)):
+        node = target[edge]
+        if not after[node, 0] > 0:
+            continue
+        centre, last = after[node, 1] / after[node, 0], cell_starts[node + 1] - cell_starts[node] - 1
+        spread = 3 * np.sqrt(max(after[node, 2] / after[node, 0] - centre**2, 1e-290))
+        for atom in range(starts[source[edge]], starts[source[edge] + 1]):
+            total, weight = totals[atom] + paid[edge], masses[atom] * chance[edge]
+            place = int(_position(total, lowest[node], highest[node], centre, spread) * (last + 1))
+            cell = cell_starts[node] + min(max(place, 0), last)
+            mass[cell] += weight
+            moment[cell] += weight * total
+            low[cell], high[cell] = min(low[cell], total), max(high[cell], total)
+    starts, totals, masses, count = np.zeros(nodes + 1, np.int64), np.empty(2 * cells), np.empty(2 * cells), 0
+    for node in range(nodes):
+        for cell in range(cell_starts[node], cell_starts[node + 1]):
+            if mass[cell] > 0:
+                mean = min(max(moment[cell] / mass[cell], low[cell]), high[cell])
+                totals[count], masses[count] = mean, mass[cell]
+                if upper and high[cell] - low[cell] > 1e-14 * abs(mean):
+                    share = (mean - low[cell]) / (high[cell] - low[cell])
+                    totals[count], masses[count] = low[cell], mass[cell] * (1 - share)
+                    count += 1
+                    totals[count], masses[count] = high[cell], mass[cell] * share
+                count += 1
+        starts[node + 1] = count
+    return starts, totals[:count], masses[:count]

@@ -1,0 +1,166 @@
+import json
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from history_tree import outcomes, run_every_way, tiny_model
+
+from tailwise.cli import tailwise
+from tailwise.errors import TailwiseError
+from tailwise.risk import estimate_upper_risk
+from tailwise.storage import read_archive, write_archive
+from tailwise.tabular.constrained import (
+    ConstrainedPolicy,
+    constrain,
+    constrain_from_data,
+    estimated_model,
+    evaluate_limits,
+)
+from tailwise.tabular.dataset import Dataset
+from tailwise.tabular.exploration import explore
+from tailwise.tabular.model import Model
+from tailwise.tabular.rewards import Rewards
+
+LIMIT = ("cost_damage", "cvar:0.75", 3)
+ARGUMENTS = ("--horizon", 12, "--limit", *LIMIT)
+
+
+def run(*arguments):
+    return CliRunner().invoke(tailwise, list(map(str, arguments)))
+
+
+def answer(*arguments):
+    result = run(*arguments, "--json")
+    assert result.exit_code == 0, result.output
+    return json.loads(result.stdout)
+
+
+def test_a_saved_policy_earns_its_figures_in_a_users_loop(press, tmp_path):
+    plan = constrain(press, 8, ("cost_damage", "cvar:0.75", 1), discount=0.9, cells=200)
+    plan.policy.save(tmp_path / "policy.npz")
+    agent, random = ConstrainedPolicy.load(tmp_path / "policy.npz").agent(seed=1), np.random.default_rng(0)
+    tables = [outcomes(press, 0, state) for state in range(len(press.states))]
+    totals = np.zeros((2, 2500))
+    for episode in range(totals.shape[1]):
+        agent.reset()
+        state = press.states.index("new")
+        for h in range(8):
+            results = tables[state][press.actions.index(agent.act(press.states[state]))]
+            drawn = np.searchsorted(np.cumsum([result[0] for result in results[:-1]]), random.random())
+            _, reward, costs, state = results[drawn]
+            agent.observe(costs["cost_damage"])
+            totals[:, episode] += 0.9**h * reward, 0.9**h * costs["cost_damage"]
+    for samples, spectrum, value in zip(totals, ("mean", "cvar:0.75"), (plan.reward, 1), strict=True):
+        estimate = estimate_upper_risk(samples, spectrum, confidence=0.99)
+        assert estimate.low <= value <= estimate.high
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_evaluation_on_other_dynamics_and_costs(seed):
+    planned = tiny_model(seed, "negative", per_step=True, horizon=4)
+    policy = constrain(planned, 4, [("cost_a", "cvar:0.5", 4), ("cost_b", "pow:0.5", 4)], effort=0.01).policy
+    random, (layer, state, action, after, _) = np.random.default_rng(seed), planned.outcome_keys.T
+    costs = {column: random.normal(size=len(state)) for column in planned.costs}
+    other = Model.from_outcomes(state, action, after[::-1], 0.5, planned.reward, step=layer, costs=costs, start=1)
+    result, (reward, risks) = evaluate_limits(policy, other), run_every_way(policy, other)
+    assert result.reward == pytest.approx(reward)
+    for entry, risk in zip(result.reports, risks, strict=True):
+        assert risk - 1e-5 <= entry.least <= risk + 1e-12 and risk - 1e-12 <= entry.risk <= risk + 1e-5
+
+
+def test_merged_atoms_bracket_a_known_risk():
+    """Sixty fair coins, where the k-th pays √k: far more totals than atoms, and very nearly normal."""
+    steps = np.repeat(np.arange(60), 2)
+    costs = np.sqrt(steps + 1) * np.tile([-1, 1], 60)
+    model = Model.from_outcomes(0, 0, 0, 0.5, step=steps, costs={"cost": costs})
+    policy = constrain(model, 60, ("cost", "mean", 1)).policy
+    (entry,) = evaluate_limits(policy, model, ("cost", "cvar:0.75", 0)).reports
+    assert entry.least < entry.risk < entry.least + 1e-3
+    assert entry.risk == pytest.approx(1.271106 * np.sqrt(60 * 61 / 2), rel=3e-3)
+
+
+def test_the_agent_refuses_misuse(press):
+    agent = constrain(press, 1, LIMIT).policy.agent(0)
+    with pytest.raises(TailwiseError, match="before observe"):
+        agent.observe(0)
+    with pytest.raises(TailwiseError, match="Did you mean 'new'"):
+        agent.act("neww")
+    assert agent.act("new") == "hard"
+    with pytest.raises(TailwiseError, match="Call observe"):
+        agent.act("new")
+    for wrong in ({"cost": 1}, [1, 2], np.nan):
+        with pytest.raises(TailwiseError, match="finite number for each"):
+            agent.observe(wrong)
+    agent.observe({"cost_damage": 0, "other": "ignored"})
+    with pytest.raises(TailwiseError, match="covers 1 steps"):
+        agent.act("new")
+    assert constrain(press, 1, LIMIT).policy.agent(fallback="service").act("melted") == "service"
+
+
+def test_a_damaged_policy_is_refused(press, tmp_path):
+    path = tmp_path / "policy.npz"
+    constrain(press, 4, LIMIT).policy.save(path)
+    with read_archive(path, "constrained policy", 1) as (header, arrays):
+        arrays["chances"] = arrays["chances"][:-1]
+    write_archive(path, "constrained policy", 1, header, arrays, overwrite=True)
+    with pytest.raises(TailwiseError, match="damaged"):
+        ConstrainedPolicy.load(path)
+
+
+def test_one_exploration_serves_a_constrained_problem(press):
+    data = explore(press, 12, 3_000_000)
+    plan = constrain_from_data(data, Rewards.from_model(press), Rewards.from_model(press, "cost_damage"), LIMIT)
+    truth = evaluate_limits(plan.policy, press)
+    assert plan.estimated and plan.risks["cost_damage"] <= 3
+    assert truth.reward == pytest.approx(25.834282, abs=0.1)
+    assert truth.risks["cost_damage"] == pytest.approx(3, abs=0.05)
+
+
+@pytest.mark.parametrize("least_reward", [0, -1])
+def test_what_was_never_tried_costs_the_most_at_every_step(least_reward):
+    """From a, `stay` is known to be free, and `go` pays 5 but leads to b, of which nothing is known."""
+    keys, counts = np.array([[0, 0, 0, 0, 0], [0, 0, 1, 1, 0]]), np.array([9, 9])
+    data = Dataset(("a", "b"), ("stay", "go"), 4, False, keys, counts, np.array([1, 0]), ("log",))
+    rewards = Rewards.from_columns({"state": ["a"], "action": ["go"]}, [5], default=least_reward)
+    costs = {"cost": Rewards.from_columns({"state": ["b"], "action": ["go"]}, [2], default=0)}
+    go_at_once = Model.from_outcomes([0, 1, 2], [1, 0, 0], 0, 1.0, costs={"cost": 0}, actions=data.actions,
+                                     states=("a", "b", "(unknown)"))  # fmt: skip
+    policy = constrain(go_at_once, 4, ("cost", "mean", 9)).policy
+    result = evaluate_limits(policy, estimated_model(data, rewards, costs))
+    assert (result.reward, result.risks) == (5 + 3 * least_reward, {"cost": 6})
+
+
+def test_the_command_plans_saves_and_evaluates_from_the_planned_start(press_csv, tmp_path):
+    assert answer("constrain", press_csv, *ARGUMENTS)["reward"] == pytest.approx(25.834282, abs=1e-6)
+    path = tmp_path / "policy.npz"
+    planned = answer("constrain", press_csv, *ARGUMENTS, "--start", "worn", "--discount", 0.5, "--out", path)
+    evaluated = answer("evaluate", path, press_csv)
+    assert evaluated["reward"] == pytest.approx(planned["reward"])
+    assert evaluated["risks"] == pytest.approx(planned["risks"], abs=1e-4)
+    assert answer("evaluate", path, press_csv, "--start", "broken")["reward"] < planned["reward"]
+    assert "already exists" in run("constrain", press_csv, *ARGUMENTS, "--out", path).stderr
+    assert "no costs" in run("evaluate", path, "grid:1").stderr
+    assert "another problem" in run("evaluate", path, "hazard-grid").stderr
+
+
+def test_the_command_takes_costs_for_an_environment_from_a_table(tmp_path):
+    table = tmp_path / "holes.csv"
+    table.write_text("next_state,Cost Hole\n5,1\n7,1\n11,1\n12,1\n*,0\n")
+    lake = ("constrain", "gym:FrozenLake-v1", "--horizon", 30, "--cost", table, "--limit", "Cost Hole")
+    # The cost is 0 or 1, so its CVaR at 0.9 is ten times its mean.
+    mean, cvar = answer(*lake, "mean", 0.05), answer(*lake, "cvar:0.9", 0.5)
+    assert 0 < mean["reward"] == pytest.approx(cvar["reward"]) and cvar["risks"] == pytest.approx({"cost_hole": 0.5})
+
+
+def test_the_command_says_that_figures_from_data_are_estimates(press, press_csv, tmp_path):
+    explore(press, 12, 20_000).save(path := tmp_path / "data.npz")
+    arguments = ("constrain", path, "--limit", *LIMIT)
+    assert "--reward" in run(*arguments).stderr
+    assert answer(*arguments, "--reward", press_csv)["estimated"]
+    assert "estimates from the data, with no guarantee" in run(*arguments, "--reward", press_csv).stdout
+
+
+def test_the_command_names_the_least_risk(press_csv):
+    result = run("constrain", press_csv, "--horizon", 12, "--start", "broken", "--limit", "cost_damage", "mean", -1)
+    # Repairs fail with chance 0.2 at a cost of 1, and gentle use is then free.
+    assert result.exit_code == 1 and "the least that can be reached is 0.25" in result.stderr
