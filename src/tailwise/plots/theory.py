@@ -145,7 +145,8 @@ def _loss_scale(panel: Axes) -> None:
 
 def _log_ticks(panel: Axes, values: "pd.Series[float]") -> None:
     panel.set_xscale("log")
-    panel.set_xticks(values, [f"{value:g}" for value in values])
+    ticks = sorted(set(values))
+    panel.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
     panel.set_xticks([], minor=True)
 
 
