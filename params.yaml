@@ -24,7 +24,7 @@ reward_free:
     smooth: [false, true]   # plan on raw frequencies, as the paper does, and on smoothed counts
     explore:
       transitions: [30_000, 30_000_000]
-      seeds: 10
+      seeds: 20
   tau: 0.05      # of Figures 1 and 2, and of the studies below
   epsilon: 0.1
   explorers:
