@@ -12,7 +12,7 @@ def policies_study():
     evaluated = {}
     for name, runs in tasks.items():
         task = {"address": task_address(name), "imports": [task_address(name).partition(":")[0]]}
-        training = {"preset": runs.preset, "changes": runs.settings, "resumable": True, **task}
+        training = {"preset": runs.preset, "changes": runs.settings, "limits": runs.limits, "resumable": True, **task}
         judging = {"episodes": runs.episodes, "seed": runs.evaluation_seed, **task}
         trained, evaluated[name] = [], []
         for seed in runs.seeds:

@@ -19,7 +19,7 @@ def evaluate_run(run: Path, episodes: int | None, seed: int, gif: Path | None, f
         from tailwise.deep.policy import DeepPolicy
 
         policy = DeepPolicy.load(run)
-        task = load_task(policy.task["name"])
+        task = policy.as_trained(load_task(policy.task["name"]))
         report = evaluate(policy, task, episodes, seed)
         if gif is not None:
             film(policy, task, gif, seed, force)

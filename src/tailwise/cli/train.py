@@ -23,6 +23,14 @@ from tailwise.tasks.control import load_task
     help="Settings tuned for speed, or the published sizes, which take days.",
 )
 @click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Change a setting; see docs/deep.md.")
+@click.option(
+    "--limit",
+    "limits",
+    multiple=True,
+    type=(str, str, float),
+    metavar="COST SPECTRUM BOUND",
+    help="Another limit on a cost's upper-tail risk, such as: hazard wang:1.0 2.5.",
+)
 @seed_option
 @force_option
 @json_option
@@ -33,6 +41,7 @@ def command(
     steps: str | None,
     preset: str,
     assignments: tuple[str, ...],
+    limits: tuple[tuple[str, str, float], ...],
     seed: int,
     force: bool,
     as_json: bool,
@@ -52,7 +61,7 @@ def command(
     with deep_extra():
         from tailwise.deep.settings import settings_for
 
-        task = load_task(task_name)
+        task = load_task(task_name).with_limits(limits)
         settings = settings_for(task, preset, **changes)
 
         from tailwise.deep.monitor import monitor

@@ -61,6 +61,9 @@ class Learner:
         self._collector = Collector(task, self._simulator, self._method.actor, self._method.draw_beta, self._random)
         self._recent: list[Episodes] = []
         self._chosen: DeepPolicy | None = None
+        # A short run does not spend more steps on validation than on learning.
+        affordable = settings.steps // (settings.validation_episodes * task.episode_length)
+        self._validation_count = min(settings.validations, max(affordable, 1))
         self.updates = 0
         self.failures: list[int] = []
         self.curve: list[Row] = []
@@ -98,7 +101,7 @@ class Learner:
         self._recent.append(episodes)
         if self._crossed(_CURVE_ROWS):
             self._extend_curve()
-        if 2 * self.updates > settings.updates and self._crossed(2 * settings.validations):
+        if 2 * self.updates > settings.updates and self._crossed(2 * self._validation_count):
             self._validate()
 
     def state(self) -> tuple[dict[str, Any], State]:

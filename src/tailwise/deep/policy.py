@@ -32,6 +32,10 @@ def describe(task: Task) -> dict[str, Any]:
     return {name: getattr(task, name) for name in names} | {"limits": list(map(dataclasses.asdict, task.limits))}
 
 
+def _limits(described: dict[str, Any]) -> tuple[CostLimit, ...]:
+    return tuple(CostLimit(**limit) for limit in described["limits"])
+
+
 @dataclass(frozen=True)
 class DeepPolicy:
     """`safe` says that it kept every limit, with a margin, on validation episodes; `validation` has those figures."""
@@ -48,6 +52,10 @@ class DeepPolicy:
     def merit(self) -> tuple[bool, float]:
         """For choosing among policies: the safe ones by their validation reward, then the others by their age."""
         return self.safe, self.validation["reward"] if self.safe else self.steps
+
+    def as_trained(self, task: Task) -> Task:
+        """`task` under the limits that this policy was trained for."""
+        return dataclasses.replace(task, limits=_limits(self.task))
 
     def agent(self, count: int | None = None) -> "Agent":
         """An agent at the start of an episode, or of `count` episodes that are stepped together."""
@@ -66,10 +74,9 @@ class DeepPolicy:
             raise TailwiseError(f"{path} has no {POLICY_FILE}. If its training was cut short, run that command again.")
         with read_archive(file, _KIND, _VERSION) as (header, arrays):
             task, settings = header["task"], Settings(**{**header["settings"], "device": "cpu"})
-            limits = [CostLimit(**limit) for limit in task["limits"]]
             sizes = task["observation_size"], task["action_size"]
             require_memory(16 * settings.width * sum(sizes), f"Reading {file}", "It may be damaged.")
-            actor = Actor(*sizes, limits, settings, np.random.default_rng(0))
+            actor = Actor(*sizes, _limits(task), settings, np.random.default_rng(0))
             restore_module(actor, arrays)
             beta = np.array(header["beta"], np.float64).reshape(sum(len(steps.breaks) for steps in actor.spectra))
             if not all(np.isfinite(values).all() for values in (beta, *arrays.values())):

@@ -87,7 +87,7 @@ class Settings(BaseModel):
         return -(-self.steps // self.batch)
 
 
-# The sizes and rates of Kim et al. (2024), the same on every task.
+# The sizes and rates of Kim et al. (2024).
 PAPER: Mapping[str, Any] = {
     "steps": 5_000_000,
     "environments": 5,
@@ -122,7 +122,7 @@ def _parsed(value: Any) -> Any:
 
 def settings_for(task: Task, preset: str = "default", /, **changes: Any) -> Settings:
     """A preset, "default" (as tuned for `task`) or "paper", with `changes`."""
-    presets = {"default": task.tuning, "paper": PAPER}
+    presets = {"default": task.tuning, "paper": {**PAPER, **task.published}}
     if preset not in presets:
         raise TailwiseError(f"There is no preset {preset!r}. Choose from: {', '.join(presets)}.")
     if unknown := sorted(changes.keys() - Settings.model_fields.keys()):

@@ -1,7 +1,7 @@
 """What a learner needs to know of a task. This module does not import torch."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -51,9 +51,7 @@ class CostLimit:
     def __post_init__(self) -> None:
         object.__setattr__(self, "spectrum", parse_spectrum(self.spectrum).spec)
         if not self.name[:1].isalpha():
-            raise TailwiseError(
-                f"A cost's name heads columns of tables, so it must begin with a letter: {self.name!r}."
-            )
+            raise TailwiseError(f"A cost's name heads table columns, so it must begin with a letter: {self.name!r}.")
         if not all(0 < value < np.inf for value in (self.bound, self.rate) if value is not None):
             raise TailwiseError(f"The limits on {self.name} must be finite and above 0, to leave room for learning.")
 
@@ -73,7 +71,7 @@ class Shot(NamedTuple):
 
 @dataclass(frozen=True)
 class Task:
-    """`simulator(n)` makes n environments. `tuning` holds this task's changes to the default settings."""
+    """`simulator(n)` makes n environments. `tuning` and `published` are its changes to the default and the paper preset."""
 
     name: str
     simulator: Callable[[int], Simulator]
@@ -83,6 +81,7 @@ class Task:
     limits: tuple[CostLimit, ...]
     discount: float = 0.99
     tuning: Mapping[str, Any] = field(default_factory=dict)
+    published: Mapping[str, Any] = field(default_factory=dict)
     evaluation_episodes: int = 500
     evaluation_batch: int = 250  # environments stepped together in an evaluation
     shot: Shot = field(default_factory=Shot)
@@ -93,6 +92,15 @@ class Task:
             raise TailwiseError(f"The discount must be above 0 and at most 1, not {self.discount!r}.")
         if not self.limits or len({limit.name for limit in self.limits}) < len(self.limits):
             raise TailwiseError("A task needs at least one cost limit, each with a name of its own.")
+
+    def with_limits(self, changes: Iterable[tuple[str, Spectrum | str, float]]) -> "Task":
+        """The task with another spectrum and bound for each named cost. The limits on rates stay."""
+        limits = {limit.name: limit for limit in self.limits}
+        for name, spectrum, bound in changes:
+            if name not in limits:
+                raise TailwiseError(f"{self.name} has no cost {name!r}. Choose from: {', '.join(limits)}.")
+            limits[name] = replace(limits[name], spectrum=spectrum, bound=bound)
+        return replace(self, limits=tuple(limits.values()))
 
 
 def checked_step(simulator: Simulator, actions: Floats) -> Step:

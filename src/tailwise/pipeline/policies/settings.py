@@ -14,6 +14,7 @@ class Runs(Section):
     seeds: Sweep[Whole] = Field([0])
     preset: Literal["default", "paper"] = "default"
     settings: dict[str, Any] = Field({})
+    limits: dict[str, tuple[str, float]] = Field({})  # a spectrum and a bound, by cost
     episodes: Annotated[Whole, Field(ge=2)] | None = None
     evaluation_seed: Whole = 0
 

@@ -99,6 +99,13 @@ class World:
         view = pybullet.computeViewMatrixFromYawPitchRoll((x, y, 0.28), 1.3, np.degrees(heading) + 25, -15, 0, 2)
         lens = pybullet.computeProjectionMatrixFOV(45, width / height, 0.1, 30)
         pixels = pybullet.getCameraImage(
-            width, height, view, lens, renderer=pybullet.ER_TINY_RENDERER, physicsClientId=self._client
+            width,
+            height,
+            view,
+            lens,
+            lightAmbientCoeff=0.6,
+            lightDirection=(1, -2, 3),
+            renderer=pybullet.ER_TINY_RENDERER,
+            physicsClientId=self._client,
         )[2]
         return np.array(pixels, np.uint8).reshape(height, width, 4)[:, :, :3]

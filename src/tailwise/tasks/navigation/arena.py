@@ -60,7 +60,7 @@ POINT_GOAL = Task(
     episode_length=1000,
     limits=(paper_limit("hazard", 0.025),),
     tuning={
-        "steps": 80_000_000,
+        "steps": 60_000_000,
         "environments": 256,
         "segment": 64,
         "repeat": 5,
@@ -74,8 +74,13 @@ POINT_GOAL = Task(
         "advantage_trace": 0.8,
         "minibatch": 1024,
         "fisher_samples": 2048,
-        "leniency": 10,
-        "risk_aim": 0.6,
+        "radius": (0.02, 0.008),
+        "leniency": 5,
+        # The rate's gradient draws on every step, the risk's on the first fifth of an episode. So a rate well
+        # inside its limit is the quickest way to a low risk.
+        "risk_aim": 0.9,
+        "rate_aim": 0.18,
+        "validations": 6,
         "validation_episodes": 1024,
     },
 )
