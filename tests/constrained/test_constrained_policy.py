@@ -97,6 +97,13 @@ def test_the_agent_refuses_misuse(press):
     assert constrain(press, 1, LIMIT).policy.agent(fallback="service").act("melted") == "service"
 
 
+def test_numpy_scalars_and_a_rounded_memory_survive_saving(press, tmp_path):
+    options = {"discount": np.float32(0.9), "cells": np.int64(40), "effort": 0.01}
+    plan = constrain(press, np.int64(8), ("cost_damage", "wang:1", np.float32(1)), **options)
+    plan.policy.save(tmp_path / "policy.npz")
+    assert evaluate_limits(ConstrainedPolicy.load(tmp_path / "policy.npz"), press).risks == plan.risks
+
+
 def test_a_damaged_policy_is_refused(press, tmp_path):
     path = tmp_path / "policy.npz"
     constrain(press, 4, LIMIT).policy.save(path)

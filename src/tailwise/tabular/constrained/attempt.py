@@ -144,7 +144,7 @@ class Attempt:
             states=model.states,
             actions=model.actions,
             limits=self._limits,
-            discount=float(problem.discount),
+            discount=problem.discount,
             ledger=unrolled.ledger,
             start=model.start,
             state_offsets=model.state_offsets,

@@ -164,7 +164,7 @@ def _rounded_account(problem: Problem, index: int, cells: int, rounding: int) ->
     if near:
         lowest = span.low - problem.horizon * step if costs.min() < 0 else max(0.0, span.low - problem.horizon * step)
         return _account(problem, index, lattice, rounding, _cap(problem, index, lowest))
-    return _account(problem, index, lattice, rounding, math.inf, int(reach / step), 1 << (cells // 4).bit_length())
+    return _account(problem, index, lattice, rounding, math.inf, int(reach / step), 1 << int(cells // 4).bit_length())
 
 
 def _account(

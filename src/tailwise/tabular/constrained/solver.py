@@ -77,7 +77,7 @@ def constrain(
         raise TailwiseError(f"The effort must be a positive number, not {effort!r}.")
     if not hasattr(iterations, "__index__") or iterations < 1:
         raise TailwiseError(f"The number of iterations must be a whole number from 1 up, not {iterations!r}.")
-    problem = Problem(model, horizon, as_limits(limits), discount)
+    problem = Problem(model, horizon, as_limits(limits), float(discount))
     check_size(problem)
     settings = Settings(tolerance, effort, cells, iterations)
     attempt = Attempt(problem, settings)
