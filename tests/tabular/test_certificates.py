@@ -1,4 +1,5 @@
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ from oracles import Stepper, random_model
 from scipy import optimize, special
 
 import tailwise as tw
+from tailwise.tabular.certificates import from_data
 from tailwise.tabular.certificates.confidence import CONCENTRATIONS, confidence_balls
 from tailwise.tabular.certificates.kernels import greatest_means
 
@@ -214,3 +216,32 @@ def test_smoothing_brings_probabilities_closer_and_keeps_certain_moves_certain()
     raw, smoothed = errors(random_model(0, states=150, actions=4, outcomes=4, ends=0))
     assert smoothed < raw
     assert errors(random_model(0, states=150, actions=4, outcomes=1, ends=0)) == [0, 0]
+
+
+@pytest.mark.parametrize("problem", ["gym:CliffWalking-v1", "gym:FrozenLake-v1"])
+@pytest.mark.parametrize("transitions", [200, 10**14])
+def test_a_nearly_deterministic_estimate_with_a_discount_is_certified(problem, transitions):
+    model = tw.load_problem(problem)
+    data = tw.explore(model, 30, transitions, growth=0.1)
+    low, high = tw.plan_from_data(data, tw.Rewards.from_model(model), 0.9, discount=0.95).certified
+    best = tw.plan(model, 30, 0.9, discount=0.95)
+    assert low <= best.upper and best.cvar <= high
+    assert transitions == 200 or high - low <= 0.01 * abs(best.cvar)
+
+
+def test_data_are_kept_when_a_new_outcome_has_no_reward():
+    rewards = tw.Rewards.from_columns({"next_state": [0]}, [1])
+    model = tw.Model.from_outcomes(0, 0, [0, 1], [1 - 1e-5, 1e-5], terminal=[False, True])
+    with pytest.raises(tw.NotCertifiedError, match="no value") as caught:
+        tw.explore_until_certified(model, 5, rewards, 0.5, 1e-6)
+    assert caught.value.dataset.transitions > 1000
+
+
+def test_a_width_that_has_stopped_falling_is_not_checked_for_ever():
+    rewards = tw.Rewards.from_model(two_rewards())
+    with (
+        mock.patch.object(from_data, "plan_from_data", wraps=tw.plan_from_data) as planned,
+        pytest.raises(tw.NotCertifiedError),
+    ):
+        tw.explore_until_certified(two_rewards(), 4, rewards, 0.5, 11.9)
+    assert planned.call_count < 80

@@ -178,3 +178,10 @@ def test_tuple_spaces_are_explored_and_continuous_ones_refused():
 def test_bad_settings_are_refused(options):
     with pytest.raises(tw.TailwiseError):
         tw.explore(random_model(0), 3, **{"transitions": 10, **options})
+
+
+def test_a_black_box_that_counts_states_from_one_is_refused():
+    simulator = Stepper(full_model(0))
+    simulator.step = lambda action: (3, True, False)
+    with pytest.raises(tw.TailwiseError, match="not a position from 0 to 2"):
+        tw.explore(simulator, 3, 100)

@@ -193,3 +193,36 @@ def test_the_gap_is_at_most_the_horizon_times_eta(seed, tau, eta, layers):
     plan = tw.plan(model, 8, tau, discount=0.95, eta=eta)
     assert plan.upper - plan.cvar <= 8 * eta
     assert plan.cvar - 1e-9 <= tw.evaluate(plan.policy, model).cvar_bounds(tau)[1] <= plan.upper + 8 * eta
+
+
+def with_penalty(penalty):
+    return tw.Model.from_outcomes(0, [0, 1, 1, 2], 0, [1, 0.5, 0.5, 1], [1, 0, 3, penalty])
+
+
+@pytest.mark.parametrize("penalty", [-1e6, -1e9, -1e13])
+def test_a_large_penalty_does_not_drown_other_rewards(penalty):
+    model = with_penalty(penalty)
+    plan = tw.plan(model, 10, 0.05)
+    assert plan.exact and plan.cvar == pytest.approx(tw.plan(with_penalty(-9), 10, 0.05).cvar)
+    assert tw.evaluate(plan.policy, model).cvar(0.05) == pytest.approx(plan.cvar)
+
+
+@pytest.mark.parametrize("penalty", [-1e15, -1e20, -1e99])
+def test_a_penalty_beyond_double_precision_is_refused(penalty):
+    model = with_penalty(penalty)
+    with pytest.raises(tw.TailwiseError, match="leave that action out"):
+        tw.plan(model, 10, 0.05)
+    with pytest.raises(tw.TailwiseError, match="leave that action out"):
+        tw.plan_from_data(tw.explore(model, 10, 10**6), tw.Rewards.from_model(model), 0.05)
+    assert tw.plan(model, 10, 1).cvar == 15
+
+
+@pytest.mark.parametrize(("loss", "chance"), [(1e4, 1e-7), (1e9, 1e-12)])
+def test_an_unlikely_catastrophe_does_not_excuse_a_wide_gap(loss, chance):
+    random = np.random.default_rng(0)
+    state, action, outcome = np.indices((30, 3, 4)).reshape(3, -1)
+    fatal = outcome == 3
+    columns = random.integers(30, size=len(state)), np.where(fatal, chance, (1 - chance) / 3)
+    reward = np.where(fatal, -loss, random.uniform(0, 2, len(state)))
+    plan = tw.plan(tw.Model.from_outcomes(state, action, *columns, reward, terminal=fatal), 20, 0.05)
+    assert 0 < plan.upper - plan.cvar <= 1e-3 * plan.cvar

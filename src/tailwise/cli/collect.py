@@ -37,6 +37,8 @@ def command(
     from tailwise.tabular.readers import read_dataset, read_log
 
     check_dataset_path(out, sources, force)
+    if all(map(is_archive, sources)):
+        options.refuse_options("to datasets, only to logs", "horizon", "per_step")
     parts = [
         read_dataset(path) if is_archive(path) else read_log(path, per_step=per_step, horizon=horizon)
         for path in sources

@@ -18,7 +18,11 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @click.command("evaluate")
 @click.argument("policy", type=click.Path(path_type=Path))
 @click.argument("problem", required=False)
-@click.option("--tau", type=float, help="The lower tail's mass. [default: the policy's own]")
+@click.option(
+    "--tau",
+    type=float,
+    help="The lower tail's mass. It picks the policy, if the file holds several. [default: the policy's own]",
+)
 @click.option(
     "--start", multiple=True, metavar="STATE", help="As in plan. [default: the start that the policy was planned for]"
 )

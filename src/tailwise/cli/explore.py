@@ -10,6 +10,9 @@ from tailwise.cli import options
 from tailwise.cli.collect import check_dataset_path, report
 from tailwise.errors import TailwiseError
 
+# The options that say what is to be certified.
+_OBJECTIVE = ("discount", "per_start", "tolerance", "eta")
+
 
 def _parse_count(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
     if text is None:
@@ -44,6 +47,8 @@ def _parse_count(_context: click.Context, _option: click.Parameter, text: str | 
 )
 @options.discount_option
 @options.per_start_option
+@options.tolerance_option
+@options.eta_option
 @options.delta_option
 @options.start_option
 @options.seed_option
@@ -64,8 +69,6 @@ def command(
     epsilon: float | None,
     taus: tuple[float, ...],
     rewards: tuple[str, ...],
-    discount: float,
-    per_start: bool,
     start: tuple[str, ...],
     explorer: str | None,
     black_box: bool,
@@ -85,6 +88,7 @@ def command(
     from tailwise.tasks.gym_simulator import load_simulator
 
     _check_mode(transitions, epsilon, taus, rewards)
+    objective = {name: settings.pop(name) for name in _OBJECTIVE}
     check_dataset_path(out, [resume] if resume else [], force)
     simulator = load_simulator(problem, start=options.parse_start(start), env_args=env_args, black_box=black_box)
     earlier = read_dataset(resume) if resume else None
@@ -101,7 +105,7 @@ def command(
         from tailwise.tasks.problems import load_rewards
 
         tables = [load_rewards(reward, env_args=env_args) for reward in rewards]
-        settings |= {"discount": discount, "per_start": per_start, "max_transitions": transitions}
+        settings |= objective | {"max_transitions": transitions}
         try:
             data = explore_until_certified(simulator, steps, tables, taus, epsilon, **settings)
         except NotCertifiedError as error:
@@ -117,8 +121,8 @@ def _check_mode(
     if epsilon is None:
         if transitions is None:
             raise TailwiseError("Say when to stop: give --transitions, or --epsilon and --tau.")
-        options.refuse_options("without --epsilon", "taus", "rewards", "discount", "per_start")
+        options.refuse_options("without --epsilon", "taus", "rewards", *_OBJECTIVE)
     elif not taus:
         raise TailwiseError("--epsilon needs --tau, the tail that it is for.")
     elif not rewards:
-        options.refuse_options("to the paper's stopping rule", "transitions", "discount", "per_start")
+        options.refuse_options("to the paper's stopping rule", "transitions", *_OBJECTIVE)

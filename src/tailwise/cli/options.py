@@ -32,6 +32,14 @@ delta_option = click.option(
 per_start_option = click.option(
     "--per-start", is_flag=True, help="With a random start, use the mean of per-start CVaRs, not the whole return's."
 )
+tolerance_option = click.option(
+    "--tolerance",
+    type=float,
+    default=1e-3,
+    show_default=True,
+    help="The largest gap, as a share of the value, where no plan is exact.",
+)
+eta_option = click.option("--eta", type=float, help="Round rewards up to multiples of this (CVaR-VI-DISC).")
 
 
 def check_figure_name(_context: click.Context, _option: click.Parameter, path: Path | None) -> Path | None:
@@ -71,7 +79,7 @@ env_arg_option = click.option(
 
 def parse_start(given: Sequence[str]) -> str | dict[str, float] | None:
     """The values of `--start`, as `Model.with_start` takes them."""
-    if len(given) <= 1:
+    if len(given) <= 1 and not any(item.endswith(("=1", "=1.0")) for item in given):
         return given[0] if given else None
     try:
         return {state: float(chance) for state, chance in (item.rsplit("=", 1) for item in given)}

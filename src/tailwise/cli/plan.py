@@ -32,14 +32,8 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 )
 @options.discount_option
 @options.per_start_option
-@click.option(
-    "--tolerance",
-    type=float,
-    default=1e-3,
-    show_default=True,
-    help="The largest gap, as a share of the value, where no plan is exact.",
-)
-@click.option("--eta", type=float, help="Round rewards up to multiples of this (CVaR-VI-DISC).")
+@options.tolerance_option
+@options.eta_option
 @options.delta_option
 @click.option("--raw", is_flag=True, help="With data, plan on raw frequencies as the paper does, without smoothing.")
 @options.env_arg_option
@@ -81,6 +75,8 @@ def command(
     from tailwise.tabular.policy import save_policies
 
     levels = tau_list(taus)
+    if settings["eta"] is not None:
+        options.refuse_options("with --eta, which fixes the lattice", "tolerance")
     for path in filter(None, (out, plot, trade_off)):
         check_writable(path, force)
     if options.holds_data(problem):

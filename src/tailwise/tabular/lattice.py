@@ -7,12 +7,14 @@ from fractions import Fraction
 
 import numpy as np
 
-from tailwise.arrays import Floats, Ints
+from tailwise.arrays import Floats, Ints, offsets_of
 
 # Budgets stay whole numbers in float64 arithmetic up to here.
 MAX_UNITS = 2.0**50
-# Relative to the largest reward: what arithmetic leaves in a value such as 4.509999999999997.
+# What arithmetic leaves in a value such as 4.509999999999997, relative to the numbers that it came from.
 _NOISE = 2e-14
+# Those may have been as large as the largest reward; but a huge penalty must not turn ordinary rewards into noise.
+_MOST_BORROWED_NOISE = 1e-11
 # Relative to each reward: an environment that pays 0.1 in float32 must move the budget as 0.1 does.
 _SNAP = 1.2e-7
 _MAX_DIVISIONS = 10**9
@@ -40,12 +42,36 @@ class Lattice:
     def excess(self, rewards: Floats, h: int) -> Floats:
         """How much rounding adds to each reward: slightly negative where it snaps down, and 0 for float noise."""
         added = self.units(rewards, h) * self.step - rewards * self.discount**h
-        return np.where(np.abs(added) <= 2 * _NOISE * np.abs(rewards).max(initial=0), 0.0, added)
+        return np.where(np.abs(added) <= 2 * float_noise(rewards), 0.0, added)
 
     def snapping_loss(self, rewards: Floats, horizon: int) -> float:
         """The most that snapping down can take from a return; an upper bound must add it back."""
         steps, repeats = (1, horizon) if self.discount == 1 else (horizon, 1)
         return repeats * sum(-float(self.excess(rewards, h).min(initial=0)) for h in range(steps))
+
+
+class Frame:
+    """The least and greatest return from each step on, in a lattice's units, where any reward may come at any step."""
+
+    def __init__(self, lattice: Lattice, rewards: Floats, horizon: int) -> None:
+        self.lattice, steps = lattice, np.arange(horizon)
+        self._least_paid, self._most_paid = -lattice.units(-rewards[[0]], steps), lattice.units(rewards[[-1]], steps)
+        # The episode may end after any step.
+        self.bottom, self.top = np.append(self._least_paid, 0), np.append(self._most_paid, 0)
+        self.bottom[:-1] += np.cumsum(np.minimum(self.bottom[:0:-1], 0))[::-1]
+        self.top[:-1] += np.cumsum(np.maximum(self.top[:0:-1], 0))[::-1]
+
+    def windows(self, lowest: int, highest: int) -> tuple[Ints, Ints]:
+        """The first budget that matters at each step and how many do, for first budgets in [lowest, highest]."""
+        first = np.clip(lowest - offsets_of(self._most_paid), self.bottom, self.top)
+        last = np.clip(highest - offsets_of(self._least_paid), first, self.top)
+        return first, last - first + 1
+
+
+def float_noise(values: Floats) -> Floats:
+    """How far each value may be from the one that was meant."""
+    sizes = np.abs(values)
+    return _NOISE * sizes + min(_NOISE * float(sizes.max(initial=0)), _MOST_BORROWED_NOISE)
 
 
 def finest_step(rewards: Floats, horizon: int) -> float:
@@ -67,12 +93,14 @@ def exact_lattice(rewards: Floats, horizon: int, discount: float) -> Lattice | N
 
 
 def _fits(values: Floats, step: float) -> bool:
-    return bool((np.abs(values - np.rint(values / step) * step) <= _NOISE * values[-1]).all())
+    return bool((np.abs(values - np.rint(values / step) * step) <= float_noise(values)).all())
 
 
 def _decimal_step(values: Floats) -> float | None:
     largest_power = math.floor(math.log10(values[-1]))
-    for power in range(largest_power, max(largest_power - 11, -300), -1):
+    # Any numbers fit a step that is close to their noise.
+    least_power = math.floor(math.log10(max(1e3 * float_noise(values)[0], 1e-15 * values[-1], 1e-300)))
+    for power in range(largest_power, least_power, -1):
         if _fits(values, 10.0**power):
             return float(f"{np.gcd.reduce(np.rint(values / 10.0**power).astype(np.int64))}e{power}")
     return None

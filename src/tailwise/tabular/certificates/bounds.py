@@ -17,34 +17,16 @@ from tailwise.progress import progress
 from tailwise.tabular.certificates.confidence import confidence_balls
 from tailwise.tabular.certificates.empirical import Evidence
 from tailwise.tabular.certificates.kernels import greatest_means, robust_step
-from tailwise.tabular.lattice import Lattice, finest_step
-from tailwise.tabular.planning.backward import check_work
+from tailwise.tabular.lattice import Frame, Lattice, finest_step
+from tailwise.tabular.planning.backward import certificate_cost, certificate_load, check_work
 from tailwise.tabular.planning.planner import Plan
 from tailwise.tabular.policy import Policy
 
 _WORST, _BEST = 1.0, -1.0
-# In updates of one (step, outcome, budget): a pass this small is always run on the plan's own lattice, and the
-# upper bound's lattice is coarsened until its pass is no larger than the second.
-_SMALL_PASS, _LARGEST_PASS = 1e8, 1e10
-_ADVICE = "Shorten the horizon, or plan on a coarser lattice with a larger tolerance or eta."
-
-
-class _Frame:
-    """The least and greatest return from each step on, in a lattice's units, and the budgets that a pass needs."""
-
-    def __init__(self, lattice: Lattice, rewards: Floats, horizon: int) -> None:
-        self.lattice, steps = lattice, np.arange(horizon)
-        self._least_paid, self._most_paid = -lattice.units(-rewards[[0]], steps), lattice.units(rewards[[-1]], steps)
-        # The episode may end after any step.
-        self.bottom, self.top = np.append(self._least_paid, 0), np.append(self._most_paid, 0)
-        self.bottom[:-1] += np.cumsum(np.minimum(self.bottom[:0:-1], 0))[::-1]
-        self.top[:-1] += np.cumsum(np.maximum(self.top[:0:-1], 0))[::-1]
-
-    def windows(self, lowest: int, highest: int) -> tuple[Ints, Ints]:
-        """The first budget and the width at each step, for first budgets in [lowest, highest]."""
-        first = np.clip(lowest - np.append(0, np.cumsum(self._most_paid)), self.bottom, self.top)
-        last = np.clip(highest - np.append(0, np.cumsum(self._least_paid)), first, self.top)
-        return first, last - first + 1
+# The upper bound's lattice is coarsened until its `certificate_load` is at most the second of these; and, where that
+# does no harm, the first.
+_SMALL_LOAD, _LARGEST_UPPER_LOAD = 0.004, 0.5
+_ADVICE = "Shorten the horizon, or plan on a coarser lattice with a larger eta."
 
 
 class Certifier:
@@ -57,6 +39,7 @@ class Certifier:
         self._successor = np.where(data.keys[:, 4], self._count, data.keys[:, 3])
         self._pair_action = np.ascontiguousarray(evidence.tried[:, 2])
         self._work = np.diff(evidence.pair_offsets[evidence.state_offsets]).reshape(evidence.layers, -1) + 1.0
+        self._outcomes = len(data.keys) / evidence.layers
         self._starts = np.flatnonzero(data.start)
 
         # δ is shared among the distributions: evenly if a simulator lists them, and otherwise by giving the j-th to
@@ -88,8 +71,8 @@ class Certifier:
             }
         return [found[plan.tau] for plan in plans]
 
-    def _frame(self, step: float) -> _Frame:
-        return _Frame(Lattice(step, self._discount), self._rewards, self._evidence.horizon)
+    def _frame(self, step: float) -> Frame:
+        return Frame(Lattice(step, self._discount), self._rewards, self._evidence.horizon)
 
     def _mean_bounds(self, policy: Policy) -> tuple[float, float]:
         """At a budget above every return, the shortfall is that budget less the mean; any lattice is then cheap."""
@@ -106,10 +89,14 @@ class Certifier:
         policy, frame = plan.policy, self._frame(plan.policy.table.lattice.step)
         bottom, budgets = int(frame.bottom[0]), policy.budgets[self._starts]
         best = np.full(len(self._starts) if self._per_start else 1, -np.inf)
-        offset, stride = 0, max(1, int(budgets.max() - bottom) // 64)
+        widest = frame.windows(int(budgets.min()), int(budgets.max()))[1].max()
+        offset, stride = 0, max(1, int(min(budgets.max() - bottom, widest)) // 64)
         while True:
             levels = np.clip(budgets - offset, bottom, frame.top[0])
-            shortfalls = self._shortfalls(frame, int(levels.min()), int(levels.max()), policy, offset)
+            ends = int(levels.min()), int(levels.max())
+            if offset and self._load(frame.windows(*ends)[1]) > 2:
+                break
+            shortfalls = self._shortfalls(frame, *ends, policy, offset)
             shortfall = shortfalls[np.arange(len(levels)), levels - levels.min()]
             if not self._per_start:
                 levels = levels[:1]
@@ -133,10 +120,8 @@ class Certifier:
             # The best budget is a quantile of the best policy's return, so it is no less than any CVaR.
             lowest = int(frame.bottom[0] if self._per_start else max(frame.bottom[0], math.floor(min(lower) / step)))
             lowest, top = min(lowest, int(frame.top[0])), int(frame.top[0])
-            work, memory = self._cost(frame.windows(lowest, top)[1])
-            if top - lowest <= 4 * horizon or work <= _SMALL_PASS:
-                break
-            if 2 * step > harmless and work <= _LARGEST_PASS and memory <= 5e8:
+            load = self._load(frame.windows(lowest, top)[1])
+            if top - lowest <= 4 * horizon or load <= (_LARGEST_UPPER_LOAD if 2 * step > harmless else _SMALL_LOAD):
                 break
             step *= 2
         budgets, shortfall = np.arange(lowest, top + 1), self._shortfalls(frame, lowest, top, None)
@@ -150,14 +135,14 @@ class Certifier:
             bounds.append(self._settle_upper(frame, best[0]))
         return bounds
 
-    def _cost(self, width: Ints) -> tuple[float, float]:
-        return float(width.sum(dtype=float) * self._work.sum(axis=1).mean()), 28.0 * self._count * float(width.max())
+    def _load(self, width: Ints) -> float:
+        return certificate_load(width, self._count, self._outcomes)
 
-    def _shortfalls(self, frame: _Frame, lowest: int, highest: int, policy: Policy | None, offset: int = 0) -> Floats:
+    def _shortfalls(self, frame: Frame, lowest: int, highest: int, policy: Policy | None, offset: int = 0) -> Floats:
         """(starts, first budgets): the greatest shortfall of `policy` holding `offset` more; or the least of any."""
         evidence, count = self._evidence, self._count
         first, width = frame.windows(lowest, highest)
-        work, memory = self._cost(width)
+        work, memory = certificate_cost(width, count, self._outcomes)
         job = f"Certifying {count:,} states over {evidence.horizon:,} steps with up to {width.max():,} budgets"
         require_memory(memory, job, _ADVICE)
         check_work(work, job, _ADVICE)
@@ -192,10 +177,10 @@ class Certifier:
         size, signed = len(unseen), np.ascontiguousarray(sign * values)
         return sign * greatest_means(signed, size, centre, radius[0], sign * unseen.astype(float), np.empty((3, size)))
 
-    def _settle_upper(self, frame: _Frame, units: float) -> float:
+    def _settle_upper(self, frame: Frame, units: float) -> float:
         return float(units) * frame.lattice.step + frame.lattice.snapping_loss(self._rewards, self._evidence.horizon)
 
-    def _settle_lower(self, frame: _Frame, units: float) -> float:
+    def _settle_lower(self, frame: Frame, units: float) -> float:
         """Take off the most that rounding up can have added along a path of seen outcomes."""
         evidence, lattice = self._evidence, frame.lattice
         least, greatest = evidence.reward_bracket

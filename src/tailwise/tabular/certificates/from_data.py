@@ -1,5 +1,6 @@
 """Planning on a dataset (Algorithm 2 of Ni, Liu and Lai), and exploring until its certificates are narrow."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Unpack, overload
@@ -21,6 +22,8 @@ from tailwise.tabular.planning.planner import Plan, PlanOptions, solve, tau_list
 from tailwise.tabular.rewards import Rewards
 
 DEFAULT_BLACK_BOX_TRANSITIONS = 10**7
+_LEAST_GROWTH = 1.03
+_ROUGH_TOLERANCE = 0.03
 
 
 class DataOptions(PlanOptions, total=False):
@@ -89,6 +92,8 @@ def explore_until_certified(
     *,
     discount: float = 1.0,
     per_start: bool = False,
+    eta: float | None = None,
+    tolerance: float = Task.tolerance,
     max_transitions: int | None = None,
     **options: Unpack[Options],
 ) -> Dataset:
@@ -107,31 +112,46 @@ def explore_until_certified(
     limit = transition_limit(run)
     if max_transitions is not None or not isinstance(simulator, Model):
         limit = min(limit, run.transitions + (max_transitions or DEFAULT_BLACK_BOX_TRANSITIONS))
-    total = max(run.transitions, 10 * horizon)
+
+    def widest_certificate(data: Dataset, precision: float) -> float:
+        objective: DataOptions = {"discount": discount, "per_start": per_start, "eta": eta, "tolerance": precision}
+        objective |= {"delta": settings.delta, "horizon": horizon}
+        plans = [plan for table in tables for plan in plan_from_data(data, table, taus, **objective)]
+        width = max(plan.certified[1] - plan.certified[0] for plan in plans if plan.certified)
+        # Rough plans are enough to show that a certificate is still far too wide.
+        rounding = max(plan.upper - plan.cvar for plan in plans)
+        conclusive = precision == tolerance or width - 10 * rounding > 2 * epsilon
+        return width if conclusive else widest_certificate(data, tolerance)
+
+    total, width, least_growth = max(run.transitions, 10 * horizon), math.inf, _LEAST_GROWTH
     with progress("Exploring", None, " transitions") as advance:
         while True:
             run.run(min(total, limit), 0.0, advance)
-            data, width = run.dataset(), 0.0
-            for table in tables:
-                plans = plan_from_data(
-                    data, table, taus, delta=settings.delta, horizon=horizon, discount=discount, per_start=per_start
-                )
-                width = max(width, *(plan.certified[1] - plan.certified[0] for plan in plans if plan.certified))
+            data, earlier = run.dataset(), width
+            try:
+                width = widest_certificate(data, max(tolerance, _ROUGH_TOLERANCE))
+            except TailwiseError as error:
+                if earlier == math.inf:
+                    raise
+                raise NotCertifiedError(str(error), data) from error
             if width <= epsilon:
                 return data
             if total >= limit:
-                raise NotCertifiedError(data, width, epsilon)
-            # Widths fall like 1/n at first and like 1/√n later, so this seldom overshoots.
-            total = int(total * min(max(width / epsilon, 1.03), 4))
+                raise NotCertifiedError(
+                    f"After {data.transitions:.3g} transitions the certificate is still {width:.4g} wide, not "
+                    f"{epsilon:g}. Allow more transitions or a larger epsilon. No amount of data narrows it below a "
+                    "few times the planner's tolerance, or where one transition has several rewards.",
+                    data,
+                )
+            # Widths fall like 1/n at first and like 1/√n later, so this seldom overshoots; one that has stopped
+            # falling is looked at ever less often.
+            least_growth = min(least_growth**2, 4) if width > 0.998 * earlier else _LEAST_GROWTH
+            total = int(total * min(max(width / epsilon, least_growth), 4)) + 1
 
 
 class NotCertifiedError(TailwiseError):
-    """Exploration reached its limit before the certificates were narrow enough. `dataset` holds what it collected."""
+    """Exploration had to stop before the certificates were narrow enough. `dataset` holds what it collected."""
 
-    def __init__(self, dataset: Dataset, width: float, epsilon: float) -> None:
-        super().__init__(
-            f"After {dataset.transitions:.3g} transitions the certificate is still {width:.4g} wide, not {epsilon:g}. "
-            "Allow more transitions or a larger epsilon. No amount of data narrows it below the planner's tolerance, "
-            "or where one transition has several rewards."
-        )
+    def __init__(self, message: str, dataset: Dataset) -> None:
+        super().__init__(message)
         self.dataset = dataset

@@ -33,7 +33,12 @@ class Binding:
         if (stuck := (pairs < 0) & (states < len(self._model.states))).any():
             state, action = self._model.states[states[stuck][0]], actions[stuck][0]
             if action == NO_ACTION:
-                raise TailwiseError(f"The policy is for another problem: it has no action for state {state!r}.")
+                cause = (
+                    "is for another problem"
+                    if self._policy.table.start_known
+                    else "is for another problem, or its data never reached this state"
+                )
+                raise TailwiseError(f"The policy {cause}: it has no action for state {state!r}.")
             raise TailwiseError(
                 f"The policy is for another problem: it takes action {self._policy.table.actions[action]!r} in "
                 f"state {state!r}, which this problem does not offer."

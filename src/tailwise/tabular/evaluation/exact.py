@@ -10,11 +10,14 @@ from tailwise.progress import progress
 from tailwise.risk import lower_cvar
 from tailwise.tabular.evaluation.binding import check_problem
 from tailwise.tabular.evaluation.flow import Flow
+from tailwise.tabular.lattice import float_noise
 from tailwise.tabular.model import Model
 from tailwise.tabular.policy import Policy
 
 # How many strips may be spent on keeping drifts apart.
 _EFFORT = 4096
+# A return, being a sum, holds this many times the float noise of one reward.
+_SUMMED_NOISE = 16
 
 Distribution = tuple[Floats, Floats]
 
@@ -99,7 +102,7 @@ def _distributions(cells: Floats) -> tuple[Distribution, Distribution]:
     """The worst and the best distribution that the final cells allow: one object, if each holds a single return."""
     chance, total, least, greatest = cells[:, cells[0] > 0]
     spread = greatest - least
-    wide = spread > 1e-12 * max(np.abs(least).max(), np.abs(greatest).max())
+    wide = spread > _SUMMED_NOISE * float_noise(least)
     mean = np.where(wide, np.clip(total / chance, least, greatest), least)
     best = _merged(mean, chance)
     if not wide.any():
@@ -111,5 +114,5 @@ def _distributions(cells: Floats) -> tuple[Distribution, Distribution]:
 def _merged(values: Floats, weights: Floats) -> Distribution:
     """Sorted values, with those that differ by rounding alone made one."""
     order = np.argsort(values, kind="stable")
-    firsts = np.flatnonzero(np.diff(values[order], prepend=-np.inf) > 1e-13 * np.abs(values).max())
+    firsts = np.flatnonzero(np.diff(values[order], prepend=-np.inf) > _SUMMED_NOISE * float_noise(values[order]))
     return values[order[firsts]], np.add.reduceat(weights[order], firsts)

@@ -6,6 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from tailwise.arrays import Ints
+from tailwise.errors import TailwiseError
 from tailwise.limits import require_memory
 from tailwise.tabular.exploration.explorer import Explorer, Settings
 from tailwise.tabular.exploration.kernels import Counts, batch_size, best_pairs, bonus_for, refresh, replan
@@ -86,7 +87,7 @@ class BlackBoxExplorer(Explorer):
     def _episode(self, steps: int, greedy: dict[tuple[int, int], list[int]]) -> list[int]:
         """Run one episode and return its codes. `greedy` remembers the best pairs of each (step, state)."""
         states, actions = len(self.states), len(self.actions)
-        state, self._seed = self._simulator.reset(self._seed), None
+        state, self._seed = self._checked(self._simulator.reset(self._seed)), None
         self.counts.started[state] += 1
         codes, found = [], np.empty(actions, np.int64)
         for h in range(steps):
@@ -94,10 +95,17 @@ class BlackBoxExplorer(Explorer):
                 tied = greedy[h, state] = found[: best_pairs(self.counts, self.guide, h, state, found)].tolist()
             pair = tied[int(self.random.random() * len(tied))] if len(tied) > 1 else tied[0]
             state, ended, cut_short = self._simulator.step(pair % actions)
-            codes.append((pair * states + state) * 2 + ended)
+            codes.append((pair * states + self._checked(state)) * 2 + bool(ended))
             if ended or cut_short:
                 break
         return codes
+
+    def _checked(self, state: int) -> int:
+        if not (isinstance(state, int | np.integer) and 0 <= state < len(self.states)):
+            raise TailwiseError(
+                f"The simulator gave the state {state!r}, not a position from 0 to {len(self.states) - 1}."
+            )
+        return int(state)
 
     def _count(self, drawn: Ints) -> Ints:
         """Add transitions to the counts, and return the pairs that they came from."""

@@ -16,12 +16,12 @@ from functools import lru_cache
 
 import numpy as np
 
-from tailwise.arrays import Bools, Floats, Ints, offsets_of
+from tailwise.arrays import Bools, Floats, Ints
 from tailwise.compiled import THREAD_WORK, Cores
 from tailwise.errors import TailwiseError, TooLargeError
 from tailwise.limits import require_memory
 from tailwise.progress import progress
-from tailwise.tabular.lattice import Lattice, finest_step
+from tailwise.tabular.lattice import Frame, Lattice, finest_step
 from tailwise.tabular.model import Model
 from tailwise.tabular.planning.shortfall import LANES, lay_out, shortfall_steps
 from tailwise.tabular.planning.windows import greedy_steps, window_steps
@@ -87,6 +87,17 @@ class Task:
 def check_work(work: float, job: str, advice: str) -> None:
     if work > MAX_WORK:
         raise TooLargeError(f"{job} needs about {work:.1e} updates, and the limit is {MAX_WORK:.0e}. {advice}")
+
+
+def certificate_cost(widths: Ints, states: int, outcomes: float) -> tuple[float, float]:
+    """The updates and bytes of one pass of a certificate, which covers all states over each step's budgets."""
+    return float(widths.sum(dtype=float)) * (outcomes + states), 28.0 * states * float(widths.max())
+
+
+def certificate_load(widths: Ints, states: int, outcomes: float) -> float:
+    """`certificate_cost` as a share of what is practical: some seconds, and half a gigabyte."""
+    work, memory = certificate_cost(widths, states, outcomes)
+    return max(work / 2e10, memory / 5e8)
 
 
 @dataclass(frozen=True)
@@ -160,11 +171,12 @@ class BackwardPass:
         self._windows = windows = np.empty((2, horizon + 1, count + 1), np.int64)
         if task.estimated:
             # The true problem may lead anywhere, with any reward.
-            least_paid, most_paid = (
-                offsets_of(lattice.units(task.rewards[[end]], np.arange(horizon))) for end in (0, -1)
-            )
-            windows[0], windows[1] = (self.lowest - most_paid)[:, None], (self.highest - least_paid)[:, None]
+            firsts, widths = Frame(lattice, task.rewards, horizon).windows(self.lowest, self.highest)
+            windows[0], windows[1] = firsts[:, None], (firsts + widths - 1)[:, None]
+            self.certificate_load = certificate_load(widths, count, len(model.reward) / model.layers)
+            self.widest = int(widths.max())
         else:
+            self.certificate_load, self.widest = 0.0, 0
             windows[0], windows[1] = _FAR, -_FAR
             windows[0, 0, starts], windows[1, 0, starts] = self.lowest, self.highest
         self._work = np.empty((horizon, count))
@@ -176,10 +188,12 @@ class BackwardPass:
         windows[:, horizon] = windows[:, :, count] = 0
 
         cells, budgets = windows[1].sum(axis=1, dtype=float), self.highest - self.lowest + 1
-        self.widest = max(int(windows[1].max()), budgets)
+        self.widest = max(self.widest, int(windows[1].max()), budgets)
         self.work = float(self._work.sum()) + 20.0 * budgets
         self.memory = float(
-            cells.sum() * greedy.actions.itemsize + 32 * (cells.max() + 2 * LANES * count) + 48 * budgets
+            cells.sum() * greedy.actions.itemsize
+            + 32 * (cells.max() + 2 * LANES * count)
+            + budgets * (48 + 24 * task.per_start * len(starts))
         )
 
     def _units_at(self, h: int) -> Floats:

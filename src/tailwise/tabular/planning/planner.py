@@ -17,11 +17,11 @@ from tailwise.tabular.planning.backward import BackwardPass, Task, greedy_policy
 from tailwise.tabular.policy import NO_ACTION, Policy
 
 # Choices between methods rest on these fixed sizes and never on the machine, so that results repeat everywhere.
-_INSTANT_WORK = 3e8
+_INSTANT_WORK, _INSTANT_MEMORY = 3e8, 5e7
 _EXACT_WORK, _EXACT_MEMORY = 5e10, 1e9
 _FIRST_BUDGETS = 256
 _MOST_REFINEMENT = 16
-# A value within this share of the return's range counts as near zero.
+# A value within this share of the returns' scale counts as near zero.
 _NEAR_ZERO = 0.01
 _ADVICE = "Shorten the horizon, or allow a coarser answer with a larger tolerance or eta."
 
@@ -75,7 +75,7 @@ def plan(model: Model, horizon: int, tau: float | Sequence[float], **options: Un
         per_start: maximise the mean of per-start CVaRs instead of the CVaR of the whole return.
         eta: round rewards up to multiples of this (CVaR-VI-DISC). By default the plan is exact (CVaR-VI) where
             the rewards share a lattice of practical size, and otherwise within `tolerance`.
-        tolerance: the largest `upper − cvar`, as a share of the value; or of the return's range, near zero (0.001).
+        tolerance: the largest `upper − cvar`, as a share of the value; or near zero, of the returns' size (0.001).
     """
     model.check_horizon(horizon)
     plans = solve(Task(model, horizon, np.unique(model.reward), **options), tau_list(tau))
@@ -125,16 +125,14 @@ class _Candidate:
 
     plan: Plan
     span: tuple[float, float] = (-math.inf, math.inf)  # holds every optimal first budget
-    return_range: float = 0.0
+    scale: float = 0.0  # of the returns, where the value is near zero
 
     def excess(self, tolerance: float, *, lenient: bool) -> float:
-        """The gap as a multiple of the gap allowed. Leniently, a value near zero is judged by the return's range."""
+        """The gap as a multiple of the gap allowed. Leniently, a value near zero is judged by `scale`."""
         gap, size = self.plan.upper - self.plan.cvar, min(abs(self.plan.cvar), abs(self.plan.upper))
-        if gap <= 1e-9 * self.return_range:
-            return 0.0
-        if lenient and size < _NEAR_ZERO * self.return_range:
-            size = self.return_range
-        return gap / (tolerance * max(size, gap * 1e-3))
+        if size < _NEAR_ZERO * self.scale:
+            size = self.scale if lenient else max(size, 1e-4 * self.scale)
+        return gap and gap / (tolerance * size)
 
 
 def _refine(task: Task, exact: Lattice | None, taus: Sequence[float]) -> list[_Candidate]:
@@ -142,8 +140,9 @@ def _refine(task: Task, exact: Lattice | None, taus: Sequence[float]) -> list[_C
     finest = finest_step(task.rewards, task.horizon)
     probe = exact or Lattice(max(float(np.abs(task.rewards).max()) / 2**30, finest), task.discount)
     backward = BackwardPass(task, probe, taus)
-    coarser = max(1, backward.widest / _FIRST_BUDGETS / math.sqrt(task.horizon))
-    if exact and (backward.work <= _INSTANT_WORK or (coarser < _MOST_REFINEMENT and _is_practical(backward))):
+    coarser = max(1, backward.widest / _FIRST_BUDGETS / math.sqrt(task.horizon), backward.certificate_load)
+    quick = backward.work <= _INSTANT_WORK and backward.memory <= _INSTANT_MEMORY
+    if exact and _is_practical(backward) and (quick or coarser < _MOST_REFINEMENT):
         return _run(backward, exact)
 
     step = probe.step * coarser
@@ -154,23 +153,36 @@ def _refine(task: Task, exact: Lattice | None, taus: Sequence[float]) -> list[_C
         span = max(span[0], min(each.span[0] for each in found)), min(span[1], max(each.span[1] for each in found))
         if exact and _is_practical(final := BackwardPass(task, exact, taus, span)):
             return _run(final, exact)
-        lenient = backward.work > _INSTANT_WORK / _MOST_REFINEMENT
+        lenient = step <= finest or backward.work > _INSTANT_WORK / _MOST_REFINEMENT
         excess = max(each.excess(task.tolerance, lenient=lenient) for each in found)
-        if excess <= 1 or step <= finest:
+        if excess <= 1:
             return found
+        if step <= finest:
+            raise TailwiseError(
+                f"Rewards as large as {np.abs(task.rewards).max():.3g} leave too few digits to plan the others within "
+                "the tolerance. If a penalty only forbids an action, leave that action out, or make the penalty smaller."
+            )
         # The gap is about proportional to the step.
         wanted = 1.4 * excess
         finer = wanted ** (1 / math.ceil(math.log(wanted, _MOST_REFINEMENT)))
-        step = max(step / finer, finest)
-        if exact and step <= exact.step:
-            return _run(final, exact)
-        backward = BackwardPass(task, Lattice(step, task.discount), taus, span)
-        if backward.work > 10 * _INSTANT_WORK:
+        earlier, step = step, max(step / finer, finest, exact.step if exact else 0)
+        backward = BackwardPass(
+            task, exact if exact and step == exact.step else Lattice(step, task.discount), taus, span
+        )
+        if backward.certificate_load > 1:
+            # A plan from data is only as fine as can be certified; its statistical error is then the larger by far.
+            step *= backward.certificate_load
+            if step > earlier / 1.5:
+                return found
+            backward = BackwardPass(task, Lattice(step, task.discount), taus, span)
+        elif backward.work > 10 * _INSTANT_WORK and not task.estimated:
             backward.check(_ADVICE, scale=min(wanted / finer, step / exact.step if exact else math.inf))
+        if backward.lattice == exact:
+            return _run(backward, exact)
 
 
 def _is_practical(backward: BackwardPass) -> bool:
-    return backward.work <= _EXACT_WORK and backward.memory <= _EXACT_MEMORY
+    return backward.work <= _EXACT_WORK and backward.memory <= _EXACT_MEMORY and backward.certificate_load <= 1
 
 
 def _run(backward: BackwardPass, exact: Lattice | None) -> list[_Candidate]:
@@ -186,6 +198,9 @@ def _run(backward: BackwardPass, exact: Lattice | None) -> list[_Candidate]:
         # and range of what it goes on to earn are all that matter.
         windows_only = replace(table, greedy=np.full_like(table.greedy, NO_ACTION))
         remaining = greedy_policy(task, task.discounted, table.greedy).moments[:3]
+        turnover = (
+            greedy_policy(task, lambda h: np.abs(task.discounted(h)), table.greedy).moments[0, 0, :-1] @ model.start
+        )
     found = []
     for tau in backward.taus:
         budgets = np.full(len(model.states), backward.highest)
@@ -208,16 +223,20 @@ def _run(backward: BackwardPass, exact: Lattice | None) -> list[_Candidate]:
 
         real = push_forward(replace(policy, table=windows_only), model, 0, remaining)
         slack = backward.lattice.snapping_loss(task.rewards, task.horizon)
-        cvar, spread = real.cvar(tau), real.spread
+        cvar = real.cvar(tau)
+        # The return's range alone would let one huge loss, however unlikely, excuse any gap.
+        scale = min(real.spread or math.inf, max(float(turnover), real.mean - cvar)) or float(
+            np.abs(task.rewards).max()
+        )
         gap = max(upper + slack - cvar, 0.0)
-        rounding = 1e-12 * (abs(upper) + spread)
+        rounding = 1e-12 * (abs(upper) + float(turnover))
         ends = [
             _rivals(tried, tried - shortfall / tau, (gap + 100 * rounding) / share / step, tau)
             for share, _, tried, shortfall, _ in groups
         ]
         span = float(np.min(ends)) * step - slack, float(np.max(ends)) * step + slack
         bracketed = replace(rounded, cvar=cvar, upper=cvar + gap if gap > rounding else cvar, mean=real.mean)
-        found.append(_Candidate(bracketed, span, spread))
+        found.append(_Candidate(bracketed, span, scale))
     return found
 
 
