@@ -160,7 +160,7 @@ def _refine(task: Task, exact: Lattice | None, taus: Sequence[float]) -> list[_C
         if step <= finest:
             raise TailwiseError(
                 f"Rewards as large as {np.abs(task.rewards).max():.3g} leave too few digits to plan the others within "
-                "the tolerance. If a penalty only forbids an action, leave that action out, or make the penalty smaller."
+                "the tolerance. If a penalty only forbids an action, leave that action out; or make it smaller."
             )
         # The gap is about proportional to the step.
         wanted = 1.4 * excess
