@@ -41,7 +41,7 @@ def greedy_steps(
                     total += probability[o] * (reward[o] + later[np.uint64(successor[o])])
                 # The margin keeps rounding from deciding between equal actions.
                 if (total - 1e-14 * abs(total) > best_mean) & ((fixed < 0) | (fixed == pair_action[pair])):
-                    best, best_mean = pair, total
+                    best, best_mean = np.uint64(pair), total
             if best_mean > -np.inf:
                 low, high, spread = np.inf, -np.inf, 0.0
                 for o in range(np.uint64(pair_offsets[best]), np.uint64(pair_offsets[best + one])):
