@@ -59,6 +59,17 @@ def _address(builder: Any, data: Any, at: Any) -> Any:
     return builder.bitcast(builder.gep(data, [at]), _VECTOR.as_pointer())
 
 
+def _emit_prefetch(builder: Any, data: Any, at: Any) -> None:
+    """Ask for the two cache lines of a vector, for reading soon. This is only a hint, so any address is safe."""
+    word, pointer = ir.IntType(32), ir.IntType(8).as_pointer()
+    signature = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+    prefetch = builder.module.declare_intrinsic("llvm.prefetch", [pointer], signature)
+    for line in range(0, LANES, 8):
+        address = builder.bitcast(builder.gep(data, [builder.add(at, at.type(line))]), pointer)
+        builder.call(prefetch, [address, word(0), word(3), word(1)])
+
+
+_prefetch = _operation(types.none, _emit_prefetch)
 _filled = _operation(_lanes, lambda _, value: value)
 _load = _operation(_lanes, lambda b, data, at: b.load(_address(b, data, at), align=8, typ=_VECTOR))
 _store = _operation(types.none, lambda b, data, at, value: b.store(value, _address(b, data, at), align=8))
@@ -144,6 +155,10 @@ def shortfall_steps(
                         total += probability[o] * (units[o] + mean[then, target])
                         place[o - base], room[o - base] = offsets[1, then, target], width[then, target]
                         entry[o - base] = first[h, state] + skipped - np.int64(units[o]) - first[then, target]
+                        # With many states, waiting for successors' windows takes longer than the arithmetic.
+                        at = place[o - base] + max(min(entry[o - base], room[o - base]), -LANES)
+                        _prefetch(later_shortfalls, at)
+                        _prefetch(later_gains, at)
                     pair_gain[pair - pairs.start] = total
                 for lane in range(0, size, LANES):
                     best, best_gain, best_action = _filled(np.inf), _filled(-np.inf), _filled(0.0)
@@ -155,6 +170,8 @@ def shortfall_steps(
                             at = place[o - base] + max(inside, -LANES)
                             shortfall = _times_plus(probability[o], _load(later_shortfalls, at), shortfall)
                             gain = _times_plus(probability[o], _load(later_gains, at), gain)
+                            _prefetch(later_shortfalls, at + 3 * LANES // 2)
+                            _prefetch(later_gains, at + 3 * LANES // 2)
                             beyond += probability[o] * (into - inside)
                         shortfall = _times_plus(1.0, beyond, shortfall)
                         tied, clear = _times_plus(best, 1 + _TIE, 1e-300), _times_plus(best, 1 - _TIE, 0.0)
