@@ -208,3 +208,34 @@ def test_large_jobs_are_refused(press):
         constrain(hazard_grid(51), 20_000, ("cost", "mean", 1))
     with pytest.raises(TooLargeError, match="fewer cells"):
         constrain(hazard_grid(), 300, ("cost", "wang:1", 3), discount=0.99, cells=10**7)
+
+
+@pytest.mark.parametrize("method, refund, loss", [("lp", 1e12, 0.5), ("lp", 1e8, 0.01), ("srcpo", 1e8, 0.01)])
+@pytest.mark.parametrize("spectrum, optimum", [("mean", 1.5), ("cvar:0.5", 1.25), ("pow:0.5", 2 - 0.5**0.5)])
+def test_a_huge_refund_that_is_never_met_does_not_loosen_a_limit(spectrum, optimum, method, refund, loss):
+    """One step pays 1 at a cost of 0, or 2 at a cost of 1. Nothing leads to the state with the refund."""
+    model = Model.from_outcomes([0, 0, 1], [0, 1, 0], 0, 1.0, [1, 2, 0], costs={"cost": [0, 1, -refund]})
+    plan = constrain(model, 1, ("cost", spectrum, 0.5), method=method)
+    assert_honest(plan, model, optimum)
+    assert plan.reward >= optimum - loss
+    richest = constrain(model, 1, ("cost", "mean", 100)).policy
+    assert evaluate_limits(richest, model, ("cost", spectrum, 0.5)).risks == {"cost": 1}
+
+
+def test_a_limit_just_under_the_least_risk_is_proved_infeasible():
+    model = tiny_model(4, "real")
+    least = binding(Tree(model, 3), "cost_a", "wang:1", 0)[2]
+    with pytest.raises(InfeasibleError, match="No policy keeps the limits"):
+        constrain(model, 3, ("cost_a", "wang:1", least * (1 - 1e-6)))
+
+
+def test_too_many_costs_to_remember_get_a_policy_with_no_memory():
+    random, action = np.random.default_rng(0), np.repeat([0, 1], 8)
+    costs = {f"cost_{k}": (action + 0.1) * random.random(16) for k in range(8)}
+    model = Model.from_outcomes(0, action, 0, 1 / 8, action, costs=costs)
+    limits = [(column, "cvar:0.9", 6) for column in costs]
+    plan = constrain(model, 20, limits, effort=0.05)
+    assert all(entry.kept for entry in evaluate_limits(plan.policy, model).reports)
+    assert 0 < plan.reward < plan.upper < 20
+    with pytest.raises(TooLargeError, match="horizon, or make some limits means"):
+        constrain(model, 20, limits, method="srcpo")

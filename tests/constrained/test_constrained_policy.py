@@ -7,7 +7,7 @@ from history_tree import outcomes, run_every_way, tiny_model
 
 from tailwise.cli import tailwise
 from tailwise.errors import TailwiseError
-from tailwise.risk import estimate_upper_risk
+from tailwise.risk import Custom, estimate_upper_risk
 from tailwise.storage import read_archive, write_archive
 from tailwise.tabular.constrained import (
     ConstrainedPolicy,
@@ -162,7 +162,7 @@ def test_the_command_takes_costs_for_an_environment_from_a_table(tmp_path):
 def test_the_command_says_that_figures_from_data_are_estimates(press, press_csv, tmp_path):
     explore(press, 12, 20_000).save(path := tmp_path / "data.npz")
     arguments = ("constrain", path, "--limit", *LIMIT)
-    assert "--reward" in run(*arguments).stderr
+    assert "only the transitions are used. Name a table of rewards with --reward" in run(*arguments).stderr
     assert answer(*arguments, "--reward", press_csv)["estimated"]
     assert "estimates from the data, with no guarantee" in run(*arguments, "--reward", press_csv).stdout
 
@@ -171,3 +171,31 @@ def test_the_command_names_the_least_risk(press_csv):
     result = run("constrain", press_csv, "--horizon", 12, "--start", "broken", "--limit", "cost_damage", "mean", -1)
     # Repairs fail with chance 0.2 at a cost of 1, and gentle use is then free.
     assert result.exit_code == 1 and "the least that can be reached is 0.25" in result.stderr
+
+
+def test_a_rare_huge_penalty_does_not_blur_the_ordinary_totals():
+    """The coins again, each with a chance of 1e-12 of 1e9 instead, which adds 60·1e-3 / 0.25 to the CVaR."""
+    steps = np.repeat(np.arange(60), 3)
+    costs = np.where(np.arange(180) % 3 == 2, 1e9, np.sqrt(steps + 1) * np.tile([-1, 1, 0], 60))
+    model = Model.from_outcomes(0, 0, 0, np.tile([0.5, 0.5, 1e-12], 60), step=steps, costs={"cost": costs})
+    policy = constrain(model, 60, ("cost", "mean", 1)).policy
+    (entry,) = evaluate_limits(policy, model, ("cost", "cvar:0.75", 0)).reports
+    assert (entry.least, entry.risk) == pytest.approx([1.271106 * np.sqrt(60 * 61 / 2) + 0.24] * 2, rel=5e-3)
+
+
+def test_few_totals_are_evaluated_exactly_however_close():
+    model = Model.from_outcomes(0, 0, 0, 0.25, costs={"cost": [0, 1e6, 1e6 + 0.001, 1e6 + 0.002]})
+    policy = constrain(model, 1, ("cost", "mean", 1e7)).policy
+    (entry,) = evaluate_limits(policy, model, ("cost", "cvar:0.5", 0)).reports
+    assert entry.least == entry.risk == pytest.approx(1e6 + 0.0015, abs=1e-8)
+
+
+def test_a_saved_spectrum_of_ones_own_is_printed_briefly(press, press_csv, tmp_path):
+    constrain(press, 2, ("cost_damage", Custom(lambda u: 2 * u), 9)).policy.save(path := tmp_path / "policy.npz")
+    output = run("evaluate", path, press_csv).stdout
+    assert " steps  " in output and len(output) < 500
+
+
+def test_a_fault_in_a_cost_table_names_that_table(press_csv, tmp_path):
+    (table := tmp_path / "costs.csv").write_text("next_state,cost_damage\nbrokn,1\n*,0\n")
+    assert "table for the cost 'cost_damage'" in run("constrain", press_csv, *ARGUMENTS, "--cost", table).stderr

@@ -168,8 +168,8 @@ def _from_data(
     data = read_dataset(path)
     if reward is None:
         raise TailwiseError(
-            f"{path} holds transitions without rewards or costs. Name a table with --reward, and another with --cost "
-            "if the costs are not in the first."
+            f"{path} holds data, of which only the transitions are used. Name a table of rewards with --reward, and "
+            "another with --cost if the costs are not in the first."
         )
     costs = _cost_tables(cost or reward, limits, env_args)
     return constrain_from_data(data, load_rewards(reward, env_args=env_args), costs, limits, **settings)
@@ -177,7 +177,7 @@ def _from_data(
 
 def _record(result: "ConstrainedEvaluation") -> dict[str, Any]:
     limits = [
-        {"column": entry.limit.column, "spectrum": str(entry.limit.spectrum), "bound": entry.limit.bound}
+        {"column": entry.limit.column, "spectrum": entry.limit.label, "bound": entry.limit.bound}
         | {"risk": entry.risk, "least": entry.least, "kept": entry.kept, "beta": entry.beta}
         for entry in result.reports
     ]
@@ -197,7 +197,7 @@ def _print(
         risks = {"risk at least": entry.least, "at most": entry.risk} if bracketed else {"risk": entry.risk}
         kept = "yes" if entry.kept else "no" if entry.least > entry.limit.bound else "too close to tell"
         rows.append(
-            {"cost": entry.limit.column, "spectrum": entry.limit.spectrum}
+            {"cost": entry.limit.column, "spectrum": entry.limit.label}
             | {f"{kind}upper-tail {name}" if name.startswith("risk") else name: risk for name, risk in risks.items()}
             | {"limit": entry.limit.bound}
             | ({} if kind else {"kept": kept})

@@ -2,15 +2,32 @@
 
 import numpy as np
 
-from tailwise.arrays import Floats, Ints
+from tailwise.arrays import Floats, Ints, group_starts, spans
 from tailwise.compiled import kernel
 
 
+def carry_exactly(
+    starts: Ints, totals: Floats, masses: Floats, source: Ints, target: Ints, chance: Floats, paid: Floats, nodes: int
+) -> tuple[Ints, Floats, Floats]:
+    """As `carry`, but merging only equal totals, for when the atoms are few."""
+    counts = np.diff(starts)[source]
+    atom, edge = spans(starts[source], counts), np.repeat(np.arange(len(source)), counts)
+    node, total, mass = target[edge], totals[atom] + paid[edge], masses[atom] * chance[edge]
+    order = np.lexsort((total, node))
+    firsts = group_starts(node[order], total[order])
+    kept = order[firsts]
+    return np.searchsorted(node[kept], np.arange(nodes + 1)), total[kept], np.add.reduceat(mass[order], firsts)
+
+
 @kernel
-def _position(total: float, lowest: float, highest: float, mean: float, spread: float) -> float:
-    """An increasing map from a node's totals into [0, 1]. It is steepest near the mean, where the mass is."""
+def _position(total: float, lowest: float, highest: float, mean: float, spread: float, usual: float) -> float:
+    """An increasing map from a node's totals into [0, 1]. It is steepest near the mean, where the mass is.
+
+    One huge cost swamps the range, the mean and the spread, so a share is kept for totals of the `usual` size.
+    """
     even = (total - lowest) / max(highest - lowest, 1e-290)
-    return 0.3 * even + 0.35 * (1 + (total - mean) / (spread + abs(total - mean)))
+    central = (total - mean) / (spread + abs(total - mean))
+    return 0.15 * even + 0.325 * (1 + central) + 0.1 * (1 + total / (usual + abs(total)))
 
 
 @kernel
@@ -23,6 +40,7 @@ def carry(
     chance: Floats,
     paid: Floats,
     cell_starts: Ints,
+    usual: float,
     upper: bool,
 ) -> tuple[Ints, Floats, Floats]:
     """Move each node's sorted atoms along the edges, and merge those that land in one cell of their new node.
@@ -54,7 +72,7 @@ def carry(
         spread = 3 * np.sqrt(max(after[node, 2] / after[node, 0] - centre**2, 1e-290))
         for atom in range(starts[source[edge]], starts[source[edge] + 1]):
             total, weight = totals[atom] + paid[edge], masses[atom] * chance[edge]
-            place = int(_position(total, lowest[node], highest[node], centre, spread) * (last + 1))
+            place = int(_position(total, lowest[node], highest[node], centre, spread, usual) * (last + 1))
             cell = cell_starts[node] + min(max(place, 0), last)
             mass[cell] += weight
             moment[cell] += weight * total

@@ -98,7 +98,8 @@ class Attempt:
         """SRCPO's best policy, a quick bound on the reward, and the history of the run."""
         bounds, best = self._problem.bounds, None
         shifts = [0.9 * self._usual_padding()] if self.rounded else []
-        for shift in (*shifts, np.zeros(len(bounds))):
+        inward = [-2 * self._problem.doubts] if self._problem.doubts.any() else []
+        for shift in (*shifts, np.zeros(len(bounds)), *inward):
             table, history = srcpo(self._augmented, bounds + shift, self._settings.iterations)
             if table is not None and (candidate := self._candidate(table)).feasible:
                 best = candidate
@@ -155,13 +156,16 @@ class Attempt:
         )
         summary = self._augmented.summarise(table)
         planned = self._augmented.risks(summary)
+        doubts = problem.doubts
         reports = [
-            report(limit, risk, risk, slack, axis.totals, axis.masses(summary))
-            for limit, risk, slack, axis in zip(self._limits, planned, problem.slack, self._augmented.axes, strict=True)
+            report(limit, risk + doubt, risk - doubt, slack - doubt, axis.totals, axis.masses(summary))
+            for limit, risk, doubt, slack, axis in zip(
+                self._limits, planned, doubts, problem.slack, self._augmented.axes, strict=True
+            )
         ]
-        # An exact account, or a mean, already has its true risk.
+        # An exact account, or a mean, already has its true risk, unless that is in doubt.
         inexact = [*self.rounded, *self._as_means]
-        if doubtful := range(len(planned)) if recheck else inexact:
+        if doubtful := [index for index, doubt in enumerate(doubts) if recheck or doubt or index in inexact]:
             checked = evaluate_limits(policy, model, [self._limits[index] for index in doubtful]).reports
             for index, entry in zip(doubtful, checked, strict=True):
                 if index in inexact or entry.risk < reports[index].risk:

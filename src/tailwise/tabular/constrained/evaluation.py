@@ -13,15 +13,15 @@ import numpy as np
 
 from tailwise.arrays import Floats, Ints, offsets_of, owners, spans
 from tailwise.errors import TailwiseError
-from tailwise.tabular.constrained.atoms import carry
+from tailwise.tabular.constrained.atoms import carry, carry_exactly
 from tailwise.tabular.constrained.ledger import slots
-from tailwise.tabular.constrained.limit import Limit, LimitLike, as_limits, cost_of
+from tailwise.tabular.constrained.limit import ROUNDING, Limit, LimitLike, as_limits, cost_of
 from tailwise.tabular.constrained.policy import ConstrainedPolicy
 from tailwise.tabular.model import Model
 from tailwise.tabular.names import positions
 
-# Atom moves in a whole pass, and the range of cells for one node's atoms.
-_MOVES = 3e7
+# Atom moves in a whole pass, with merging and without, and the range of cells for one node's atoms.
+_MOVES, _EXACT_MOVES = 3e7, 3e5
 _MIN_CELLS, _MAX_CELLS, _ALL_CELLS = 16, 8192, 1_000_000
 
 
@@ -55,7 +55,7 @@ class ConstrainedEvaluation:
         found: dict[str, float] = {}
         for report in self.reports:
             column = report.limit.column
-            found[f"{column} {report.limit.spectrum}" if column in found else column] = report.risk
+            found[f"{column} {report.limit.label}" if column in found else column] = report.risk
         return found
 
 
@@ -120,6 +120,8 @@ def evaluate_limits(
     empty = (np.append(0, np.arange(len(start) + 1)), np.zeros(len(start)), start)
     atoms = {(limit.column, upper): empty for limit in checked for upper in (False, True)}
     costs, reward = {limit.column: cost_of(model, limit.column) for limit in checked}, 0.0
+    usual = {column: _usual_total(cost, policy) for column, cost in costs.items()}
+    refunded = dict.fromkeys(costs, 0.0)
     for h, moves in enumerate(walk(policy, model)):
         reward += policy.discount**h * float(np.sum(moves.flow * model.reward[moves.outcome]))
         affordable = min(_MOVES / policy.horizon / (len(moves.source) + 1), _ALL_CELLS / moves.nodes)
@@ -127,15 +129,28 @@ def evaluate_limits(
         cells[0] = _MAX_CELLS
         # The ended episodes stay where they are.
         edges = (np.append(0, moves.source), np.append(0, moves.target), np.append(1.0, moves.chance))
-        for (column, upper), before in atoms.items():
-            paid = np.append(0.0, costs[column][moves.outcome] * policy.discount**h)
-            atoms[column, upper] = carry(*before, *edges, paid, offsets_of(cells), upper)
+        for column, cost in costs.items():
+            paid = np.append(0.0, cost[moves.outcome] * policy.discount**h)
+            refunded[column] -= float(moves.flow @ np.minimum(paid[1:], 0.0))
+            for upper in (False, True):
+                before = atoms[column, upper]
+                if np.diff(before[0])[edges[0]].sum() * policy.horizon <= _EXACT_MOVES:
+                    atoms[column, upper] = carry_exactly(*before, *edges, paid, moves.nodes)
+                else:
+                    atoms[column, upper] = carry(*before, *edges, paid, offsets_of(cells), usual[column], upper)
     reports = []
     for limit in checked:
         least, risk = (limit.spectrum.upper_risk(*atoms[limit.column, upper][1:]) for upper in (False, True))
-        slack = 1e-12 * (abs(limit.bound) + max(0.0, -costs[limit.column].min()))
+        # Negative costs cancel others and leave noise, but only those that this policy meets.
+        slack = ROUNDING * abs(limit.bound) + 1e-15 * refunded[limit.column]
         reports.append(report(limit, risk, least, slack, *atoms[limit.column, False][1:]))
     return ConstrainedEvaluation(reward, tuple(reports))
+
+
+def _usual_total(costs: Floats, policy: ConstrainedPolicy) -> float:
+    """What an episode of ordinary costs adds up to."""
+    sizes = np.abs(costs[costs != 0]) if costs.any() else np.ones(1)
+    return float(np.quantile(sizes, 0.25, method="lower") * np.sum(policy.discount ** np.arange(policy.horizon)))
 
 
 def report(limit: Limit, risk: float, least: float, slack: float, totals: Floats, masses: Floats) -> LimitReport:

@@ -24,6 +24,10 @@ _MIN_CELLS, _MAX_CELLS = 8, 2000
 _EXACT_MEMORIES = 30_000
 
 
+class TooManyTotalsError(TooLargeError):
+    """Even the coarsest memory of the costs is too large, on any machine."""
+
+
 @dataclass(frozen=True, eq=False)
 class Unrolled:
     """A graph, the ledger behind it, and the sorted memories of each step and of the end."""
@@ -64,7 +68,7 @@ def unroll(problem: Problem, cells: int | None = None, rounding: int = 1) -> Unr
         raise TailwiseError(f"The number of cells must be a whole number from {_MIN_CELLS} up, not {cells!r}.")
     builder, count = _Builder(problem), len(tracked(problem))
     attempts: list[tuple[int | None, float, int]] = [(cells, MAX_WORK, MAX_MEMORIES)]
-    if cells is None and count:
+    if automatic := cells is None and count > 0:
         affordable = (_ROUNDED_WORK / builder.work_per_memory.sum()) ** (1 / count)
         needed = min(2 * problem.horizon, (_EXACT_WORK / builder.work_per_memory.sum()) ** (1 / count))
         cells = int(np.clip(min(max(affordable, needed), _EXACT_MEMORIES ** (1 / count)), _MIN_CELLS, _MAX_CELLS))
@@ -77,11 +81,16 @@ def unroll(problem: Problem, cells: int | None = None, rounding: int = 1) -> Unr
         attempts.append((cells, MAX_WORK, MAX_MEMORIES))
     for size, work, memories in attempts:
         ledger = open_ledger(problem, size, rounding)
-        if ledger is not None and ledger.fits and (built := builder.build(ledger, size, work, memories)):
+        if ledger is None or not ledger.fits:
+            continue
+        if automatic and _MIN_CELLS ** sum(account.rounding != 0 for account in ledger.accounts) > _EXACT_MEMORIES:
+            # So many rounded costs fit only if they move together, which shows early.
+            memories = min(memories, _MAX_CELLS)
+        if built := builder.build(ledger, size, work, memories):
             return built
-    raise TooLargeError(
-        f"Remembering {count} cost(s), in {attempts[-1][0]} cells each, makes this problem too large. Shorten the "
-        "horizon, use fewer cells, or make some limits means, which need no memory."
+    raise TooManyTotalsError(
+        f"Remembering {count} cost(s), in {cells} cells each, makes this problem too large. Shorten the horizon, "
+        f"{'' if automatic else 'use fewer cells, '}or make some limits means, which need no memory."
     )
 
 

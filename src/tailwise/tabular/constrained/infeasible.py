@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
 from tailwise.errors import TailwiseError
-from tailwise.tabular.constrained.attempt import Attempt, Candidate, Settings
+from tailwise.tabular.constrained.attempt import EXACT_TOLERANCE, LOOSE_TOLERANCE, Attempt, Candidate, Settings
 from tailwise.tabular.constrained.limit import Limit, Problem
 
 
@@ -22,10 +22,11 @@ class LeastRisk:
         while_ = f" while keeping {' and '.join(map(str, self.given))}" if self.given else ""
         # Rounded outward, so that the figure works as a bound when it is typed back in.
         risk, floor = _digits(self.risk, ROUND_CEILING), _digits(self.floor, ROUND_FLOOR)
-        doubt = "" if self.risk - self.floor <= 1e-7 * abs(self.risk) else f" (no policy goes below {floor})"
+        proved = self.risk - self.floor <= 1e-7 * abs(self.risk)
+        verb, doubt = ("can be", "") if proved else ("was", f" (no policy goes below {floor})")
         return (
-            f"{self.limit.spectrum} of {self.limit.column} is limited to {self.limit.bound:.10g}, and the least that "
-            f"can be reached{while_} is {risk}{doubt}."
+            f"{self.limit.label} of {self.limit.column} is limited to {self.limit.bound:.10g}, and the least that "
+            f"{verb} reached{while_} is {risk}{doubt}."
         )
 
 
@@ -39,7 +40,8 @@ class InfeasibleError(TailwiseError):
 
 def safest(problem: Problem, settings: Settings) -> Candidate:
     """A policy within the limits, found by lowering their risks in turn; or else an `InfeasibleError`."""
-    alone = [_least(replace(problem, limits=(limit,)), settings) for limit in problem.limits]
+    shared = replace(settings, effort=settings.effort / len(problem.limits))
+    alone = [_least(replace(problem, limits=(limit,)), shared) for limit in problem.limits]
     found = alone[0][0]
     blocking = [least for _, least in alone if least.risk > least.limit.bound]
     for count in range(2, len(problem.limits) + 1):
@@ -63,7 +65,12 @@ def _least(problem: Problem, settings: Settings) -> tuple[Candidate | None, Leas
     if found is not None:
         # The memory of a cost reaches as far as its bound needs, so the search proper needs a bound that can be kept.
         reachable = Limit(limit.column, limit.spectrum, max(found.evaluation.reports[-1].risk, limit.bound))
-        second, floor = Attempt(replace(problem, limits=(*given, reachable)), settings).lowest(len(given), 0.5)
+        loosened = replace(problem, limits=(*given, reachable))
+        second, floor = Attempt(loosened, settings).lowest(len(given), 0.5)
+        reached = min(each.evaluation.reports[-1].risk for each in (found, second) if each)
+        if floor <= limit.bound < reached <= floor + 10 * LOOSE_TOLERANCE * abs(reached):
+            # The bound lies within the search's tolerance of the least risk.
+            second, floor = Attempt(loosened, replace(settings, tolerance=EXACT_TOLERANCE)).lowest(len(given), 0.5)
         if second is not None and second.evaluation.reports[-1].risk < found.evaluation.reports[-1].risk:
             reports = (*second.evaluation.reports[:-1], replace(second.evaluation.reports[-1], limit=limit))
             found = replace(second, evaluation=replace(second.evaluation, reports=reports))

@@ -157,7 +157,7 @@ def _rounded_account(problem: Problem, index: int, cells: int, rounding: int) ->
     reach = min(cap if near else span.low + 2 * room, span.high)
     step = (max(reach, 0.0) - refund) / cells
     # Without a cap, even the greatest total must stay a whole number of units.
-    step = max(step, 0.0 if near and step > 0 else finest_step(costs, problem.horizon))
+    step = max(step, 1e-200 if near and step > 0 else finest_step(costs, problem.horizon))
     lattice, drift = Lattice(step, problem.discount), min(problem.horizon, cells) * step
     if near and rounding > 0:
         return _account(problem, index, lattice, rounding, cap + drift)  # room to give back what rounding added

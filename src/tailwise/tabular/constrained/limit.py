@@ -10,7 +10,7 @@ import numpy as np
 
 from tailwise.arrays import Floats
 from tailwise.errors import TailwiseError, TooLargeError
-from tailwise.risk import Spectrum, Steps, parse_spectrum
+from tailwise.risk import Custom, Spectrum, Steps, parse_spectrum
 from tailwise.tabular.model import MAX_MAGNITUDE, Model
 from tailwise.tabular.names import suggest
 
@@ -18,7 +18,9 @@ MAX_STEPS = 20_000
 MAX_LIMITS = 32
 _FEW_LEVELS = 16
 # A risk may pass its bound by this share of the costs' size, which is what floating-point sums leave.
-_ROUNDING = 1e-12
+ROUNDING = 1e-12
+# Such error is forgiven up to this share of the bound.
+_FORGIVEN = 1e-10
 
 
 @dataclass(frozen=True, init=False)
@@ -44,8 +46,15 @@ class Limit:
         few = isinstance(self.spectrum, Steps) and len(self.spectrum.levels) <= _FEW_LEVELS
         return cast(Steps, self.spectrum) if few else None
 
+    @property
+    def label(self) -> str:
+        """The spectrum in a few characters. A user's own comes back from a file as thousands of steps."""
+        if isinstance(self.spectrum, Steps) and not (self.steps or isinstance(self.spectrum, Custom)):
+            return f"{len(self.spectrum.levels)} steps"
+        return str(self.spectrum)
+
     def __str__(self) -> str:
-        return f"{self.spectrum} of {self.column} <= {self.bound:.10g}"
+        return f"{self.label} of {self.column} <= {self.bound:.10g}"
 
 
 LimitLike = Limit | tuple[str, Spectrum | str, float]
@@ -120,7 +129,12 @@ class Problem:
         sizes = np.abs(self.bounds) + [abs(span.low) - span.refunds.min() for span in self.ranges]
         # A high top level magnifies the error of the mean excess, which is a difference of two sums.
         tops = [limit.spectrum.levels[-1] if isinstance(limit.spectrum, Steps) else 1.0 for limit in self.limits]
-        return np.asarray(_ROUNDING * sizes * np.clip(np.array(tops) / 100, 1, 1e4))
+        return np.asarray(ROUNDING * sizes * np.clip(np.array(tops) / 100, 1, 1e4))
+
+    @cached_property
+    def doubts(self) -> Floats:
+        """The slack where it is too wide to forgive, as beside a large negative cost; elsewhere 0."""
+        return np.where(self.slack > _FORGIVEN * np.abs(self.bounds), self.slack, 0.0)
 
     def _least_total(self, costs: Floats) -> tuple[float, Floats]:
         model = self.model

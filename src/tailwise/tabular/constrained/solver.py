@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from tailwise.errors import TailwiseError
-from tailwise.tabular.constrained.attempt import EXACT_TOLERANCE, Attempt, Settings, better
+from tailwise.tabular.constrained.attempt import EXACT_TOLERANCE, Attempt, Candidate, Settings, better
 from tailwise.tabular.constrained.evaluation import ConstrainedEvaluation
-from tailwise.tabular.constrained.graph import check_size
+from tailwise.tabular.constrained.graph import TooManyTotalsError, check_size
 from tailwise.tabular.constrained.infeasible import safest
+from tailwise.tabular.constrained.ledger import tracked
 from tailwise.tabular.constrained.limit import LimitLike, Problem, as_limits
 from tailwise.tabular.constrained.policy import ConstrainedPolicy
 from tailwise.tabular.constrained.srcpo import ITERATIONS, History
@@ -80,7 +81,14 @@ def constrain(
     problem = Problem(model, horizon, as_limits(limits), float(discount))
     check_size(problem)
     settings = Settings(tolerance, effort, cells, iterations)
-    attempt = Attempt(problem, settings)
+    try:
+        attempt = Attempt(problem, settings)
+    except TooManyTotalsError:
+        if method == "lp" and cells is None:
+            found, upper = Attempt(problem, settings, tracked(problem)).by_search()
+            if found is not None:
+                return _plan(found, upper, method, rounded=True)
+        raise
     found, upper, history = attempt.by_srcpo() if method == "srcpo" else (*attempt.by_search(), None)
     gap = math.inf if found is None else upper - found.evaluation.reward
     if method == "lp" and attempt.rounded and upper > -math.inf and gap > _COARSE * abs(upper):
@@ -91,9 +99,14 @@ def constrain(
         found = safest(problem, settings)
         if method == "srcpo":
             raise TailwiseError(
-                "The limits can be kept, but none of SRCPO's iterates kept them; it needs limits with room to spare. "
-                "Use the method lp."
+                "The limits can be kept, but none of SRCPO's iterates kept them: it needs more iterations, or limits "
+                "with room to spare. Use the method lp."
             )
+    return _plan(found, upper, method, bool(attempt.rounded), history)
+
+
+def _plan(
+    found: Candidate, upper: float, method: str, rounded: bool, history: History | None = None
+) -> ConstrainedPlan:
     reward, reports = found.evaluation.reward, found.evaluation.reports
-    rounded = bool(attempt.rounded)
     return ConstrainedPlan(reward, reports, max(upper, reward), found.policy, method, rounded, history=history)

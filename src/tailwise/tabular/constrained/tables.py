@@ -1,6 +1,7 @@
 """Problems whose rewards and costs come from tables, and whose dynamics may come from data."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -17,11 +18,21 @@ from tailwise.tabular.model import Model
 from tailwise.tabular.rewards import Rewards
 
 
+@contextmanager
+def _about(column: str) -> Iterator[None]:
+    """Say which table is at fault, since a table's own errors speak of rewards."""
+    try:
+        yield
+    except TailwiseError as error:
+        raise TailwiseError(f"In the table for the cost {column!r}, which is read like rewards: {error}") from error
+
+
 def with_costs(model: Model, costs: Mapping[str, Rewards], horizon: int) -> Model:
     """`model` with a cost column from each table, as for an environment that has none of its own."""
     for column, table in costs.items():
         model = model.by_step(horizon) if "step" in table.by else model
-        model = replace(model, costs={**model.costs, column: table.applied_to(model, horizon).reward})
+        with _about(column):
+            model = replace(model, costs={**model.costs, column: table.applied_to(model, horizon).reward})
     return model
 
 
@@ -43,9 +54,10 @@ def estimated_model(data: Dataset, rewards: Rewards, costs: Mapping[str, Rewards
     keys[~known, 3:] = lost, False
     columns = {}
     for column, table in costs.items():
-        table.check_names(states, model.actions, complete=data.offered is not None)
         worst = np.full(len(keys) + len(layers), max(table.possible_values[-1], 0.0))
-        worst[np.flatnonzero(known)] = table.bracket(keys[known], states, model.actions)[1]
+        with _about(column):
+            table.check_names(states, model.actions, complete=data.offered is not None)
+            worst[np.flatnonzero(known)] = table.bracket(keys[known], states, model.actions)[1]
         columns[column] = worst
     name = UNKNOWN
     while name in states:
