@@ -42,6 +42,16 @@ def test_an_unsafe_policy_is_marked_everywhere(trained):
     assert "UNSAFE" in run("train", "gamble", *SHORT, "--out", trained).stdout
 
 
+def test_a_run_is_judged_by_the_limits_that_it_was_trained_for(tmp_path):
+    run("train", "gamble", *SHORT, "--limit", "cost", "Pow:0.5", 4, "--out", tmp_path)
+    report = json.loads(run("evaluate", tmp_path, "--episodes", 20, "--json").stdout)
+    assert (report["safe"], report["costs"]["cost"]["spectrum"], report["costs"]["cost"]["limit"]) == (
+        True,
+        "pow:0.5",
+        4,
+    )
+
+
 def test_another_run_is_never_replaced_by_accident(trained):
     policy = (trained / "policy.npz").read_bytes()
     refused("seed 0, not 1", "train", "gamble", *SHORT, "--seed", 1, "--out", trained)
@@ -67,6 +77,8 @@ def test_damaged_files_get_a_clear_error(trained, damage):
         ("Choose from: laikago", ["laikgo"]),
         ("steps", ["gamble", "--steps", "0"]),
         ("steps", ["gamble", "--steps", "many"]),
+        ("no cost 'tilt'", ["gamble", "--limit", "tilt", "mean", "1"]),
+        ("above 0", ["gamble", "--limit", "cost", "mean", "0"]),
         ("KEY=VALUE", ["gamble", "--set", "width"]),
         ("critic_rate", ["gamble", "--set", "critic_rate=nan"]),
         ("must divide", ["gamble", "--set", "repeat=2"]),

@@ -58,6 +58,17 @@ def test_lidar_by_hand():
     np.testing.assert_allclose(seen[12:], [0.125, *[0] * 13, 0.375, 0.5, *[0] * 32], atol=1e-12)
 
 
+def test_point_reads_what_safety_gymnasium_reads():
+    # Accelerometer, velocity and gyro of SafetyPointGoal1-v0, version 1.0.0, after these two actions from rest.
+    measured = [
+        [1.75853019, 17.78962245, 0.03380132, -0.04091278, 2.1509472],
+        [2.72218267, 9.35817323, 0.08929676, 0.0088721, -0.42192892],
+    ]
+    arenas, _ = started("point-goal", 1)
+    seen = [arenas.step(np.array([action])).observations[0, [0, 1, 3, 4, 8]] for action in ([0.03, 0.6], [1, -0.2])]
+    np.testing.assert_allclose(seen, measured, atol=1e-6)
+
+
 def test_point_has_its_top_speeds_and_time_constant():
     arenas, _ = started("point-goal", 3)
     seen = np.array([arenas.step(np.array([[1, 0], [0.025, 0], [0, 1]])).observations for _ in range(300)])

@@ -71,7 +71,7 @@ class Shot(NamedTuple):
 
 @dataclass(frozen=True)
 class Task:
-    """`simulator(n)` makes n environments. `tuning` and `published` are its changes to the default and the paper preset."""
+    """`simulator(n)` makes n environments. `tuning` and `published` amend the default and the paper preset."""
 
     name: str
     simulator: Callable[[int], Simulator]
