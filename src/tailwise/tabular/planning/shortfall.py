@@ -77,12 +77,21 @@ _times_plus = _operation(_lanes, lambda b, x, y, z: b.fadd(b.fmul(x, y, flags=["
 _if_less = _operation(_lanes, lambda b, x, y, then, otherwise: b.select(b.fcmp_ordered("<", x, y), then, otherwise))
 
 
-@kernel
 def lay_out(width: Ints) -> tuple[Ints, Floats]:
     """Where each window goes in the table of actions and in its step's values, (2, H + 1, S + 1); and those values.
 
     The ended episode comes first in the values, and like every state at step H, has the shortfall b₊.
     """
+    offsets, longest = _offsets(width)
+    # NumPy, unlike numba, asks for huge pages, which scattered reads need.
+    values = np.empty((2, 2, longest))
+    values[:, :, : 2 * LANES] = 0
+    values[:, 0, LANES : 2 * LANES] = np.arange(LANES)
+    return offsets, values
+
+
+@kernel
+def _offsets(width: Ints) -> tuple[Ints, int]:
     steps, ended = width.shape[0], width.shape[1] - 1
     offsets, stored, longest = np.full((2, steps, ended + 1), LANES), 0, 2 * LANES
     for h in range(steps - 1):
@@ -92,11 +101,7 @@ def lay_out(width: Ints) -> tuple[Ints, Floats]:
             stored += width[h, state]
             used += width[h, state] + 2 * LANES
         longest = max(longest, used)
-    values = np.empty((2, 2, longest))
-    for parity in range(2):
-        for at in range(2 * LANES):
-            values[parity, 0, at], values[parity, 1, at] = max(at - LANES, 0), 0.0
-    return offsets, values
+    return offsets, longest
 
 
 @kernel
