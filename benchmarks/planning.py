@@ -50,7 +50,7 @@ def main() -> None:
             raise SystemExit(f"{name}: the answers differ, {ours} and {theirs}")
         # A fresh copy each time, so that nothing cached on the model is reused.
         peer, own = best_times(
-            lambda m=model, s=step: augmented_cvar(m, s), lambda m=model: plan(replace(m), HORIZON, TAU)
+            lambda m=model, s=step: augmented_cvar(m, s), lambda m=model: plan(replace(m), HORIZON, TAU), seconds=10
         )
         rows.append([name, HORIZON * round(model.reward.max() / step) + 1, ours, peer * 1e3, own * 1e3, peer / own])
     print(tabulate(rows, ["problem", "budgets", "CVaR", "QuantEcon, ms", "tailwise, ms", "ratio"], "github", ".4g"))

@@ -9,11 +9,14 @@ from tailwise.tabular.model import Model
 
 
 def best_times(*contenders: Callable[[], object], seconds: float = 2.0) -> list[float]:
-    """Each contender's least wall time. They take turns of 50 ms or one call, so that all meet the same noise."""
+    """Each contender's least wall time. They take turns, so that all meet the same noise.
+
+    A turn lasts half a second or one call, which outlasts the BLAS threads that the last one may leave spinning.
+    """
     best, rounds, deadline = [np.inf] * len(contenders), 0, time.perf_counter() + seconds
     while rounds < 3 or time.perf_counter() < deadline:
         for position, contender in enumerate(contenders):
-            turn_ends = time.perf_counter() + 0.05
+            turn_ends = time.perf_counter() + 0.5
             while (began := time.perf_counter()) < turn_ends:
                 contender()
                 best[position] = min(best[position], time.perf_counter() - began)

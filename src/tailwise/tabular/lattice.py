@@ -8,6 +8,7 @@ from fractions import Fraction
 import numpy as np
 
 from tailwise.arrays import Floats, Ints, offsets_of
+from tailwise.compiled import kernel
 
 # Budgets stay whole numbers in float64 arithmetic up to here.
 MAX_UNITS = 2.0**50
@@ -20,6 +21,16 @@ _SNAP = 1.2e-7
 _MAX_DIVISIONS = 10**9
 
 
+@kernel
+def _round_up(scaled: Floats) -> Ints:
+    units = np.empty(len(scaled), np.int64)
+    for at in range(len(scaled)):
+        nearest = np.rint(scaled[at])
+        rounded = nearest if abs(scaled[at] - nearest) <= _SNAP * abs(scaled[at]) + 1e-9 else np.ceil(scaled[at])
+        units[at] = min(max(rounded, -MAX_UNITS), MAX_UNITS)
+    return units
+
+
 @dataclass(frozen=True)
 class Lattice:
     """The multiples of `step`. A reward r at step h (from 0) counts as discount^h · r, rounded up to one of them."""
@@ -30,9 +41,7 @@ class Lattice:
     def units(self, rewards: Floats, h: int | Ints) -> Ints:
         """Rewards at step `h` in whole steps, rounded up."""
         scaled = rewards * (self.discount**h / self.step)
-        nearest = np.rint(scaled)
-        rounded = np.where(np.abs(scaled - nearest) <= _SNAP * np.abs(scaled) + 1e-9, nearest, np.ceil(scaled))
-        return np.minimum(np.maximum(rounded, -MAX_UNITS), MAX_UNITS).astype(np.int64)
+        return _round_up(np.ravel(scaled)).reshape(np.shape(scaled))
 
     def units_by_step(self, rewards: Floats) -> Callable[[int], Ints]:
         """`units` as a function of the step, computed once where there is no discount."""
@@ -81,35 +90,38 @@ def finest_step(rewards: Floats, horizon: int) -> float:
 
 def exact_lattice(rewards: Floats, horizon: int, discount: float) -> Lattice | None:
     """The coarsest lattice that holds every discounted reward up to float noise, if there is one."""
-    values = np.unique(np.abs(rewards))
+    values = np.sort(np.abs(rewards))
     if values[-1] == 0:
         return Lattice(1.0, discount)
-    step = _decimal_step(values) or _fractional_step(values)
-    ratio = Fraction(discount).limit_denominator(1000)
-    if step is None or float(ratio) != discount or (horizon - 1) * math.log(ratio.denominator) > 20:
+    noise = float_noise(values)
+    step = _decimal_step(values, noise) or _fractional_step(values, noise)
+    if step is None:
         return None
-    step /= ratio.denominator ** (horizon - 1)
+    if discount != 1:
+        ratio = Fraction(discount).limit_denominator(1000)
+        if float(ratio) != discount or (horizon - 1) * math.log(ratio.denominator) > 20:
+            return None
+        step /= ratio.denominator ** (horizon - 1)
     return Lattice(step, discount) if step >= finest_step(values, horizon) else None
 
 
-def _fits(values: Floats, step: float) -> bool:
-    return bool((np.abs(values - np.rint(values / step) * step) <= float_noise(values)).all())
+def _fits(values: Floats, step: float, noise: Floats) -> bool:
+    return bool((np.abs(values - np.rint(values / step) * step) <= noise).all())
 
 
-def _decimal_step(values: Floats) -> float | None:
-    largest_power = math.floor(math.log10(values[-1]))
+def _decimal_step(values: Floats, noise: Floats) -> float | None:
     # Any numbers fit a step that is close to their noise.
-    least_power = math.floor(math.log10(max(1e3 * float_noise(values)[0], 1e-15 * values[-1], 1e-300)))
-    for power in range(largest_power, least_power, -1):
-        if _fits(values, 10.0**power):
+    least_power = math.floor(math.log10(max(1e3 * noise[0], 1e-15 * values[-1], 1e-300)))
+    for power in range(math.floor(math.log10(values[-1])), least_power, -1):
+        if _fits(values, 10.0**power, noise):
             return float(f"{np.gcd.reduce(np.rint(values / 10.0**power).astype(np.int64))}e{power}")
     return None
 
 
-def _fractional_step(values: Floats) -> float | None:
+def _fractional_step(values: Floats, noise: Floats) -> float | None:
     """Thirds, or multiples of π: divide the largest value until every other one fits."""
     divisions = 1
-    while not _fits(values, step := float(values[-1]) / divisions):
+    while not _fits(values, step := float(values[-1]) / divisions, noise):
         scaled = values / step
         worst = Fraction(scaled[np.argmax(np.abs(scaled - np.rint(scaled)))])
         fraction = worst.limit_denominator(100_000)

@@ -122,7 +122,7 @@ class Greedy:
         low, high = min(taus), max(taus)
         margin = 1e-9 * abs(mean)
         below, above = (1.001 * np.sqrt(variance * odds) + margin for odds in ((1 - low) / low, high / (1 - high)))
-        return float(np.min(mean - below)), float(np.max(mean + above))
+        return float((mean - below).min()), float((mean + above).max())
 
 
 def _stages(task: Task, work_per_step: float) -> list[tuple[int, int]]:
