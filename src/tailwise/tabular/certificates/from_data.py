@@ -120,7 +120,7 @@ def explore_until_certified(
         width = max(plan.certified[1] - plan.certified[0] for plan in plans if plan.certified)
         # Rough plans are enough to show that a certificate is still far too wide.
         rounding = max(plan.upper - plan.cvar for plan in plans)
-        conclusive = precision == tolerance or width - 10 * rounding > 2 * epsilon
+        conclusive = precision == tolerance or width - 20 * rounding > epsilon
         return width if conclusive else widest_certificate(data, tolerance)
 
     total, width, least_growth = max(run.transitions, 10 * horizon), math.inf, _LEAST_GROWTH
