@@ -5,6 +5,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.envs.toy_text import FrozenLakeEnv
 
 from tailwise.errors import TailwiseError
@@ -63,6 +64,11 @@ def test_a_users_own_table():
         from_gymnasium(Corridor())
 
 
+def test_a_table_without_a_start_serves_as_rewards(monkeypatch):
+    monkeypatch.setitem(gymnasium.registry, "Corridor-v0", EnvSpec("Corridor-v0", Corridor))
+    assert load_rewards("gym:Corridor-v0").possible_values.tolist() == [2]
+
+
 @pytest.mark.parametrize(
     ("build", "reason"),
     [
@@ -107,6 +113,7 @@ def test_any_problem_serves_as_rewards():
     [
         ("grid:3", None, "one of grid:1, grid:2"),
         ("grid:1", {"size": 3}, "no argument 'size'. It takes: absorbing"),
+        ("grid:1", {"absorbing": "never"}, "true or false, not 'never'"),
         (PRESS, {"size": 3}, "takes no environment arguments"),
         ("gym:FrozenLak-v1", None, "FrozenLake"),
         ("gym:FrozenLake-v1", {"size": 3}, "'size'"),

@@ -53,6 +53,7 @@ SAVED_AS = {
     "windows line ends": lambda text: text.replace("\n", "\r\n"),
     "old mac line ends": lambda text: text.replace("\n", "\r"),
     "no last line end": str.rstrip,
+    "notes below": lambda text: text + "\nSource: the workshop\n#checked in May,,\n",
     "semicolons": lambda text: text.replace(",", ";"),
     "decimal commas": lambda text: text.replace(",", ";").replace(".", ","),
     "quoted decimal commas": each_line(lambda line: ",".join(f'"{c.replace(".", ",")}"' for c in line.split(","))),
@@ -252,3 +253,9 @@ def test_tables_and_built_ins_import_nothing_heavy(saved):
         "load_problem(sys.argv[1]); print({'pandas', 'gymnasium', 'scipy', 'numba'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, saved(PROBLEM)], text=True) == "set()\n"
+
+
+def test_a_short_row_that_begins_like_a_comment_is_data(tmp_path):
+    (tmp_path / "pay.csv").write_text("state,reward,note\n# by bay\n# 1,5\n# 2,7,busy\n*,0\n")
+    rewards = read_rewards(tmp_path / "pay.csv")
+    assert (rewards.states, rewards.values.tolist()) == (("# 1", "# 2"), [5, 7])

@@ -231,3 +231,23 @@ def test_datasets_come_from_logs_or_archives(tmp_path):
     assert [is_log(path) for path in (log, archive, problem, "grid:1")] == [True, False, False, False]
     with pytest.raises(TailwiseError, match="is a tailwise dataset"):
         read_problem(archive)
+
+
+@pytest.mark.parametrize("title", ["is_done", "Is Terminated?"])
+def test_other_titles_for_the_end(title):
+    assert read_problem(table(f"{HEADER},{title}", "a,go,a,1,1,1")).terminal.tolist() == [True]
+
+
+@pytest.mark.parametrize("title", ["done_flag", "episode end", "EndFlag", "ends episode", "term", "trunc"])
+def test_a_flag_that_may_end_the_episode_is_not_passed_over(title):
+    with pytest.raises(TailwiseError, match=f"is the column '{title}' meant as"):
+        read_log(table(f"episode,state,action,next_state,{title}", "1,a,go,a,0", "1,a,go,b,1"))
+
+
+def test_unrelated_columns_are_not_taken_for_misspellings():
+    log = table("episode,state,action,next_state,site,stop,end,final price", "1,a,go,b,1,2,12:30,9.5")
+    assert read_log(log).transitions == 1
+
+
+def test_short_titles_are_keys_of_a_reward_table():
+    assert read_rewards(table("state,act,next,reward", "a,go,b,1")).by == ("state", "action", "next_state")

@@ -45,8 +45,11 @@ def has_table(env: Env) -> bool:
     return _why_no_table(env) is None
 
 
-def from_gymnasium(env: Env, *, start: Any = None) -> Model:
-    """The problem in the environment's table. `start` is as in `Model.with_start`, and defaults to its own."""
+def from_gymnasium(env: Env, *, start: Any = None, need_start: bool = True) -> Model:
+    """The problem in the environment's table. `start` is as in `Model.with_start`, and defaults to its own.
+
+    Without `need_start`, a table that gives no start begins in its first state, which is enough to read its rewards.
+    """
     if not isinstance(env, gymnasium.Env):
         raise TailwiseError(f"A Gymnasium environment is needed, as from gymnasium.make; not a {type(env).__name__}.")
     if reason := _why_no_table(env):
@@ -55,7 +58,7 @@ def from_gymnasium(env: Env, *, start: Any = None) -> Model:
             f"{name} cannot be read as a table: {reason}. If its spaces are discrete, it can be explored as a black "
             "box, and the plan made from that data."
         )
-    return _from_sepsis(env, start) if _is_sepsis(env) else _from_toy_text(env.unwrapped, start)
+    return _from_sepsis(env, start) if _is_sepsis(env) else _from_toy_text(env.unwrapped, start, need_start)
 
 
 def _package(kind: type) -> str:
@@ -121,13 +124,13 @@ def _outcomes(table: Any) -> Iterator[tuple[str, str, float, str, float, bool]]:
                 yield *pair, probability, name_of(next_state), reward, terminated
 
 
-def _from_toy_text(core: Any, start: Any) -> Model:
+def _from_toy_text(core: Any, start: Any, need_start: bool) -> Model:
     state, action, probability, next_state, reward, terminal = zip(*_outcomes(core.P), strict=True)
     tabled = [name_of(key) for key, _ in _items(core.P)]
     states, actions = list(dict.fromkeys([*tabled, *next_state])), list(dict.fromkeys(action))
     if start is None:
         # `isd` is the name in environments written for the original Gym.
-        chances = getattr(core, "initial_state_distrib", getattr(core, "isd", None))
+        chances = getattr(core, "initial_state_distrib", getattr(core, "isd", None if need_start else {states[0]: 1}))
         if chances is None:
             raise TailwiseError(f"{type(core).__name__} has no initial_state_distrib, so give the start.")
         start = {key: chance for key, chance in _items(chances) if chance}

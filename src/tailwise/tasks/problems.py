@@ -45,8 +45,14 @@ def load_problem(spec: PathLike, *, start: Any = None, env_args: EnvArgs = None,
 def load_rewards(spec: PathLike, *, column: str = "reward", env_args: EnvArgs = None) -> Rewards:
     """The rewards, or the cost `column`, of a reward table or of any problem."""
     spec = os.fspath(spec)
-    if spec.startswith(GYM_PREFIX) or spec in BUILT_INS:
-        return Rewards.from_model(load_problem(spec, env_args=env_args), None if column == "reward" else column)
+    cost = None if column == "reward" else column
+    if spec.startswith(GYM_PREFIX):
+        from tailwise.tasks.gym_tables import from_gymnasium, make_env
+
+        with make_env(spec.removeprefix(GYM_PREFIX), env_args) as env:
+            return Rewards.from_model(from_gymnasium(env, need_start=False), cost)
+    if spec in BUILT_INS:
+        return Rewards.from_model(_built_in(spec, env_args or {}), cost)
     from tailwise.tabular.readers import read_rewards
 
     # `env_args` are not refused here: they may be meant for the problem that these rewards go with.
@@ -63,9 +69,12 @@ def default_horizon(spec: PathLike) -> int | None:
 def _built_in(spec: str, options: Mapping[str, Any]) -> Model:
     name, arguments = BUILT_INS[spec]
     build = getattr(importlib.import_module(f"{__package__}.{name}"), name)
-    known = list(inspect.signature(build).parameters)[len(arguments) :]
+    known = dict(list(inspect.signature(build).parameters.items())[len(arguments) :])
     if unknown := set(options) - set(known):
         raise TailwiseError(f"{spec} has no argument {min(unknown)!r}. It takes: {', '.join(known) or 'none'}.")
+    for key, value in options.items():
+        if isinstance(known[key].default, bool) and value not in (True, False):
+            raise TailwiseError(f"The argument {key} of {spec} is true or false, not {value!r}.")
     try:
         model: Model = build(*arguments, **options)
     except TypeError as error:

@@ -44,12 +44,19 @@ def parse_name(text: str) -> str:
     return name
 
 
+def _word(text: str) -> str:
+    return text.strip(PADDING).translate(_FULL_WIDTH).casefold()
+
+
+def is_true(text: str) -> bool:
+    return bool(_TRUE.fullmatch(_word(text)))
+
+
 def parse_flag(text: str) -> bool:
     """True or false; an empty cell is false."""
-    word = text.strip(PADDING).translate(_FULL_WIDTH).casefold()
-    if not (_TRUE.fullmatch(word) or _FALSE.fullmatch(word)):
+    if not (is_true(text) or _FALSE.fullmatch(_word(text))):
         raise ValueError("is neither true nor false. Write 1 or 0, true or false, or yes or no")
-    return bool(_TRUE.fullmatch(word))
+    return is_true(text)
 
 
 @dataclass(frozen=True)

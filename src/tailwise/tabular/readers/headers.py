@@ -12,13 +12,13 @@ _SPELLINGS = {
     "episode": "episode episodeid episodes episodeindex episodenumber trajectory trajectoryid",
     "step": "step timestep stepindex steps",
     "state": "state idstatefrom stateid statefrom fromstate currentstate states observation observations obs from",
-    "action": "action idaction actionid actions",
+    "action": "action idaction actionid actions act",
     "next_state": "nextstate idstateto nextstateid stateto tostate statenext newstate nextstates nextobservation "
-    "nextobservations nextobs to",
+    "nextobservations nextobs to next",
     "probability": "probability probabilities transitionprobability prob",
     "reward": "reward rewards",
-    "terminal": "terminal terminated isterminal terminals terminations done dones",
-    "truncated": "truncated truncations timeout timeouts",
+    "terminal": "terminal terminated isterminal terminals terminations isterminated done dones isdone",
+    "truncated": "truncated truncations istruncated timeout timeouts",
 }
 _MEANINGS = {
     spelling: (column, rank)
@@ -26,8 +26,11 @@ _MEANINGS = {
     for rank, spelling in enumerate(spellings.split())
 }
 NAME_COLUMNS = ("episode", "state", "action", "next_state")
-# Titles that may or may not mark the end of an episode.
-_LIKE_TERMINAL = re.compile(r"(is)?(termin.*|ends?|ended|final|absorbing|finished)")
+# Words of titles that may or may not mark the end of an episode.
+_LIKE_FLAG = {
+    "terminal": re.compile(r"(is|episode)?(term|termin.*|done|ends?|ended|final|absorbing|finished)(flag|state)?"),
+    "truncated": re.compile(r"(is)?trunc.*"),
+}
 _UNIT = re.compile(r"[(\[][^()\[\]]*[)\]]\s*$")
 
 
@@ -73,9 +76,12 @@ def find_column(source: str, titles: Sequence[str], name: str) -> int | None:
 def lookalike(titles: Iterable[str], name: str) -> str | None:
     """A title of no known meaning that was perhaps meant for the column `name`."""
     for title in titles:
-        letters = "".join(_words(title))
+        words = _words(title)
+        letters, wanted = "".join(words), name.replace("_", "")
         if letters and not count_known([title]):
-            close = difflib.SequenceMatcher(None, letters, name.replace("_", "")).ratio() >= 0.75
-            if close or (name == "terminal" and _LIKE_TERMINAL.fullmatch(letters)):
+            # Three letters in four are too few for a short name: "site" and "stop" are not "step".
+            close = difflib.SequenceMatcher(None, letters, wanted).ratio() >= (0.75 if len(wanted) > 4 else 0.8)
+            flag = name in _LIKE_FLAG and any(map(_LIKE_FLAG[name].fullmatch, (letters, *words)))
+            if close or flag or sorted(letters) == sorted(wanted):
                 return title
     return None

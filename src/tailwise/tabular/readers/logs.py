@@ -52,7 +52,7 @@ def read_log(source: Source, *, per_step: bool = False, horizon: int | None = No
     keys = np.column_stack((step, state, action, next_state, table.flags("terminal").astype(np.int64)))
     truncated = table.flags("truncated")
     _check_chains(table, order, keys, truncated, states)
-    if table.has("terminal") and table.title("terminal").casefold().startswith("done"):
+    if table.has("terminal") and "done" in table.title("terminal").casefold():
         keys[truncated, 4] = 0
         if not table.has("truncated"):
             _refuse_time_limit(table, keys)

@@ -39,6 +39,7 @@ _BATCH_CELLS = 20_000
 _MOSTLY_DISTINCT = 30_000
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 _NO_DATA = re.compile(r"[-:%$€£]*|[(\[][^0-9]*[)\]]")
+_NOTE = re.compile(r"#\s*[^\W\d]|(notes?|sources?)\s*:", re.IGNORECASE)
 TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 _SMALLER = "Use a smaller table; a log can be split by episode, and the parts added."
 
@@ -181,7 +182,8 @@ def _batches(path: Path, header: Header) -> Iterator[tuple[list[str], list[int]]
 def _fit(row: list[str], header: Header, place: str) -> list[str]:
     """A row of another length than the header, at the header's length."""
     width = len(header.titles)
-    if row and row[0].startswith(("# ", "```")):
+    # A state may be called "# 1", and its row may lack only optional cells.
+    if row and row[0].startswith(("# ", "```")) and not min(4, count_known(header.titles)) <= len(row) < width:
         return [""] * width
     if len(row) > width:
         titled = max(position for position, title in enumerate(header.titles) if title) + 1
@@ -219,12 +221,14 @@ def _from_frame(frame: "DataFrame") -> Table:
 
 
 def _filler(table: Table) -> Bools:
-    """The rows that are empty, hold only dashes or units, or repeat the header, as where two files were joined."""
+    """The rows that are empty, hold only dashes, units or a note, or repeat the header, as in joined files."""
     rows = np.arange(len(table))
     for title, column in zip(table.titles, table.columns, strict=True):
         cells = np.unique(column.codes[rows])
         texts = (column.text(cell).strip(PADDING) for cell in cells.tolist())
-        idle = np.array([text == title or bool(_NO_DATA.fullmatch(text)) for text in texts], np.bool_)
+        idle = np.array(
+            [text == title or bool(_NO_DATA.fullmatch(text) or _NOTE.match(text)) for text in texts], np.bool_
+        )
         rows = rows[np.isin(column.codes[rows], cells[idle])]
     filler = np.zeros(len(table), np.bool_)
     filler[rows] = True

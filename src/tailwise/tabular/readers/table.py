@@ -13,7 +13,7 @@ from tailwise.arrays import Bools, Floats, Ints
 from tailwise.errors import TailwiseError
 from tailwise.limits import MAX_HORIZON
 from tailwise.tabular.names import name_of
-from tailwise.tabular.readers.cells import PADDING, NumberStyle, parse_flag, parse_name
+from tailwise.tabular.readers.cells import PADDING, NumberStyle, is_true, parse_flag, parse_name
 from tailwise.tabular.readers.headers import column_name, find_column, is_cost, lookalike
 
 Value = TypeVar("Value")
@@ -92,7 +92,7 @@ class Table:
         for name in (*required, *optional):
             if self._is_titled(name):
                 continue
-            if (title := lookalike(self.titles, name)) is not None:
+            if (title := lookalike(self._candidates(name), name)) is not None:
                 ignoring = "" if name in required else ", and if not, remove it or give it a title less like that"
                 raise TailwiseError(f"{self.source}: is the column {title!r} meant as {name!r}? Rename it{ignoring}.")
             if name in required:
@@ -165,6 +165,13 @@ class Table:
             cell = self.column("step").codes[np.argmax(wrong)]
             self._refuse_cell("step", cell, f"is not a whole number from 0 to {limit:,}")
         return steps.astype(np.int64)
+
+    def _candidates(self, name: str) -> list[str]:
+        """The titles that may be meant for `name`. Passing over a flag that is never set does no harm."""
+        if name not in ("terminal", "truncated"):
+            return self.titles
+        titled = zip(self.titles, self.columns, strict=True)
+        return [title for title, column in titled if lookalike([title], name) and any(map(is_true, column.texts))]
 
     def _is_titled(self, name: str) -> bool:
         return find_column(self.source, self.titles, name) is not None
