@@ -68,5 +68,9 @@ rule single_report:
         "{kind,results|figures}/{name}",
 
 
+onstart:
+    pipeline.claim_studies()
+
+
 onerror:
     pipeline.show_errors()

@@ -8,8 +8,7 @@ problems:
     horizon: 12
     taus: [0.05, 0.25, 1]         # the share of worst episodes that count; 1 is the mean
     explore:                      # leave this out to plan on the table itself
-      stop: certified
-      epsilon: 0.5
+      transitions: 2e6            # or, to explore until the certificates are narrow: `stop: certified`, `epsilon: 0.5`
 
 # The experiment of Ni, Liu and Lai (2024), and our studies on their grid.
 reward_free:

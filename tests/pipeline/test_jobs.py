@@ -16,6 +16,7 @@ FILES = {
     "work/job.py": '''\
 """A job."""
 import importlib
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -27,17 +28,19 @@ if TYPE_CHECKING:
 ENTRY_POINT = "work.named:Env"
 ASSET = Path(__file__).with_name("map.txt")
 
-def run(out: Path, table: Path | None = None, load: str = "", earlier: Path | None = None) -> None:
+def run(out: Path, table: Path | None = None, load: str = "", read: str = "", earlier: Path | None = None) -> None:
     from .lazy import VALUE
     if load:
         importlib.import_module(load)
+    if read:
+        Path(read).read_text()
     attempt = len(list(out.iterdir()))
-    (out / f"attempt-{attempt}").write_text(Path("noise").read_text())
+    (out / f"attempt-{attempt}").write_text(os.environ.get("NOISE", ""))
 ''',
     **{f"work/{name}.py": "VALUE = 1\n" for name in ("lazy", "named", "typed", "computed")},
     "work/map.txt": "1",
     "table.csv": "1",
-    "noise": "1",
+    "unlisted.csv": "1",
 }
 
 
@@ -109,12 +112,27 @@ def test_only_a_resumable_job_sees_an_interrupted_attempt(resumable):
     assert list(store.read_record(planned.folder)["made"]) == ["attempt-0", "attempt-1"][: 1 + resumable]
 
 
-def test_a_job_is_unfinished_again_if_its_input_is_remade_with_other_bytes():
+def test_a_job_is_unfinished_again_if_its_input_is_remade_with_other_bytes(monkeypatch):
     first = job()
     second = job(earlier=first)
     run(first.order), run(second.order)
     assert job(earlier=job()).was_finished
     shutil.rmtree(first.folder)
-    edit("noise")
+    monkeypatch.setenv("NOISE", "other")
     run(first.order)
     assert not job(earlier=job()).was_finished
+
+
+def test_a_file_of_the_project_that_is_not_in_the_hash_may_not_be_read():
+    assert "unlisted.csv is read, but not named" in run(job(read="unlisted.csv").order)
+    assert run(job(read="work/../table.csv").order).startswith("Made")
+    assert run(job(read="work/map.txt").order).startswith("Made")
+
+
+def test_an_interrupted_attempt_does_not_replace_a_retired_job():
+    planned = job()
+    run(planned.order)
+    store.retire_job(planned.folder)
+    planned.folder.mkdir()
+    store.retire_job(planned.folder)
+    assert run(planned.order).startswith("Took back")

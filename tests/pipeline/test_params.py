@@ -89,6 +89,7 @@ def test_arguments_of_an_environment_get_their_types(read):
         ("explorer: ucrl", "stop: pac", "`stop: pac` needs the key epsilon"),
         ("explorer: ucrl", "epsilon: 1", "epsilon has no use with `stop: budget`"),
         ("gym:FrozenLake-v1", "nowhere.csv", "there is no file 'nowhere.csv'"),
+        *(("gym:", f"gym:{module}:", "is not a module's name") for module in ("", ".my", "my.py", "envs/my")),
         ("20", "!!python/object/apply:os.getcwd []", "could not determine a constructor"),
         ("20", "&a [*a, *a]", "aliases"),
         ("  lake:", "  LAKE:\n  lake:", "differ only in letter case"),
@@ -97,6 +98,12 @@ def test_arguments_of_an_environment_get_their_types(read):
 def test_faults_are_named(read, old, new, message):
     with pytest.raises(TailwiseError, match=message):
         read(CLEAN.replace(old, new))
+
+
+def test_files_among_an_environments_arguments_are_inputs_at_any_depth(read, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("map.txt").touch()
+    assert read(CLEAN.replace("4x4", "{floors: [map.txt]}")).source().files() == [Path("map.txt")]
 
 
 def test_a_single_reward_needs_no_name(read):

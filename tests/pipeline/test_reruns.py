@@ -7,6 +7,8 @@ import time
 
 import pytest
 
+from tailwise.pipeline import store
+
 TINY = """\
 problems:
   press:
@@ -211,3 +213,47 @@ def test_one_report_is_never_called_up_to_date(project):
     project.edit("params.yaml", "discount: 1", "discount: 0.5")
     project.run("snakemake", METRICS, fails=True)
     assert "a study at a time" in project.output
+
+
+def test_dvc_does_not_trust_a_lock_file_that_pairs_old_jobs_with_new_reports(base, project):
+    """The parameters are edited while `dvc repro` is between its stages, and the edit is then undone."""
+    project.edit("params.yaml", "discount: 1", "discount: 0.5")
+    project.run("dvc", "--single-item", "--force", "study@problems")
+    assert estimate(project) < 0.7 * estimate(base)
+    project.edit("params.yaml", "discount: 0.5", "discount: 1")
+    assert project.run("dvc") == []
+    assert project.contents() == base.contents()
+    assert project.changes() == ""
+
+
+def test_a_second_run_of_a_study_is_refused_but_a_dry_run_is_not(base, project, monkeypatch):
+    project.edit("params.yaml", "discount: 1", "discount: 0.5")
+    monkeypatch.chdir(project.folder)
+    with store.locked(store.DATA / "problems"):
+        project.run("snakemake", "--dry-run")
+        assert project.run(fails=True) == []
+    assert "Another run is at work on the study problems" in project.output
+    assert "Traceback" not in project.output
+    assert project.contents() == base.contents()
+
+
+def test_a_users_own_files_are_never_lost(project):
+    mine = ["data/raw/may.csv", "data/june.npz", "logs/may.csv", "data/problems/raw/run-202401311200/may.csv"]
+    for name in mine:
+        (project / name).parent.mkdir(parents=True, exist_ok=True)
+        (project / name).write_text("mine")
+    for text in ("first", "second"):
+        (project / "results/problems/notes.txt").write_text(text)
+        project.sh("snakemake", "problems")
+    assert sorted(project.contents("data/retired").values()) == [b"first", b"second"]
+    assert all((project / name).exists() for name in mine)
+    assert set(project.sh("git", "ls-files", "--others", "--exclude-standard").split()) == set(mine[:3])
+
+
+@pytest.mark.parametrize("folder", ["results", "data"])
+def test_an_input_among_the_outputs_is_refused_and_stays(project, folder):
+    table = (project / "examples/press.csv").rename(project / folder / "problems/press.csv")
+    (project / "params.yaml").write_text(TINY.replace("examples", f"{folder}/problems"))
+    project.run(fails=True)
+    assert f"{folder}/problems/ belongs to the pipeline" in project.output
+    assert table.exists()

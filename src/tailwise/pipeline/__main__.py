@@ -2,6 +2,8 @@
 
 import importlib
 import json
+import os
+import re
 import shutil
 import sys
 import time
@@ -16,6 +18,9 @@ from pydantic import validate_call
 from tailwise.errors import TailwiseError
 from tailwise.pipeline import store
 from tailwise.pipeline.fingerprint import PACKAGE, file_digest, is_installed, library_version, source_digest
+
+# Modules, which have a guard of their own, caches, hidden folders such as .venv, and the records of installed packages.
+_PYTHONS_OWN = re.compile(r"\.(py|so)$|(^|/)(\.[^/]*|__pycache__|[^/]*\.(egg|dist)-info)/")
 
 
 class _ImportGuard:
@@ -44,6 +49,31 @@ class _ImportGuard:
                 f"{origin} is loaded under a computed name, so an edit to it would leave stale results. Import it "
                 "with an import statement, or list it under `depends_on` in params.yaml or `imports` in a rule file."
             )
+
+
+class _FileGuard:
+    """Stops a user's code from reading a file of the project that is not in the job's hash."""
+
+    def __init__(self, known: Iterable[str]) -> None:
+        self._project, self._known = Path.cwd(), {_absolute(path) for path in known}
+
+    def __call__(self, event: str, details: tuple[Any, ...]) -> None:
+        if event != "open" or isinstance(details[0], int):
+            return
+        file, flags = _absolute(details[0]), details[2]
+        if flags & (os.O_WRONLY | os.O_CREAT):  # what the job writes, it may read
+            self._known.add(file)
+        elif file.is_relative_to(self._project) and self._known.isdisjoint((file, *file.parents)):
+            name = file.relative_to(self._project)
+            if file.is_file() and not is_installed(file) and not _PYTHONS_OWN.search(name.as_posix()):
+                raise TailwiseError(
+                    f"{name} is read, but not named in the code or the parameters, so an edit to it would leave "
+                    "stale results. List it under `depends_on` in params.yaml."
+                )
+
+
+def _absolute(path: str | bytes) -> Path:
+    return Path(os.path.abspath(os.fsdecode(path)))  # noqa: PTH100 (links are not followed)
 
 
 def _changed(what: str) -> TailwiseError:
@@ -85,6 +115,8 @@ def _compute(folder: Path, order: Mapping[str, Any]) -> None:
         folder.mkdir()
     sys.path.append(str(Path.cwd()))
     sys.meta_path.insert(0, _ImportGuard(call["modules"], call["files"]))
+    if any(name.partition(".")[0] != PACKAGE for name in call["modules"]):
+        sys.addaudithook(_FileGuard([*order["watched"], *call["inputs"], order["folder"]]))
     module, _, name = call["function"].partition(":")
     validate_call(getattr(importlib.import_module(module), name))(folder, **call["arguments"])
     try:

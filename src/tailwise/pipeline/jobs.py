@@ -34,15 +34,18 @@ class Job:
         return list(dict.fromkeys(self._holding(Job)))
 
     @cached_property
+    def files(self) -> list[Path]:
+        return [*self._holding(Path), *(file for section in self._holding(Section) for file in section.files())]
+
+    @cached_property
     def call(self) -> dict[str, Any]:
         """All that the result depends on. It is the same on every machine with the same code and libraries."""
-        files = [*self._holding(Path), *(file for section in self._holding(Section) for file in section.files())]
         code = self._code
         return {
             "function": self.function,
             "arguments": plain(self.arguments),
             "inputs": [job.folder.as_posix() for job in self.inputs],
-            "files": {file.as_posix(): file_digest(file) for file in files},
+            "files": {file.as_posix(): file_digest(file) for file in self.files},
             "modules": dict(sorted(code.modules.items())),
             "assets": {name: file_digest(file) for name, file in sorted(code.assets.items())},
             "libraries": dict(sorted(code.libraries.items())),

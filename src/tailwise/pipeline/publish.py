@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import shutil
 import sys
+import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,12 +26,24 @@ class Publication:
 
     def is_current(self) -> bool:
         unfinished = [job for job in self.study.jobs if not job.was_finished]
-        if unfinished or self._unwanted_jobs():
+        if unfinished or self._unwanted_jobs() or (self._is_tracked and self._flag.exists()):
             return False
         wanted = {path: digest for path, (_, digest) in self._reports().items()}
         wanted |= {path: hashlib.sha256(content).hexdigest() for path, content in self._own_files().items()}
         present = {path: file_digest(path) for path in self._present()}
-        return present == wanted and all(folder.is_dir() for folder in self._folders())
+        return present == wanted and all(folder.is_dir() for folder in self.folders())
+
+    def flag_if_outdated(self) -> None:
+        """Change one of the study's DVC outputs, so that DVC cannot skip it.
+
+        `dvc.lock` alone can pair a list of jobs with the reports of other jobs: after `dvc commit`, or an edit
+        made while `dvc repro` was running.
+        """
+        with contextlib.suppress(TailwiseError):  # a damaged job, which the study's own run will name
+            # DVC notices a missing folder by itself, and may be about to pull it.
+            if not self._flag.parent.exists() or self.is_current():
+                return
+        store.write_bytes(self._flag, f"{uuid.uuid4()}\n".encode())
 
     def update(self) -> None:
         """Everything is checked before the first file is replaced."""
@@ -40,8 +53,7 @@ class Publication:
                 raise TailwiseError(f"{job.folder} was made from other data. Delete it and run again to remake it.")
         reports = self._reports()
         for path in set(self._present()) - {*reports, *self._own_files()}:
-            store.retire(path)
-            print(f"Moved {path}, which no job makes, to {store.retired(path)}.", file=sys.stderr)
+            print(f"Moved {path}, which no job makes, to {store.retire_file(path)}.", file=sys.stderr)
         for path, (source, digest) in reports.items():
             if not path.is_file() or file_digest(path) != digest:
                 with atomic_path(path) as scratch:
@@ -49,21 +61,35 @@ class Publication:
         for path, content in self._own_files().items():
             store.write_bytes(path, content)
         for folder in self._unwanted_jobs():
-            # Another run, with other parameters, may be at work in it.
+            # A job that outlived its Snakemake may be at work in it.
             with contextlib.suppress(BlockingIOError), store.locked(folder, wait=False):
-                store.retire(folder)
+                store.retire_job(folder)
         for kind in KINDS:
             for folder in sorted(self._folder(kind).rglob("*"), reverse=True):
                 if folder.is_dir() and not any(folder.iterdir()):
                     folder.rmdir()
-        for folder in self._folders():
+        for folder in self.folders():
             folder.mkdir(parents=True, exist_ok=True)
+        if self._is_tracked:
+            self._flag.unlink(missing_ok=True)
         print(f"Reports are in {' and '.join(f'{self._folder(kind)}/' for kind in KINDS)}.", file=sys.stderr)
 
     @property
     def settings(self) -> bytes:
         """The validated parameters, defaults included, which are published beside the results."""
         return store.json_bytes(plain(self.study.settings))
+
+    def folders(self) -> list[Path]:
+        """The study's outputs. DVC wants each to exist, even for a study with no jobs."""
+        return [store.DATA / self.study.name, *map(self._folder, KINDS)]
+
+    @property
+    def _is_tracked(self) -> bool:
+        return self.root == Path()
+
+    @property
+    def _flag(self) -> Path:
+        return store.DATA / self.study.name / "outdated"
 
     def _own_files(self) -> dict[Path, bytes]:
         """DVC wants each file of metrics to exist, even for a study that is left out."""
@@ -72,10 +98,6 @@ class Publication:
 
     def _folder(self, kind: str) -> Path:
         return self.root / kind / self.study.name
-
-    def _folders(self) -> list[Path]:
-        """DVC wants each of its outputs to exist, even for a study with no jobs."""
-        return [store.DATA / self.study.name, *map(self._folder, KINDS)]
 
     def _present(self) -> list[Path]:
         return [path for kind in KINDS for path in store.files_under(self._folder(kind))]
@@ -95,7 +117,5 @@ class Publication:
 
     def _unwanted_jobs(self) -> list[Path]:
         """Jobs of other parameters or code. Left in place, they would make `dvc.lock` depend on the past."""
-        if self.root != Path():
-            return []
-        folders = (store.DATA / self.study.name).glob("*/*-" + "[0-9a-f]" * store.KEY_LENGTH)
-        return [folder for folder in folders if folder.is_dir() and folder not in self.study.by_folder]
+        folders = store.job_folders(self.study.name) if self._is_tracked else []
+        return [folder for folder in folders if folder not in self.study.by_folder]

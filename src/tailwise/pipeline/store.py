@@ -5,6 +5,8 @@ the job made, and a digest of the record of each job that it read.
 """
 
 import fcntl
+import filecmp
+import itertools
 import json
 import os
 import shutil
@@ -76,15 +78,39 @@ def retired(path: Path) -> Path:
     return RETIRED / (path.relative_to(DATA) if path.is_relative_to(DATA) else path)
 
 
-def retire(path: Path) -> None:
-    shutil.rmtree(retired(path), ignore_errors=True)
-    retired(path).parent.mkdir(parents=True, exist_ok=True)
-    shutil.move(path, retired(path))
+def retire_job(folder: Path) -> None:
+    """An attempt that did not finish never takes the place of one that did."""
+    target = retired(folder)
+    if target.exists() and not (folder / RECORD).exists() and ((target / RECORD).exists() or not files_under(folder)):
+        shutil.rmtree(folder)
+        return
+    shutil.rmtree(target, ignore_errors=True)
+    _move(folder, target)
+
+
+def retire_file(path: Path) -> Path:
+    """Move a file beside any other retired under its name, since it may be a user's own, and say where it went."""
+    first = retired(path)
+    places = itertools.chain([first], (first.with_stem(f"{first.stem}-{count}") for count in itertools.count(2)))
+    target = next(place for place in places if not place.exists() or filecmp.cmp(path, place, shallow=False))
+    _move(path, target)
+    return target
+
+
+def order_file(folder: Path) -> Path:
+    """The file that describes a job to its process."""
+    return STATE / "orders" / f"{folder.name}.json"
+
+
+def job_folders(study: str) -> list[Path]:
+    """A study's jobs on disk, finished or not. A user's own `run-202401311200` only looks like one."""
+    folders = (DATA / study).glob("*/*-" + "[0-9a-f]" * KEY_LENGTH)
+    return [path for path in folders if (path / RECORD).exists() or (path.is_dir() and order_file(path).exists())]
 
 
 @contextmanager
 def locked(folder: Path, *, wait: bool = True) -> Iterator[None]:
-    """Hold a job's folder. The system frees this lock when its process dies; Snakemake's outlives `kill -9`."""
+    """Hold a job's or a study's folder. This lock dies with its process; Snakemake's outlives `kill -9`."""
     (STATE / "locks").mkdir(parents=True, exist_ok=True)
     descriptor = os.open(STATE / "locks" / folder.name, os.O_CREAT | os.O_RDWR)
     try:
@@ -92,6 +118,11 @@ def locked(folder: Path, *, wait: bool = True) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
+
+
+def _move(path: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.move(path, target)
 
 
 def _digests(folders: Iterable[str]) -> dict[str, str | None]:

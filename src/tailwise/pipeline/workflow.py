@@ -4,7 +4,7 @@ import hashlib
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import reduce
 from pathlib import Path
 from typing import Any, NoReturn
@@ -47,6 +47,8 @@ class Pipeline:
         self._origin = str(PARAMS) if self._params == tracked else f"{PARAMS} with --config or --configfile"
         self._sections: list[str] = []
         self._studies: dict[str, Study] = {}
+        self._wanted: set[str] = set()
+        self._locks = ExitStack()
         self._began = time.time()
 
     def section(self, name: str, model: Any) -> Any:
@@ -72,14 +74,24 @@ class Pipeline:
         """The input of a target rule for `studies`, or for the default ones."""
         return lambda _: [self._stamp(study) for study in self._chosen(studies)]
 
+    def claim_studies(self) -> None:
+        """Hold this run's studies until it ends. A second run would remake or retire jobs while this one reads them."""
+        with _one_message():
+            for name in sorted(self._wanted):
+                try:
+                    self._locks.enter_context(store.locked(store.DATA / name, wait=False))
+                except BlockingIOError:
+                    raise TailwiseError(f"Another run is at work on the study {name}. Wait for it to end.") from None
+
     def inputs(self, wildcards: Any) -> list[Any]:
         """The input of a job's rule."""
+        self._wanted.add(wildcards.study)
         return _records(self._job(wildcards).inputs)
 
     def order(self, wildcards: Any) -> str:
         """The file that describes a job to its process, so that no text of a user's passes through a shell."""
         job = self._job(wildcards)
-        path, content = store.STATE / "orders" / f"{job.folder.name}.json", store.json_bytes(job.order)
+        path, content = store.order_file(job.folder), store.json_bytes(job.order)
         if not path.exists() or path.read_bytes() != content:
             store.write_bytes(path, content)
         return path.as_posix()
@@ -97,7 +109,10 @@ class Pipeline:
     def list_jobs(self, folder: str, *studies: Study) -> None:
         """Write `folder/STUDY.txt`, which changes exactly when the study does. DVC's stages depend on these."""
         for study in self._chosen(studies):
-            settings = hashlib.sha256(Publication(study, self._root).settings).hexdigest()
+            publication = Publication(study, self._root)
+            if study.default:
+                publication.flag_if_outdated()
+            settings = hashlib.sha256(publication.settings).hexdigest()
             lines = [*sorted(job.as_posix() for job in study.by_folder), f"parameters {settings}", ""]
             store.write_bytes(Path(folder, f"{study.name}.txt"), "\n".join(lines).encode())
 
@@ -118,11 +133,24 @@ class Pipeline:
         """The output of the rule that publishes `study`. It exists only if the reports are up to date just now."""
         path = store.STATE / "published" / f"{study.name}.stamp"
         with _one_message():
+            self._refuse_inputs_among_outputs()
             if not Publication(study, self._root).is_current():
+                self._wanted.add(study.name)
                 path.unlink(missing_ok=True)
             elif not path.exists():
                 store.write_bytes(path, b"")
         return path.as_posix()
+
+    def _refuse_inputs_among_outputs(self) -> None:
+        """Such a file would be replaced or moved away, by the pipeline or by `dvc checkout`."""
+        studies = self._studies.values()
+        outputs = [folder for study in studies for folder in Publication(study, Path()).folders()]
+        for file in sorted({file for study in studies for job in study.jobs for file in job.files}):
+            for folder in outputs:
+                if file.resolve().is_relative_to(folder.resolve()):
+                    raise TailwiseError(
+                        f"{file} is an input, but {folder}/ belongs to the pipeline. Keep it elsewhere."
+                    )
 
     def _chosen(self, studies: Sequence[Study]) -> Sequence[Study]:
         return studies or [study for study in self._studies.values() if study.default]

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -35,6 +35,14 @@ def _typed(value: Any) -> Any:
     return value
 
 
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Mapping | list):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _texts(item)
+
+
 def _state(value: Any) -> Any:
     """`[3, 4]` is the state "3,4"."""
     return name_of(value) if isinstance(value, list) else value
@@ -51,9 +59,12 @@ class Source(Section):
     depends_on: Several[File] = Field(default_factory=list)
 
     @model_validator(mode="after")
-    def _check_file(self) -> Self:
+    def _check_spec(self) -> Self:
         if self.is_file:
             existing_file(Path(self.spec))
+        for module in self.modules():
+            if module.endswith(".py") or not re.fullmatch(r"\w[\w-]*(\.\w[\w-]*)*", module):
+                raise ValueError(f"{module!r} is not a module's name. For the file envs/my.py, write gym:envs.my:ID.")
         return self
 
     @property
@@ -62,7 +73,7 @@ class Source(Section):
 
     def files(self) -> list[Path]:
         """The table; or any of an environment's arguments that is the name of a file."""
-        names = [self.spec] if self.is_file else [text for text in self.env_args.values() if isinstance(text, str)]
+        names = [self.spec] if self.is_file else _texts(self.env_args)
         return [Path(name) for name in names if os.path.isfile(name)]  # noqa: PTH113 (any text, however long)
 
     def modules(self) -> list[str]:
