@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from tailwise.pipeline.reward_free.options import Discount, Horizon
 from tailwise.pipeline.reward_free.problem import Problem, Start
 from tailwise.pipeline.reward_free.settings import Spec
-from tailwise.pipeline.section import Count, Named, Positive, Section, Several, Sweep, fold
+from tailwise.pipeline.section import Count, File, Named, Positive, Section, Several, Sweep, fold
 from tailwise.risk import parse_spectrum
 from tailwise.risk.discretisation import MAX_STEPS
 
@@ -58,6 +58,7 @@ class Solving(Section):
 class Constrained(Section):
     problem: Spec
     env_args: dict[str, Any] = Field(default_factory=dict)
+    depends_on: Several[File] = Field(default_factory=list)
     start: Start | None = None
     horizon: Horizon
     limits: Bounds
@@ -73,7 +74,7 @@ class Constrained(Section):
         return self
 
     def solving(self) -> Solving:
-        problem = Problem(spec=self.problem, start=self.start, env_args=self.env_args)
+        problem = Problem(spec=self.problem, start=self.start, env_args=self.env_args, depends_on=self.depends_on)
         return Solving(
             problem=problem, horizon=self.horizon, limits=self.limits, discount=self.discount, effort=self.effort
         )
