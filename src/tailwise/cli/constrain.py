@@ -118,10 +118,7 @@ def evaluate_constrained(
     policy = ConstrainedPolicy.load(policy_path)
     model = _with_tables(model, policy.horizon, policy.limits, reward, cost, env_args)
     if not start_given:
-        try:
-            model = model.with_start({name: p for name, p in zip(policy.states, policy.start, strict=True) if p > 0})
-        except TailwiseError as error:
-            raise TailwiseError(f"The policy is for another problem. {error}") from error
+        model = options.at_planned_start(model, policy.states, policy.start)
     result = evaluate_limits(policy, model)
     if as_json:
         options.print_json(_record(result) | {"mean": result.reward})

@@ -93,16 +93,8 @@ def command(
         model = load_rewards(reward, env_args=env_args).applied_to(model, chosen.horizon)
     # A table has no start of its own; an environment's is better than one estimated from data.
     if not start and (chosen.table.start_known or Path(problem).is_file()):
-        model = _at_planned_start(model, chosen)
+        model = options.at_planned_start(model, chosen.table.states, chosen.table.start)
     _evaluate(chosen, model, chosen.tau if tau is None else check_tau(tau), other_rewards, plot, as_json)
-
-
-def _at_planned_start(model: "Model", policy: "Policy") -> "Model":
-    table = policy.table
-    try:
-        return model.with_start({state: p for state, p in zip(table.states, table.start, strict=True) if p > 0})
-    except TailwiseError as error:
-        raise TailwiseError(f"The policy is for another problem. {error}") from error
 
 
 def _evaluate(

@@ -1,14 +1,17 @@
 """Options and output that several subcommands share."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
 
 from tailwise.errors import TailwiseError
+
+if TYPE_CHECKING:
+    from tailwise.tabular.model import Model
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead of a table.")
 force_option = click.option("--force", is_flag=True, help="Replace output that already exists.")
@@ -104,6 +107,14 @@ def holds_data(problem: str) -> bool:
     from tailwise.tabular.readers import is_log
 
     return is_archive(problem) or is_log(problem)
+
+
+def at_planned_start(model: "Model", states: Sequence[str], chances: Iterable[float]) -> "Model":
+    """`model`, from the start that a saved policy was planned for."""
+    try:
+        return model.with_start({state: p for state, p in zip(states, chances, strict=True) if p > 0})
+    except TailwiseError as error:
+        raise TailwiseError(f"The policy is for another problem. {error}") from error
 
 
 def refuse_options(reason: str, *names: str) -> None:

@@ -58,17 +58,11 @@ class Certifier:
 
     def certify(self, plans: Sequence[Plan]) -> list[tuple[float, float]]:
         """For each plan: a lower bound on its policy's true CVaR, and an upper bound on the true optimum."""
-        tails = [plan for plan in plans if plan.tau < 1]
-        bounds = (
-            self._mean_bounds(next(plan.policy for plan in plans if plan.tau == 1)) if len(tails) < len(plans) else None
-        )
-        lower = [self._lower(plan) for plan in tails]
-        found = {1.0: bounds} if bounds else {}
-        if tails:
-            found |= {
-                plan.tau: pair
-                for plan, pair in zip(tails, zip(lower, self._upper(tails, lower), strict=True), strict=True)
-            }
+        found = {plan.tau: self._mean_bounds(plan.policy) for plan in plans if plan.tau == 1}
+        if tails := [plan for plan in plans if plan.tau < 1]:
+            lower = [self._lower(plan) for plan in tails]
+            for plan, low, high in zip(tails, lower, self._upper(tails, lower), strict=True):
+                found[plan.tau] = low, high
         return [found[plan.tau] for plan in plans]
 
     def _frame(self, step: float) -> Frame:

@@ -1,15 +1,12 @@
 """One step of value iteration in which nature picks the worst, or the best, model that the data allow."""
 
 import math
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tailwise.arrays import Bools, Floats, Ints
 from tailwise.compiled import kernel
-
-Actions = NDArray[np.signedinteger[Any]]
+from tailwise.tabular.policy import Actions
 
 # Budgets handled at a time.
 BLOCK = 128

@@ -11,6 +11,7 @@ import numpy as np
 from tailwise.arrays import Floats
 from tailwise.errors import TailwiseError, TooLargeError
 from tailwise.risk import Custom, Spectrum, Steps, parse_spectrum
+from tailwise.tabular.lattice import check_discount
 from tailwise.tabular.model import MAX_MAGNITUDE, Model
 from tailwise.tabular.names import suggest
 
@@ -104,8 +105,7 @@ class Problem:
 
     def __post_init__(self) -> None:
         self.model.check_horizon(self.horizon)
-        if not 0 < self.discount <= 1:
-            raise TailwiseError(f"The discount must be in (0, 1], not {self.discount!r}.")
+        check_discount(self.discount)
         if self.horizon > MAX_STEPS:
             raise TooLargeError(f"Limits on risk cover at most {MAX_STEPS:,} steps. Shorten the horizon.")
         for limit in self.limits:

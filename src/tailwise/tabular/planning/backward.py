@@ -21,7 +21,7 @@ from tailwise.compiled import THREAD_WORK, Cores
 from tailwise.errors import TailwiseError, TooLargeError
 from tailwise.limits import require_memory
 from tailwise.progress import progress
-from tailwise.tabular.lattice import Frame, Lattice, finest_step
+from tailwise.tabular.lattice import Frame, Lattice, check_discount, finest_step
 from tailwise.tabular.model import Model
 from tailwise.tabular.planning.shortfall import LANES, lay_out, shortfall_steps
 from tailwise.tabular.planning.windows import greedy_steps, window_steps
@@ -31,6 +31,7 @@ from tailwise.tabular.policy import NO_ACTION, Actions, DecisionTable, action_ty
 MAX_WORK = 2e13
 _BYTES_PER_STEP_AND_STATE = 200
 _FAR = 2**62
+_ADVICE = "Shorten the horizon, or allow a coarser answer with a larger tolerance or eta."
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,7 @@ class Task:
     tolerance: float = 1e-3
 
     def __post_init__(self) -> None:
-        if not 0 < self.discount <= 1:
-            raise TailwiseError(f"The discount must be in (0, 1], not {self.discount!r}.")
+        check_discount(self.discount)
         if not 0 < self.tolerance < 1:
             raise TailwiseError(f"The tolerance must be in (0, 1), not {self.tolerance!r}.")
         if self.eta is not None and not (finest := finest_step(self.rewards, self.horizon)) <= self.eta < np.inf:
@@ -199,14 +199,14 @@ class BackwardPass:
     def _units_at(self, h: int) -> Floats:
         return self._units(0 if self.task.discount == 1 else h)
 
-    def check(self, advice: str, scale: float = 1.0) -> None:
+    def check(self, scale: float = 1.0) -> None:
         """Refuse this pass, or one `scale` times as fine, if it is too large."""
         job = f"{self.task.description} with up to {scale * self.widest:,.0f} budgets"
-        require_memory(self.memory * scale, job, advice)
-        check_work(self.work * scale, job, advice)
+        require_memory(self.memory * scale, job, _ADVICE)
+        check_work(self.work * scale, job, _ADVICE)
 
-    def run(self, advice: str) -> DecisionTable:
-        self.check(advice)
+    def run(self) -> DecisionTable:
+        self.check()
         task, model, greedy, windows = self.task, self.task.model, self._greedy, self._windows
         offsets, values = lay_out(windows[1])
         choices = np.empty(windows[1].sum(), greedy.actions.dtype)

@@ -23,7 +23,6 @@ _FIRST_BUDGETS = 256
 _MOST_REFINEMENT = 16
 # A value within this share of the returns' scale counts as near zero.
 _NEAR_ZERO = 0.01
-_ADVICE = "Shorten the horizon, or allow a coarser answer with a larger tolerance or eta."
 
 
 @dataclass(frozen=True)
@@ -166,9 +165,7 @@ def _refine(task: Task, exact: Lattice | None, taus: Sequence[float]) -> list[_C
         wanted = 1.4 * excess
         finer = wanted ** (1 / math.ceil(math.log(wanted, _MOST_REFINEMENT)))
         earlier, step = step, max(step / finer, finest, exact.step if exact else 0)
-        backward = BackwardPass(
-            task, exact if exact and step == exact.step else Lattice(step, task.discount), taus, span
-        )
+        backward = BackwardPass(task, Lattice(step, task.discount), taus, span)
         if backward.certificate_load > 1:
             # A plan from data is only as fine as can be certified; its statistical error is then the larger by far.
             step *= backward.certificate_load
@@ -176,7 +173,7 @@ def _refine(task: Task, exact: Lattice | None, taus: Sequence[float]) -> list[_C
                 return found
             backward = BackwardPass(task, Lattice(step, task.discount), taus, span)
         elif backward.work > 10 * _INSTANT_WORK and not task.estimated:
-            backward.check(_ADVICE, scale=min(wanted / finer, step / exact.step if exact else math.inf))
+            backward.check(scale=min(wanted / finer, step / exact.step if exact else math.inf))
         if backward.lattice == exact:
             return _run(backward, exact)
 
@@ -187,7 +184,7 @@ def _is_practical(backward: BackwardPass) -> bool:
 
 def _run(backward: BackwardPass, exact: Lattice | None) -> list[_Candidate]:
     """Run a pass, and pick the best first budget for each τ."""
-    table, task, step = backward.run(_ADVICE), backward.task, backward.lattice.step
+    table, task, step = backward.run(), backward.task, backward.lattice.step
     model = task.model
     groups = [
         (share, states, *backward.from_starts(states, weights))
@@ -201,6 +198,7 @@ def _run(backward: BackwardPass, exact: Lattice | None) -> list[_Candidate]:
         turnover = (
             greedy_policy(task, lambda h: np.abs(task.discounted(h)), table.greedy).moments[0, 0, :-1] @ model.start
         )
+        slack = backward.lattice.snapping_loss(task.rewards, task.horizon)
     found = []
     for tau in backward.taus:
         budgets = np.full(len(model.states), backward.highest)
@@ -222,7 +220,6 @@ def _run(backward: BackwardPass, exact: Lattice | None) -> list[_Candidate]:
             continue
 
         real = push_forward(replace(policy, table=windows_only), model, 0, remaining)
-        slack = backward.lattice.snapping_loss(task.rewards, task.horizon)
         cvar = real.cvar(tau)
         # The return's range alone would let one huge loss, however unlikely, excuse any gap.
         scale = min(real.spread or math.inf, max(float(turnover), real.mean - cvar)) or float(

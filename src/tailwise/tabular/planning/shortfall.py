@@ -13,12 +13,10 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
-from numpy.typing import NDArray
 
 from tailwise.arrays import Floats, Ints
 from tailwise.compiled import kernel
-
-Actions = NDArray[np.signedinteger[Any]]
+from tailwise.tabular.policy import Actions
 
 LANES = 16
 # Budgets finished for all states before the next ones are begun, so that what they read stays in cache.

@@ -1,14 +1,10 @@
 """The two cheap passes that find which budgets need work. Row S of each per-state array is the ended episode."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from tailwise.arrays import Floats, Ints
 from tailwise.compiled import kernel
-
-Actions = NDArray[np.signedinteger[Any]]
+from tailwise.tabular.policy import Actions
 
 
 @kernel
