@@ -1,23 +1,34 @@
 """The built-in tasks for deep learners, by name. A task's code is imported only when it is asked for."""
 
+import dataclasses
 import pkgutil
 from typing import TYPE_CHECKING
 
 from tailwise.errors import TailwiseError
+from tailwise.tasks.presets import presets_for
 
 if TYPE_CHECKING:
     from tailwise.deep.task import Task
 
-_PLACES = {"laikago": "legged.laikago:LAIKAGO", "point-goal": "navigation.arena:POINT_GOAL", "gamble": "gamble:GAMBLE"}
+TASKS = {
+    "laikago": "legged.laikago:LAIKAGO",
+    "point-goal": "navigation.arena:POINT_GOAL",
+    "gamble": "gamble:GAMBLE",
+}
+
+
+def task_name(typed: str) -> str:
+    if (name := typed.strip().lower().replace("_", "-")) not in TASKS:
+        raise TailwiseError(f"There is no built-in task {typed!r}. Choose from: {', '.join(TASKS)}.")
+    return name
 
 
 def task_address(name: str) -> str:
-    """Where a built-in task is defined, as `module:attribute`."""
-    if (place := _PLACES.get(name.strip().lower().replace("_", "-"))) is None:
-        raise TailwiseError(f"There is no built-in task {name!r}. Choose from: {', '.join(_PLACES)}.")
-    return f"{__package__}.{place}"
+    """Where a built-in task is defined, without its presets, as `module:attribute`."""
+    return f"{__package__}.{TASKS[task_name(name)]}"
 
 
 def load_task(name: str) -> "Task":
     task: Task = pkgutil.resolve_name(task_address(name))
-    return task
+    presets = presets_for(task.name)
+    return dataclasses.replace(task, tuning=presets["tuning"], published=presets["published"])
