@@ -33,3 +33,8 @@ def group_starts(*sorted_columns: NDArray[np.generic]) -> Ints:
     for column in sorted_columns:
         changed[1:] |= column[1:] != column[:-1]
     return np.flatnonzero(changed)
+
+
+def group_offsets(*sorted_columns: NDArray[np.generic]) -> Ints:
+    """`group_starts`, with the number of rows at the end."""
+    return np.append(group_starts(*sorted_columns), len(sorted_columns[0]))

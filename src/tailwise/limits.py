@@ -42,6 +42,12 @@ def check_horizon(horizon: int) -> None:
         raise TailwiseError(f"The horizon must be a whole number from 1 to {MAX_HORIZON:,}, not {horizon!r}.")
 
 
+def check_discount(discount: object) -> None:
+    """Refuse a discount outside (0, 1]."""
+    if not isinstance(discount, numbers.Real) or not 0 < float(discount) <= 1:
+        raise TailwiseError(f"The discount must be in (0, 1], not {discount!r}.")
+
+
 def check_tau(tau: object) -> float:
     """`tau` as a float, if it is a tail mass."""
     if not isinstance(tau, numbers.Real) or not 0 < float(tau) <= 1:

@@ -9,7 +9,6 @@ import numpy as np
 
 from tailwise.arrays import Floats, Ints, offsets_of
 from tailwise.compiled import kernel
-from tailwise.errors import TailwiseError
 
 # Budgets stay whole numbers in float64 arithmetic up to here.
 MAX_UNITS = 2.0**50
@@ -76,11 +75,6 @@ class Frame:
         first = np.clip(lowest - offsets_of(self._most_paid), self.bottom, self.top)
         last = np.clip(highest - offsets_of(self._least_paid), first, self.top)
         return first, last - first + 1
-
-
-def check_discount(discount: float) -> None:
-    if not 0 < discount <= 1:
-        raise TailwiseError(f"The discount must be in (0, 1], not {discount!r}.")
 
 
 def float_noise(values: Floats) -> Floats:

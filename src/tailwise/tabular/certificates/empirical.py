@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tailwise.arrays import Bools, Floats, Ints, group_starts, owners
+from tailwise.arrays import Bools, Floats, Ints, group_offsets, group_starts, owners
 from tailwise.errors import TailwiseError
 from tailwise.limits import require_memory
 from tailwise.tabular.certificates.smoothing import candidate_outcomes, smoothed_probabilities
@@ -52,7 +52,7 @@ class Evidence:
     @cached_property
     def pair_offsets(self) -> Ints:
         """The rows of `data.keys` that belong to each tried pair."""
-        return np.append(group_starts(*self.data.keys[:, :3].T), len(self.data.keys))
+        return group_offsets(*self.data.keys[:, :3].T)
 
     @cached_property
     def tried(self) -> Ints:
@@ -109,7 +109,7 @@ class Evidence:
         least, greatest = self.rewards.look_up(keys, data.states, data.actions)
         listed = least <= greatest
         keys, counts, least = keys[listed], counts[listed], least[listed]
-        return keys, smoothed_probabilities(np.append(group_starts(*keys[:, :3].T), len(keys)), counts), least
+        return keys, smoothed_probabilities(group_offsets(*keys[:, :3].T), counts), least
 
     def model(self, smooth: bool) -> Model:
         """See `empirical_model`."""

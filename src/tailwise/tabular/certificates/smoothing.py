@@ -12,7 +12,7 @@ taken as draws from one prior, fitted by maximum likelihood. The prior is a mixt
 import numpy as np
 from scipy.special import betaln, expit
 
-from tailwise.arrays import Floats, Ints, group_starts, offsets_of, owners, spans
+from tailwise.arrays import Floats, Ints, group_offsets, group_starts, offsets_of, owners, spans
 from tailwise.tabular.dataset import tally
 
 # Pairs with more visits keep their frequencies.
@@ -32,9 +32,7 @@ def candidate_outcomes(keys: Ints, counts: Ints) -> tuple[Ints, Ints]:
     pair_firsts = group_starts(*keys[:, :3].T)
     pairs, scarce = keys[pair_firsts, :3], np.add.reduceat(counts, pair_firsts) <= MAX_VISITS
     shared = tally(keys[:, [0, 1, 3, 4]], counts)[0]
-    shared_offsets, pair_offsets, own_offsets = (
-        np.append(group_starts(*rows[:, :2].T), len(rows)) for rows in (shared, pairs, keys)
-    )
+    shared_offsets, pair_offsets, own_offsets = (group_offsets(*rows[:, :2].T) for rows in (shared, pairs, keys))
     sharing = np.diff(shared_offsets) * np.diff(pair_offsets) <= _MOST_GROWTH * np.diff(own_offsets)
     state = owners(pair_offsets)
     lengths = np.diff(shared_offsets)[state] * (sharing[state] & scarce)

@@ -10,8 +10,8 @@ import numpy as np
 
 from tailwise.arrays import Floats
 from tailwise.errors import TailwiseError, TooLargeError
+from tailwise.limits import check_discount
 from tailwise.risk import Custom, Spectrum, Steps, parse_spectrum
-from tailwise.tabular.lattice import check_discount
 from tailwise.tabular.model import MAX_MAGNITUDE, Model
 from tailwise.tabular.names import suggest
 

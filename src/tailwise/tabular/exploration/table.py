@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tailwise.arrays import Ints, group_starts, offsets_of, spans
+from tailwise.arrays import Ints, group_offsets, group_starts, offsets_of, spans
 from tailwise.errors import TailwiseError
 from tailwise.limits import require_memory
 from tailwise.tabular.dataset import tally
@@ -30,7 +30,7 @@ class TableExplorer(Explorer):
         firsts = group_starts(*model.outcome_keys[order].T)
         self._keys = model.outcome_keys[order[firsts]]
         self._probability = np.add.reduceat(model.probability[order], firsts)
-        pair_offsets = np.append(group_starts(*self._keys[:, :3].T), len(firsts))
+        pair_offsets = group_offsets(*self._keys[:, :3].T)
         keys, seen = tally(
             np.vstack((self._keys, self.initial.keys)), np.append(np.zeros(len(firsts), np.int64), self.initial.counts)
         )

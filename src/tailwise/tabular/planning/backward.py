@@ -19,9 +19,9 @@ import numpy as np
 from tailwise.arrays import Bools, Floats, Ints
 from tailwise.compiled import THREAD_WORK, Cores
 from tailwise.errors import TailwiseError, TooLargeError
-from tailwise.limits import require_memory
+from tailwise.limits import check_discount, require_memory
 from tailwise.progress import progress
-from tailwise.tabular.lattice import Frame, Lattice, check_discount, finest_step
+from tailwise.tabular.lattice import Frame, Lattice, finest_step
 from tailwise.tabular.model import Model
 from tailwise.tabular.planning.shortfall import LANES, lay_out, shortfall_steps
 from tailwise.tabular.planning.windows import greedy_steps, window_steps
