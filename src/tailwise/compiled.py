@@ -3,10 +3,13 @@
 import itertools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar, cast
+from contextlib import suppress
+from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core import caching
+from numba.core.runtime import rtsys
 
 from tailwise.arrays import Floats
 
@@ -16,14 +19,45 @@ Function = TypeVar("Function", bound=Callable[..., object])
 THREAD_WORK = 1_000_000
 
 
+class _LabelledFiles(caching.IndexDataCacheFile):  # type: ignore[misc]
+    """Cache files that say what they hold.
+
+    numba numbers them without a lock. Jobs that compile at once, for other types, processors or versions of the
+    source, can take the same number, and would then run each other's machine code.
+    """
+
+    def save(self, key: object, data: object) -> None:
+        super().save(key, (key, self._source_stamp, data))
+
+    def load(self, key: object) -> object:
+        entry = super().load(key)
+        return entry[2] if entry and entry[:2] == (key, self._source_stamp) else None
+
+
+class _Cache(caching.FunctionCache):  # type: ignore[misc]
+    def __init__(self, function: Callable[..., object]) -> None:
+        super().__init__(function)
+        stamp = self._impl.locator.get_source_stamp()
+        self._cache_file = _LabelledFiles(self.cache_path, self._impl.filename_base, stamp)
+
+    def load_overload(self, signature: object, context: object) -> Any:
+        """numba would first import its whole compiler, which is a third of a short command. Its runtime is enough."""
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+
 def kernel(function: Function) -> Function:
     """Compile `function` on first use, and cache it on disk.
 
     numba checks a cached kernel against its own file only. So a kernel may use kernels and constants of its own
     file alone, or an edit elsewhere would leave stale code running; a test enforces this.
     """
-    options = {"cache": True, "nogil": True, "fastmath": {"contract"}, "error_model": "numpy"}
-    return cast(Function, numba.njit(**options)(function))
+    compiled = numba.njit(function, nogil=True, fastmath={"contract"}, error_model="numpy", no_cfunc_wrapper=True)
+    # Where no folder is writable, as in some containers, each process compiles for itself.
+    with suppress(RuntimeError):
+        compiled._cache = _Cache(function)
+    return cast(Function, compiled)
 
 
 class Cores:

@@ -8,11 +8,11 @@ from tailwise.errors import TailwiseError, TooLargeError
 
 MAX_HORIZON = 1_000_000
 _ALWAYS_FITS = 32 * 2**20
-_CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
+_OWN_GROUPS, _GROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def available_memory() -> int:
-    """Bytes that this process may still allocate, under the machine's, a container's and `ulimit`'s caps."""
+    """Bytes that this process may still allocate, under the caps of the machine, its control group and `ulimit`."""
     import psutil
 
     process = psutil.Process()
@@ -23,9 +23,29 @@ def available_memory() -> int:
             cap = process.rlimit(resource)[0]
             if cap != psutil.RLIM_INFINITY:
                 room.append(cap - taken)
-        caps = [path.read_text().strip() for path in _CONTAINER_LIMITS if path.exists()]
-        room += [int(cap) - used.rss for cap in caps if cap.isdigit()]
+        room += [cap - used.rss for cap in _group_caps()]
     return max(0, min(room))
+
+
+def _group_caps() -> list[int]:
+    """The memory caps of this process's control group and those above it, which containers and SLURM set."""
+    files = []
+    for line in _read(_OWN_GROUPS).splitlines():
+        _, controllers, name = line.split(":", 2)
+        group = Path(name.lstrip("/"))
+        for folder in (group, *group.parents):
+            if not controllers:
+                files.append(_GROUP_ROOT / folder / "memory.max")
+            elif "memory" in controllers.split(","):
+                files.append(_GROUP_ROOT / "memory" / folder / "memory.limit_in_bytes")
+    return [int(cap) for cap in map(_read, files) if cap.isdigit()]
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""
 
 
 def require_memory(size: float, job: str, advice: str) -> None:

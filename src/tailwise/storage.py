@@ -34,11 +34,17 @@ _DAMAGE = (
 
 
 def check_writable(path: PathLike, overwrite: bool) -> None:
-    """Refuse a path that would replace earlier work. Call it before long work as well as before writing."""
-    if Path(path).is_dir():
+    """Refuse a path that cannot be written, or would replace earlier work. Call it before long work too."""
+    target = Path(path)
+    if target.is_dir():
         raise TailwiseError(f"{path} is a folder; name a file.")
-    if Path(path).exists() and not overwrite:
+    if target.exists() and not target.is_file():
+        raise TailwiseError(f"{path} is a device or a pipe; name a file.")
+    if target.exists() and not overwrite:
         raise TailwiseError(f"{path} already exists. Choose another name, or pass --force (overwrite=True in Python).")
+    folder = next(parent for parent in target.absolute().parents if parent.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise TailwiseError(f"{path} cannot be written, since {folder} is not a folder that you may write to.")
 
 
 @contextmanager
@@ -52,6 +58,7 @@ def atomic_path(path: PathLike, *, overwrite: bool = True) -> Iterator[Path]:
         yield scratch
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
+        check_writable(path, overwrite)
         scratch.replace(target)
     finally:
         scratch.unlink(missing_ok=True)
@@ -69,8 +76,14 @@ def write_archive(
     """Store `arrays` with a JSON `header`. The same content always gives the same bytes."""
     text = json.dumps({"kind": kind, "version": version, **header}, sort_keys=True)
     members: dict[str, Any] = {_HEADER: np.frombuffer(text.encode(), np.uint8), **arrays}
-    with atomic_path(path, overwrite=overwrite) as scratch, scratch.open("wb") as file:
-        np.savez_compressed(file, allow_pickle=False, **members)
+    # `np.savez_compressed` has no choice of level, and at its own, saving a policy takes longer than planning it.
+    with (
+        atomic_path(path, overwrite=overwrite) as scratch,
+        zipfile.ZipFile(scratch, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+    ):
+        for name, array in members.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
 
 
 def is_archive(path: PathLike) -> bool:

@@ -22,6 +22,29 @@ tables = st.lists(st.tuples(numbers, numbers, st.floats(0.001, 1)), min_size=1, 
 spectra = st.sampled_from(NAMES).map(parse)
 
 
+@pytest.mark.parametrize(
+    ("spectrum", "chance", "weight"),
+    [
+        ("mean", 1e-20, 1e-20),
+        (STEPS.spec, 1e-20, 4e-21),
+        ("pow:0.5", 1e-10, 1e-20),
+        ("pow:0.9", 0.01, 1e-20),
+        ("wang:1", stats.norm.cdf(-8), stats.norm.cdf(-9)),
+    ],
+)
+def test_a_tiny_weight_on_the_best_outcome_is_not_lost(spectrum, chance, weight):
+    assert parse(spectrum).upper_risk([3, -1 / weight], [1 - chance, chance]) == pytest.approx(2, rel=1e-9)
+
+
+def test_a_huge_best_outcome_counts_exactly_as_much_as_it_should():
+    assert lower_cvar([3, 1e20], 1, [1, 1e-20]) == pytest.approx(4)
+    assert Mean().upper_sub_risk([3, -1e20], [], [1, 1e-20]) == pytest.approx(2)
+    costs = np.append(np.linspace(0, 1, 199), -1e20)
+    for support in (None, (-1e20, 1)):
+        estimate = estimate_upper_risk(costs, "cvar:0.5", support=support)
+        assert 0.6 < estimate.low < estimate.value - 0.01 < estimate.high - 0.02 < 0.9
+
+
 def test_closed_forms():
     normal = stats.norm.ppf(MIDPOINTS)
     assert CVaR(0.75).upper_risk(normal) == pytest.approx(1.271106, abs=1e-5)

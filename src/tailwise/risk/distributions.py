@@ -5,6 +5,7 @@ from numpy.typing import ArrayLike
 
 from tailwise.arrays import Floats
 from tailwise.errors import TailwiseError
+from tailwise.limits import check_tau
 
 
 def as_numbers(values: ArrayLike) -> Floats:
@@ -15,10 +16,7 @@ def as_numbers(values: ArrayLike) -> Floats:
 
 
 def worst_first(values: ArrayLike, weights: ArrayLike | None = None) -> tuple[Floats, Floats]:
-    """The values from the greatest down, and the probability of each together with those before it.
-
-    Mass is added up from the tail, so that a probability of 1e-20 there is not lost beside 1.
-    """
+    """The values from the greatest down, and the weight of each."""
     atoms = as_numbers(values)
     mass = np.ones(atoms.shape) if weights is None else as_numbers(weights)
     if atoms.ndim != 1 or not atoms.size or not np.isfinite(atoms).all():
@@ -27,13 +25,18 @@ def worst_first(values: ArrayLike, weights: ArrayLike | None = None) -> tuple[Fl
         raise TailwiseError("There must be one finite weight for each value, none negative and not all 0.")
     atoms, mass = atoms[mass > 0], mass[mass > 0]
     order = np.argsort(-atoms, kind="stable")
-    tail = np.cumsum(mass[order])
-    return atoms[order], tail / tail[-1]
+    return atoms[order], mass[order]
+
+
+def running_share(mass: Floats) -> Floats:
+    """The probability of each atom together with those before it."""
+    running = np.cumsum(mass)
+    return np.asarray(running / running[-1])
 
 
 def lower_cvar(values: ArrayLike, tau: float, weights: ArrayLike | None = None) -> float:
     """The mean of the lowest `tau` of the mass. An atom on the boundary counts in part; `tau` = 1 is the mean."""
-    if not 0 < tau <= 1:
-        raise TailwiseError(f"tau is the mass of the lower tail: above 0 and at most 1, not {tau!r}.")
-    losses, tail = worst_first(-as_numbers(values), weights)
-    return 0.0 - float(np.sum(losses * np.diff(np.minimum(tail, tau) / tau, prepend=0.0)))
+    check_tau(tau)
+    losses, mass = worst_first(-as_numbers(values), weights)
+    shares = mass / mass.sum() if tau == 1 else np.diff(np.minimum(running_share(mass), tau) / tau, prepend=0.0)
+    return 0.0 - float(np.sum(losses * shares))

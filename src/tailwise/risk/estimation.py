@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from tailwise.arrays import Floats
 from tailwise.errors import TailwiseError
-from tailwise.risk.distributions import worst_first
+from tailwise.risk.distributions import running_share, worst_first
 from tailwise.risk.spectra import Spectrum, parse_spectrum
 
 _RESAMPLES = 2000
@@ -39,14 +39,14 @@ def estimate_upper_risk(
     if not 0 < confidence < 1:
         raise TailwiseError(f"The confidence must lie strictly between 0 and 1, not {confidence!r}.")
     spectrum = parse_spectrum(spectrum)
-    samples, tail = worst_first(costs)
+    samples, mass = worst_first(costs)
     value = spectrum.upper_risk(samples)
     if support is None:
         low, high = value + _bootstrap_shifts(samples, spectrum, (1 - confidence) / 2)
     elif -np.inf < support[0] <= samples[-1] and samples[0] <= support[1] < np.inf:
         band = np.sqrt(np.log(2 / (1 - confidence)) / (2 * len(samples)))
         atoms = np.concatenate(([support[1]], samples, [support[0]]))
-        low, high = (_risks(atoms, np.append(0.0, tail) + shift, spectrum) for shift in (-band, band))
+        low, high = (_risks(atoms, np.append(0.0, running_share(mass)) + shift, spectrum) for shift in (-band, band))
     else:
         raise TailwiseError(f"The support {support} must be finite and hold every sample.")
     return RiskEstimate(value, min(float(low), value), max(float(high), value))
@@ -54,7 +54,8 @@ def estimate_upper_risk(
 
 def _risks(atoms: Floats, tails: Floats, spectrum: Spectrum) -> Floats:
     """The risks of n descending atoms, under rows of the n − 1 tail masses between them."""
-    return np.asarray(atoms[-1] - np.sum(np.diff(atoms) * spectrum.tail_weight(np.clip(tails, 0, 1)), axis=-1))
+    weights = np.diff(spectrum.tail_weight(np.clip(tails, 0, 1)), prepend=0.0, append=1.0)
+    return np.asarray(np.sum(atoms * weights, axis=-1))
 
 
 def _bootstrap_shifts(samples: Floats, spectrum: Spectrum, miss: float) -> Floats:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from tailwise.arrays import Floats
 from tailwise.errors import TailwiseError
-from tailwise.risk.distributions import as_numbers, worst_first
+from tailwise.risk.distributions import as_numbers, running_share, worst_first
 
 MAX_WANG_LEVEL = 5.0
 _INTEGRAL_TOLERANCE = 1e-6
@@ -41,10 +41,19 @@ class Spectrum(ABC):
     def tail_weight(self, mass: ArrayLike) -> Floats:
         """The weight of the worst `mass` of the outcomes: concave, from 0 at 0 to 1 at 1."""
 
+    @abstractmethod
+    def head_weight(self, mass: ArrayLike) -> Floats:
+        """The weight of the best `mass`: 1 − tail_weight(1 − mass), without losing a tiny mass beside 1."""
+
     def upper_risk(self, costs: ArrayLike, weights: ArrayLike | None = None) -> float:
         """The risk of samples, or of a weighted distribution, where high values are bad."""
-        atoms, tail = worst_first(costs, weights)
-        return float(np.sum(atoms * np.diff(self.tail_weight(tail), prepend=0.0)))
+        atoms, mass = worst_first(costs, weights)
+        # Weights are added up from both ends to the middle, so that 1e-20 at either end is not lost beside 1.
+        from_best = self.head_weight(running_share(mass[::-1])[:-1])
+        from_best = np.append(0.0, from_best[from_best < 0.5])
+        from_worst = np.append(0.0, self.tail_weight(running_share(mass)[: -len(from_best)]))
+        middle = 1 - from_worst[-1] - from_best[-1]
+        return float(np.sum(atoms * np.concatenate((np.diff(from_worst), [middle], np.diff(from_best)[::-1]))))
 
     def lower_risk(self, returns: ArrayLike, weights: ArrayLike | None = None) -> float:
         """The same where low values are bad: `CVaR(1 - tau).lower_risk` is `lower_cvar` at `tau`."""
@@ -100,6 +109,11 @@ class Steps(Spectrum):
     def tail_weight(self, mass: ArrayLike) -> Floats:
         return np.asarray(np.interp(np.asarray(mass, np.float64), self._tails, self._weights))
 
+    def head_weight(self, mass: ArrayLike) -> Floats:
+        edges = np.concatenate(([0.0], self.breaks, [1.0]))
+        weights = np.append(0.0, np.cumsum(self.levels * np.diff(edges)))
+        return np.asarray(np.interp(np.asarray(mass, np.float64), edges, weights))
+
     def g(self, costs: ArrayLike, beta: ArrayLike) -> Floats:
         """g_β of each cost. `beta` is (M − 1,), or (…, M − 1) with leading axes that broadcast against `costs`."""
         excess = np.maximum(np.asarray(costs)[..., None] - self._checked(beta), 0.0)
@@ -116,13 +130,13 @@ class Steps(Spectrum):
 
     def upper_sub_risk(self, costs: ArrayLike, beta: ArrayLike, weights: ArrayLike | None = None) -> float:
         """R^β of a distribution: never below its risk, and equal to it at `best_beta`."""
-        atoms, tail = worst_first(costs, weights)
-        return float(np.sum(self.g(atoms, beta) * np.diff(tail, prepend=0.0)) + self.offset(beta))
+        atoms, mass = worst_first(costs, weights)
+        return float(np.average(self.g(atoms, beta), weights=mass) + self.offset(beta))
 
     def best_beta(self, costs: ArrayLike, weights: ArrayLike | None = None) -> Floats:
         """The β of least sub-risk: the quantiles of the cost at the breaks."""
-        atoms, tail = worst_first(costs, weights)
-        return atoms[np.searchsorted(tail[:-1], 1 - self.breaks, side="right")]
+        atoms, mass = worst_first(costs, weights)
+        return atoms[np.searchsorted(running_share(mass)[:-1], 1 - self.breaks, side="right")]
 
     def _checked(self, beta: ArrayLike) -> Floats:
         thresholds = np.array(beta, np.float64, ndmin=1)
@@ -213,6 +227,9 @@ class Pow(Spectrum):
         with np.errstate(divide="ignore"):
             return np.asarray(-np.expm1(np.log1p(-np.clip(mass, 0, 1)) / (1 - self.level)))
 
+    def head_weight(self, mass: ArrayLike) -> Floats:
+        return np.asarray(np.clip(mass, 0, 1) ** (1 / (1 - self.level)))
+
 
 @dataclass(frozen=True)
 class Wang(Spectrum):
@@ -247,6 +264,11 @@ class Wang(Spectrum):
         from scipy.special import ndtr, ndtri
 
         return np.asarray(ndtr(ndtri(np.clip(mass, 0, 1)) + self.level))
+
+    def head_weight(self, mass: ArrayLike) -> Floats:
+        from scipy.special import ndtr, ndtri
+
+        return np.asarray(ndtr(ndtri(np.clip(mass, 0, 1)) - self.level))
 
 
 def parse_spectrum(text: str | Spectrum) -> Spectrum:
