@@ -1,1 +1,3 @@
 """Built-in problems and environments."""
+
+GYM_PREFIX = "gym:"
