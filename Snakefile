@@ -4,17 +4,13 @@ A rule file declares a study's jobs and has a rule for each kind of job. A job w
 named by a hash of its parameters, input files, code and earlier jobs, so only a missing folder starts work.
 """
 
-import shlex
-import sys
+from tailwise.pipeline.workflow import LOG, RUN, Pipeline
 
-from tailwise.pipeline.workflow import Pipeline
+pipeline = Pipeline(workflow.config_settings.configfiles, workflow.config_settings.config, on_node=workflow.remote_exec)
+config = pipeline.with_page(config)
 
-pipeline = Pipeline(workflow.config_settings.configfiles, workflow.config_settings.config)
 
-# What the rules of all jobs share.
-LOG = "logs/{study}/{job}.log"
-PYTHON = shlex.quote(sys.executable).replace("{", "{{").replace("}", "}}")
-RUN = "PYTHONHASHSEED=0 NUMBA_NUM_THREADS={threads} " + PYTHON + " -P -m tailwise.pipeline {params.order:q} {log:q}"
+report: "workflow/report/page.rst"
 
 
 wildcard_constraints:
@@ -39,7 +35,7 @@ include: "workflow/constraints.smk"
 include: "workflow/policies.smk"
 
 
-pipeline.refuse_unknown_sections()
+pipeline.finish(workflow.rules)
 
 
 rule publish:

@@ -1,6 +1,7 @@
 """What goes into a job's hash, and what its process refuses."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -46,7 +47,8 @@ def run(out: Path, table: Path | None = None, load: str = "", read: str = "", ea
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+    (tmp_path / "project").mkdir()
+    monkeypatch.chdir(tmp_path / "project")
     Path("work").mkdir()
     for name, text in FILES.items():
         Path(name).write_text(text)
@@ -136,3 +138,43 @@ def test_an_interrupted_attempt_does_not_replace_a_retired_job():
     planned.folder.mkdir()
     store.retire_job(planned.folder)
     assert run(planned.order).startswith("Took back")
+
+
+def test_a_file_outside_the_project_must_be_in_the_hash_too(tmp_path):
+    (outside := tmp_path / "weather.csv").write_text("1")
+    os.utime(outside, (0, 0))
+    assert f"{outside} is read, but not named" in run(job(read=str(outside)).order)
+    assert run(job(read="/etc/hosts").order).startswith("Made")
+
+    def listed():
+        return Study("s", None, True).job("r", "x", "work.job:run", table=outside, read=str(outside))
+
+    assert run((before := listed()).order).startswith("Made")
+    edit(outside)
+    assert listed().folder != before.folder
+
+
+@pytest.mark.parametrize(
+    "use",
+    ["import tailwise\ntailwise.Model", "import tailwise as tw\ntw.Model", "from tailwise import Model as Table"],
+)
+def test_a_users_module_depends_only_on_the_public_names_that_it_uses(use):
+    Path("work/lazy.py").write_text(f"{use}\nVALUE = 1")
+    call = (planned := job()).call
+    assert "tailwise.tabular.model" in call["modules"]
+    assert "torch" not in call["libraries"] and "tailwise.tabular.planning" not in call["modules"]
+    assert run(planned.order).startswith("Made")
+
+
+def test_a_job_that_an_earlier_run_finished_meanwhile_is_not_made_again():
+    order = job().order
+    assert [run(order).split()[0] for _ in range(2)] == ["Made", "Found"]
+
+
+def test_a_missing_library_is_named():
+    Path("work/lazy.py").write_text("import no_such_library")
+    assert run(job().order) == "Error: This job needs no_such_library, which is not installed.\n"
+
+
+def test_needs_are_not_hashed():
+    assert job(needs={"threads": 8}).folder == job().folder

@@ -92,6 +92,7 @@ def test_arguments_of_an_environment_get_their_types(read):
         *(("gym:", f"gym:{module}:", "is not a module's name") for module in ("", ".my", "my.py", "envs/my")),
         ("20", "!!python/object/apply:os.getcwd []", "could not determine a constructor"),
         ("20", "&a [*a, *a]", "aliases"),
+        *(("4x4", tagged, "with no `!!`") for tagged in ("!!binary AAAA", "!!set {a, b}", "{!!binary AAAA: 1}")),
         ("  lake:", "  LAKE:\n  lake:", "differ only in letter case"),
     ],
 )

@@ -128,6 +128,8 @@ def test_each_change_reaches_its_dependants_and_nothing_else(project):
     assert reached_by("tabular/evaluation/exact.py") == FROM_PLAN_ON
     assert reached_by("tabular/readers/table.py") == EVERY_RULE  # imported only inside a function
     assert reached_by("tasks/hazard_grid.py") == []
+    last_rule = 'plot/{job}/job.json"\n    params: order=pipeline.order\n    log: LOG\n    shell: '
+    assert reached("workflow/experiment.smk", last_rule, f'{last_rule}"MPLBACKEND=cairo " + ') == ["plot"]
     assert reached("examples/press.csv", "0.9,1,0\nnew,gentle,worn,0.1", "0.8,1,0\nnew,gentle,worn,0.2") == EVERY_RULE
 
 
@@ -136,7 +138,7 @@ def test_a_clone_without_the_cache_survives_kill_9_and_rebuilds_the_same_bytes_o
     clone.edit("profiles/default/config.yaml", "cores: 2", "cores: 1")
     running, deadline = clone.start(tool), time.monotonic() + 600
     # The lock appears when the job's process has begun its work.
-    while not any(clone.folder.glob(".snakemake/tailwise/locks/press-output-*")):
+    while not any(clone.folder.glob(".snakemake/tailwise/locks/problems-plan-*")):
         assert running.poll() is None and time.monotonic() < deadline
         time.sleep(0.02)
     os.killpg(running.pid, signal.SIGKILL)

@@ -8,19 +8,32 @@ import ast
 import hashlib
 import importlib.metadata
 import importlib.util
+import json
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
+from typing import NamedTuple
+
+import tailwise
+from tailwise.pipeline import store
 
 PACKAGE = "tailwise"
+ABSENT = "absent"  # the version of a library that is not installed
 # These draw progress bars and measure free memory; no result depends on their versions.
 _NO_EFFECT = {"click", "psutil", "tqdm"}
+# Finding these by their import names would read the file list of every installed library.
+_DISTRIBUTIONS = {"PIL": "pillow", "mpl_toolkits": "matplotlib", "pybullet_data": "pybullet"}
 _ENTRY_POINT = re.compile(rf"({PACKAGE}(\.\w+)+)|[A-Za-z_][\w.]*:[A-Za-z_][\w.]*")
 _FILE_NAME = re.compile(r"\w[\w .-]{0,99}(/[\w .-]{1,99}){0,9}")
+
+
+class Asset(NamedTuple):
+    path: Path
+    digest: str
 
 
 @dataclass
@@ -29,58 +42,64 @@ class Code:
 
     modules: dict[str, str] = field(default_factory=dict)
     libraries: dict[str, str] = field(default_factory=dict)
-    assets: dict[str, Path] = field(default_factory=dict)
+    assets: dict[str, Asset] = field(default_factory=dict)
 
 
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+class _Outline(NamedTuple):
+    """A digest of all that runs in a source file, with the imports (as written) and the texts among it."""
+
+    digest: str
+    imports: list[str]
+    texts: list[str]
+
+
+class Survey:
+    """The code and input files as one run finds them. Each is read once, however many jobs depend on it."""
+
+    def __init__(self) -> None:
+        self.file_digest = cache(store.file_digest)
+        self.code_of = cache(self._code_of)
+        self._module = cache(_module)
+        self._is_users = cache(_is_users)
+
+    def _code_of(self, *roots: str) -> Code:
+        """Everything that importing and running the modules `roots` can reach."""
+        pending = list(roots)
+        followed = {PACKAGE, *(root.partition(".")[0] for root in pending)}
+        code, seen = Code(), set()
+        while pending:
+            name = pending.pop()
+            top = name.partition(".")[0]
+            if name in seen or top in sys.stdlib_module_names or top in _NO_EFFECT:
+                continue
+            seen.add(name)
+            if top != PACKAGE and not self._is_users(top):
+                code.libraries[top] = library_version(top)
+                if top not in followed:
+                    continue
+            own, reached = self._module(name)
+            code.modules |= own.modules
+            code.assets |= own.assets
+            pending += reached
+        return code
 
 
 def source_digest(path: Path) -> str:
     """A digest that comments, docstrings, layout and the Python version do not change."""
-    return _parse(path.read_bytes(), path)[1] if path.suffix == ".py" else file_digest(path)
+    return _outline(path).digest if path.suffix == ".py" else store.file_digest(path)
 
 
 def is_installed(path: Path) -> bool:
     return bool({"site-packages", "dist-packages"} & set(path.parts)) or path.is_relative_to(Path(ast.__file__).parent)
 
 
-def code_of(roots: Iterable[str]) -> Code:
-    """Everything that importing and running the modules `roots` can reach."""
-    pending = list(roots)
-    followed = {PACKAGE, *(root.partition(".")[0] for root in pending)}
-    code, seen = Code(), set()
-    while pending:
-        name = pending.pop()
-        top = name.partition(".")[0]
-        if name in seen or top in sys.stdlib_module_names or top in _NO_EFFECT:
-            continue
-        seen.add(name)
-        if top != PACKAGE and not _is_users(top):
-            code.libraries[top] = library_version(top)
-            if top not in followed:
-                continue
-        if (spec := _find(name)) is None:
-            continue
-        # The top package only lists the public names. As a mere parent, it would tie every job to all the others.
-        if (parent := name.rpartition(".")[0]) not in ("", PACKAGE):
-            pending.append(parent)
-        if spec.origin is not None:
-            code.modules[name] = source_digest(Path(spec.origin))
-            imports, assets = _references(spec)
-            pending += imports
-            code.assets |= assets
-    return code
-
-
 @cache
 def library_version(top: str) -> str:
     """The version of the library imported as `top`, without a build label such as `+cpu`."""
     if _find(top) is None:
-        return "absent"
+        return ABSENT
     try:
-        versions = [importlib.metadata.version(top)]
+        versions = [importlib.metadata.version(_DISTRIBUTIONS.get(top, top))]
     except importlib.metadata.PackageNotFoundError:
         versions = [importlib.metadata.version(name) for name in _distributions().get(top, ())]
     return " ".join(sorted({version.partition("+")[0] for version in versions}))
@@ -110,30 +129,35 @@ def _is_users(top: str) -> bool:
     return any(not is_installed(Path(place)) for place in places)
 
 
-def _references(spec: ModuleSpec) -> tuple[list[str], dict[str, Path]]:
-    """The modules that a module imports or names as entry points, and the files beside it that it names."""
-    path = Path(str(spec.origin))
+def _module(name: str) -> tuple[Code, list[str]]:
+    """One module and the files beside it that it names; and the modules that it imports or names as entry points."""
+    # The top package only lists the public names. Counting it would tie every job to all of their modules.
+    parent, _, last = name.rpartition(".")
+    if parent == PACKAGE and (last in tailwise.HOMES or last == "*"):
+        return Code(), [
+            tailwise.HOMES[used].partition(":")[0] for used in (tailwise.__all__ if last == "*" else [last])
+        ]
+    if name == PACKAGE or (spec := _find(name)) is None:
+        return Code(), []
+    reached = [parent] if parent else []
+    if spec.origin is None:
+        return Code(), reached
+    path = Path(spec.origin)
     if path.suffix != ".py":
-        return [], {}
-    imports: list[str] = []
-    assets: dict[str, Path] = {}
-    for node in _parse(path.read_bytes(), path)[0]:
-        if isinstance(node, ast.Import):
-            imports += [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom) and (spec.parent or not node.level):
-            base = importlib.util.resolve_name("." * node.level + (node.module or ""), spec.parent)
-            imports += [base, *(f"{base}.{alias.name}" for alias in node.names)]
-        elif isinstance(node, ast.Constant) and isinstance(text := node.value, str):
-            if _ENTRY_POINT.fullmatch(text):
-                module = text.partition(":")[0]
-                top = module.partition(".")[0]
-                if top in (PACKAGE, spec.name.partition(".")[0]) or _is_users(top):
-                    imports.append(module)
-            if spec.name == PACKAGE and re.fullmatch(r"\w+(\.\w+)*", text):  # its table of lazy imports
-                imports.append(f"{PACKAGE}.{text}")
-            if _FILE_NAME.fullmatch(text):
-                assets |= {f"{spec.parent}/{name}": file for name, file in _assets(path.parent, text, spec.parent)}
-    return imports, assets
+        return Code({name: source_digest(path)}), reached
+    digest, imports, texts = _outline(path)
+    code = Code({name: digest})
+    reached += [importlib.util.resolve_name(found, spec.parent) for found in imports if spec.parent or found[0] != "."]
+    for text in texts:
+        if _ENTRY_POINT.fullmatch(text):
+            module = text.partition(":")[0]
+            top = module.partition(".")[0]
+            if top in (PACKAGE, name.partition(".")[0]) or _is_users(top):
+                reached.append(module)
+        if _FILE_NAME.fullmatch(text):
+            for place, file in _assets(path.parent, text, spec.parent):
+                code.assets[f"{spec.parent}/{place}"] = Asset(file, store.file_digest(file))
+    return code, reached
 
 
 def _assets(folder: Path, name: str, package: str | None) -> Iterator[tuple[str, Path]]:
@@ -145,27 +169,60 @@ def _assets(folder: Path, name: str, package: str | None) -> Iterator[tuple[str,
             yield file.relative_to(folder).as_posix(), file
 
 
+def _outline(path: Path) -> _Outline:
+    """Parsing is most of the cost of a run with nothing to do, so outlines are kept, by the bytes of the source."""
+    source = path.read_bytes()
+    kept = store.STATE / "outlines" / hashlib.sha256(_parser() + source).hexdigest()
+    try:
+        return _Outline(*json.loads(kept.read_bytes()))
+    except (FileNotFoundError, ValueError):
+        outline = _parse(source, path)
+    # One who reads this half written parses the source again.
+    kept.parent.mkdir(parents=True, exist_ok=True)
+    kept.write_text(json.dumps(outline))
+    return outline
+
+
 @cache
-def _parse(source: bytes, path: Path) -> tuple[list[ast.AST], str]:
-    """The imports and texts that run, and a digest of all that runs."""
+def _parser() -> bytes:
+    """What an outline depends on besides its source."""
+    return f"{sys.version} {store.file_digest(Path(__file__))}".encode()
+
+
+def _parse(source: bytes, path: Path) -> _Outline:
     try:
         tree = ast.parse(source, path)
     except SyntaxError:  # reported by the job that imports the file
-        return [], hashlib.sha256(source).hexdigest()
-    found: list[ast.AST] = []
+        return _Outline(hashlib.sha256(source).hexdigest(), [], [])
+    imports: list[str] = []
+    texts: list[str] = []
+    aliases = {PACKAGE}
+    attributes: list[tuple[str, str]] = []
 
     def essence(node: object) -> object:
         if isinstance(node, list):
             return [essence(item) for item in node if not _is_inert(item)]
         if not isinstance(node, ast.AST):
             return node
-        if isinstance(node, ast.Import | ast.ImportFrom | ast.Constant):
-            found.append(node)
+        if isinstance(node, ast.Import):
+            imports.extend(alias.name for alias in node.names)
+            aliases.update(alias.asname for alias in node.names if alias.name == PACKAGE and alias.asname)
+        elif isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
+            attributes.append((node.value.id, node.attr))
+        elif isinstance(node, ast.ImportFrom):
+            base, dot = "." * node.level + (node.module or ""), "." if node.module else ""
+            imports.extend([base, *(base + dot + alias.name for alias in node.names)])
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+            texts.append(node.value)
+        elif isinstance(node, ast.JoinedStr):  # some Pythons put empty texts between an f-string's fields
+            node.values = [part for part in node.values if getattr(part, "value", None) != ""]
         # Newer Pythons add fields, which are empty for code that older ones accept.
         parts = [(name, essence(value)) for name, value in ast.iter_fields(node)]
         return type(node).__name__, [(name, part) for name, part in parts if part not in (None, [])]
 
-    return found, hashlib.sha256(ascii(essence(tree)).encode()).hexdigest()
+    digest = hashlib.sha256(ascii(essence(tree)).encode()).hexdigest()
+    imports += [f"{PACKAGE}.{name}" for owner, name in attributes if owner in aliases]
+    return _Outline(digest, imports, sorted(set(texts)))
 
 
 def _is_inert(node: object) -> bool:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from tailwise.pipeline import store
-from tailwise.pipeline.fingerprint import Code, code_of, file_digest
+from tailwise.pipeline.fingerprint import Code, Survey
 from tailwise.pipeline.section import Section
 
 Part = TypeVar("Part")
@@ -28,6 +28,9 @@ class Job:
     arguments: Mapping[str, Any]
     imports: Iterable[str]
     resumable: bool
+    needs: Mapping[str, int]
+    survey: Survey
+    shell: str | None = None  # its rule's command, where that is not the usual one
 
     @cached_property
     def inputs(self) -> list["Job"]:
@@ -45,18 +48,22 @@ class Job:
             "function": self.function,
             "arguments": plain(self.arguments),
             "inputs": [job.folder.as_posix() for job in self.inputs],
-            "files": {file.as_posix(): file_digest(file) for file in self.files},
+            "files": {file.as_posix(): self.survey.file_digest(file) for file in self.files},
             "modules": dict(sorted(code.modules.items())),
-            "assets": {name: file_digest(file) for name, file in sorted(code.assets.items())},
+            "assets": {name: asset.digest for name, asset in sorted(code.assets.items())},
             "libraries": dict(sorted(code.libraries.items())),
-        }
+        } | ({"shell": self.shell} if self.shell else {})
 
     @property
     def order(self) -> dict[str, Any]:
         """What the process that runs the job is told."""
-        assets = {str(self._code.assets[name]): digest for name, digest in self.call["assets"].items()}
-        watched = self.call["files"] | assets
-        return {"folder": self.folder.as_posix(), "call": self.call, "watched": watched, "resumable": self.resumable}
+        return {
+            "folder": self.folder.as_posix(),
+            "call": self.call,
+            "watched": self.call["files"] | {str(path): digest for path, digest in self._code.assets.values()},
+            "resumable": self.resumable,
+            "needs": dict(self.needs),
+        }
 
     @cached_property
     def folder(self) -> Path:
@@ -76,10 +83,14 @@ class Job:
     @cached_property
     def _code(self) -> Code:
         named = [name for section in self._holding(Section) for name in section.modules()]
-        return code_of([self.function.partition(":")[0], *self.imports, *named])
+        return self.survey.code_of(self.function.partition(":")[0], *self.imports, *named)
+
+    @cached_property
+    def _held(self) -> list[Any]:
+        return list(_parts(self.arguments))
 
     def _holding(self, kind: type[Part]) -> list[Part]:
-        return [part for part in _parts(self.arguments) if isinstance(part, kind)]
+        return [part for part in self._held if isinstance(part, kind)]
 
 
 @dataclass(eq=False)
@@ -89,6 +100,7 @@ class Study:
     name: str
     settings: Any
     default: bool
+    survey: Survey = field(default_factory=Survey)
     jobs: list[Job] = field(default_factory=list)
 
     def job(
@@ -100,20 +112,26 @@ class Study:
         *,
         imports: Iterable[str] = (),
         resumable: bool = False,
+        needs: Mapping[str, int] | None = None,
         **given: Any,
     ) -> Job:
         """Add a job for the Snakemake rule `rule`, which calls `function` ("module:name") with a folder and `given`.
 
         In `given`, at any depth, a Job arrives as the Path of its folder and runs first, and a Path is an input
         file. `label` only makes the folder's name readable. `imports` lists modules loaded under a computed name.
-        A `resumable` job finds in its folder whatever an interrupted attempt left there.
+        A `resumable` job finds in its folder whatever an interrupted attempt left there. `needs` holds threads
+        and resources for `Pipeline.need`; they are not hashed, so they must not change the result.
         """
-        self.jobs.append(Job(self.name, rule, label, function, given, imports, resumable))
+        self.jobs.append(Job(self.name, rule, label, function, given, imports, resumable, needs or {}, self.survey))
         return self.jobs[-1]
 
     @cached_property
     def by_folder(self) -> dict[Path, Job]:
         return {job.folder: job for job in self.jobs}
+
+    @cached_property
+    def by_name(self) -> dict[str, Job]:
+        return {job.folder.name: job for job in self.jobs}
 
 
 def plain(value: Any) -> Any:

@@ -45,15 +45,20 @@ def read_params(path: Path) -> dict[str, Any]:
         raise TailwiseError(f"{path} is not YAML saved as UTF-8: {str(error).splitlines()[0]}") from error
     if not isinstance(sections, dict):
         raise TailwiseError(f"{path} must hold sections, each written as `name:` with its keys indented below.")
-    _check_size(sections, path)
+    _check_values(sections, path)
     return sections
 
 
-def _check_size(sections: dict[str, Any], path: Path) -> None:
-    """Aliases let a small file expand without end."""
+def _check_values(sections: dict[str, Any], path: Path) -> None:
+    """Aliases let a small file expand without end, and tags such as `!!binary` make values that JSON cannot hold."""
     values: list[Any] = [sections]
     for value in values:
-        values += value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+        if isinstance(value, dict):
+            values += [*value, *value.values()]
+        elif isinstance(value, list):
+            values += value
+        elif not isinstance(value, str | None):
+            raise TailwiseError(f"{path} holds {value!r:.80}. Write plain text, numbers, lists and keys, with no `!!`.")
         if len(values) > MAX_VALUES:
             raise TailwiseError(f"{path} holds over {MAX_VALUES:,} values once its aliases are expanded.")
 

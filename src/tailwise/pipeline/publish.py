@@ -10,7 +10,6 @@ from pathlib import Path
 
 from tailwise.errors import TailwiseError
 from tailwise.pipeline import store
-from tailwise.pipeline.fingerprint import file_digest
 from tailwise.pipeline.jobs import Study, plain
 from tailwise.storage import atomic_path
 
@@ -30,8 +29,15 @@ class Publication:
             return False
         wanted = {path: digest for path, (_, digest) in self._reports().items()}
         wanted |= {path: hashlib.sha256(content).hexdigest() for path, content in self._own_files().items()}
-        present = {path: file_digest(path) for path in self._present()}
+        present = {path: store.file_digest(path) for path in self._present()}
         return present == wanted and all(folder.is_dir() for folder in self.folders())
+
+    def is_known_to_be_outdated(self) -> bool:
+        """Whether the reports are of other parameters or, where the study's jobs are at hand, of other jobs."""
+        used = self._folder("results") / "params.json"
+        if used.exists() and used.read_bytes() != self.settings:
+            return True
+        return self.study.default and bool(store.job_folders(self.study.name)) and not self.is_current()
 
     def flag_if_outdated(self) -> None:
         """Change one of the study's DVC outputs, so that DVC cannot skip it.
@@ -55,7 +61,7 @@ class Publication:
         for path in set(self._present()) - {*reports, *self._own_files()}:
             print(f"Moved {path}, which no job makes, to {store.retire_file(path)}.", file=sys.stderr)
         for path, (source, digest) in reports.items():
-            if not path.is_file() or file_digest(path) != digest:
+            if not path.is_file() or store.file_digest(path) != digest:
                 with atomic_path(path) as scratch:
                     shutil.copyfile(source, scratch)
         for path, content in self._own_files().items():

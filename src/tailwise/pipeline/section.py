@@ -16,6 +16,7 @@ from tailwise.limits import check_tau
 from tailwise.tabular.names import suggest
 
 Item = TypeVar("Item")
+_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 def fold(key: object) -> str:
@@ -62,6 +63,23 @@ def _whole_number(value: Any) -> Any:
         return value.replace(",", "")
     if isinstance(value, str) and re.fullmatch(r"\d+(\.\d*)?[eE]\+?\d{1,2}", value):
         return Decimal(value)
+    return value
+
+
+def typed(value: Any) -> Any:
+    """Numbers and flags where there are no field types to go by. "no" left as text would be true."""
+    if isinstance(value, Mapping):
+        return {key: typed(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(typed, value))
+    if not isinstance(value, str) or value.casefold() in _FLAGS:
+        return _FLAGS.get(str(value).casefold(), value)
+    for number in (int, float):
+        try:
+            # Leading zeros mark a name, or a row of a map.
+            return value if re.match(r"0\d", value) or not re.search(r"\d", value) else number(value)
+        except ValueError:
+            continue
     return value
 
 

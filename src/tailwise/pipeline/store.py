@@ -6,9 +6,9 @@ the job made, and a digest of the record of each job that it read.
 
 import fcntl
 import filecmp
+import hashlib
 import itertools
 import json
-import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import Any
 
 from tailwise.errors import TailwiseError
-from tailwise.pipeline.fingerprint import file_digest
 from tailwise.storage import atomic_path
 
 DATA = Path("data")
@@ -24,6 +23,11 @@ RETIRED = DATA / "retired"
 STATE = Path(".snakemake/tailwise")
 RECORD = "job.json"
 KEY_LENGTH = 12
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -97,27 +101,32 @@ def retire_file(path: Path) -> Path:
     return target
 
 
-def order_file(folder: Path) -> Path:
+def order_file(study: str, job: str) -> Path:
     """The file that describes a job to its process."""
-    return STATE / "orders" / f"{folder.name}.json"
+    return STATE / "orders" / study / f"{job}.json"
 
 
 def job_folders(study: str) -> list[Path]:
     """A study's jobs on disk, finished or not. A user's own `run-202401311200` only looks like one."""
-    folders = (DATA / study).glob("*/*-" + "[0-9a-f]" * KEY_LENGTH)
-    return [path for path in folders if (path / RECORD).exists() or (path.is_dir() and order_file(path).exists())]
+    folders = [path for path in (DATA / study).glob("*/*-" + "[0-9a-f]" * KEY_LENGTH) if path.is_dir()]
+    return [path for path in folders if (path / RECORD).exists() or order_file(study, path.name).exists()]
 
 
 @contextmanager
 def locked(folder: Path, *, wait: bool = True) -> Iterator[None]:
     """Hold a job's or a study's folder. This lock dies with its process; Snakemake's outlives `kill -9`."""
-    (STATE / "locks").mkdir(parents=True, exist_ok=True)
-    descriptor = os.open(STATE / "locks" / folder.name, os.O_CREAT | os.O_RDWR)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+    path = STATE / "locks" / "-".join(folder.relative_to(DATA).parts)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("ab") as file:  # NFS grants an exclusive lock only on a file that is open for writing
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except BlockingIOError:
+            raise
+        except OSError as error:
+            raise TailwiseError(
+                f"{path} cannot be locked ({error.strerror}). Keep the project on a file system that supports flock."
+            ) from error
         yield
-    finally:
-        os.close(descriptor)
 
 
 def _move(path: Path, target: Path) -> None:

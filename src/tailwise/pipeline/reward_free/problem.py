@@ -9,30 +9,11 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from tailwise.pipeline.section import File, Section, Several, existing_file
+from tailwise.pipeline.section import File, Section, Several, existing_file, typed
 from tailwise.tabular.model import Model
 from tailwise.tabular.names import name_of
 from tailwise.tabular.rewards import Rewards
 from tailwise.tasks.problems import BUILT_INS, GYM_PREFIX, load_problem, load_rewards
-
-_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-
-
-def _typed(value: Any) -> Any:
-    """Numbers and flags for an environment, which has no field types to go by. "no" left as text would be true."""
-    if isinstance(value, Mapping):
-        return {key: _typed(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_typed, value))
-    if not isinstance(value, str) or value.casefold() in _FLAGS:
-        return _FLAGS.get(str(value).casefold(), value)
-    for number in (int, float):
-        try:
-            # Leading zeros mark a name, or a row of a map.
-            return value if re.match(r"0\d", value) or not re.search(r"\d", value) else number(value)
-        except ValueError:
-            continue
-    return value
 
 
 def _texts(value: Any) -> Iterator[str]:
@@ -55,7 +36,7 @@ class Source(Section):
     """A CSV file, `gym:ID`, `gym:module:ID` or a built-in problem."""
 
     spec: str
-    env_args: Annotated[dict[str, Any], BeforeValidator(_typed)] = Field(default_factory=dict)
+    env_args: Annotated[dict[str, Any], BeforeValidator(typed)] = Field(default_factory=dict)
     depends_on: Several[File] = Field(default_factory=list)
 
     @model_validator(mode="after")
