@@ -85,7 +85,7 @@ def main(order_file: str, log_file: str) -> int:
 
 def _users_fault(error: Exception, order: Mapping[str, Any]) -> str | None:
     if isinstance(error, ModuleNotFoundError) and order["call"]["libraries"].get(error.name) == ABSENT:
-        extra = ' It is in the extra `deep`: pip install "tailwise[deep]"' if error.name in _DEEP else ""
+        extra = " Install tailwise's extra `deep`, or run: pip install pybullet torch" if error.name in _DEEP else ""
         return f"This job needs {error.name}, which is not installed.{extra}"
     return str(error) or "Out of memory." if isinstance(error, TailwiseError | OSError | MemoryError) else None
 

@@ -1,0 +1,78 @@
+"""What Snakemake and DVC add: whole commands in a new project, warm, as the least of three in CPU seconds."""
+
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from itertools import count
+from pathlib import Path
+
+from tabulate import tabulate
+
+PARAMS = "problems: {press: {problem: examples/press.csv, horizon: 12, taus: 0.05}}\n"
+EMPTY_JOBS = """
+empty = pipeline.study("empty", None, default=False)
+for number in range(int(os.environ.get("JOBS", 0))):
+    empty.job("plan", "empty", "empty:run", number=number, turn=os.environ["TURN"])
+
+rule empty:
+    input: pipeline.reports(empty)
+
+"""
+EMPTY_MODULE = "from pathlib import Path\ndef run(out: Path, number: int, turn: str) -> None: ...\n"
+
+
+def cpu_seconds(line: str) -> float:
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    subprocess.run(line, shell=True, check=True, capture_output=True)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
+def least(line: str, prepare: Callable[[], object] = lambda: None) -> float:
+    times = []
+    for _ in range(3):
+        prepare()
+        times.append(cpu_seconds(line))
+    return min(times)
+
+
+def forget_a_job() -> None:
+    next(Path("data/problems/evaluate").glob("*/job.json")).unlink()
+
+
+def measure() -> dict[str, float]:
+    cpu_seconds("tailwise init .")
+    Path("params.yaml").write_text(PARAMS)
+    Path("empty.py").write_text(EMPTY_MODULE)
+    rules = Path("Snakefile").read_text("utf-8").replace("pipeline.finish(", f"import os{EMPTY_JOBS}pipeline.finish(")
+    Path("Snakefile").write_text(rules, "utf-8")
+    Path("bare.smk").write_text("rule all:\n    input: []\n")
+    cpu_seconds("dvc repro")
+    times = {
+        "`snakemake` on an empty Snakefile": least("snakemake --snakefile bare.smk"),
+        "`snakemake`, nothing to do": least("snakemake"),
+        "`snakemake`, one small job": least("snakemake", forget_a_job),
+        "`dvc repro`, nothing to do": least("dvc repro"),
+        "`dvc repro`, one small job": least("dvc repro", forget_a_job),
+    }
+    turns = map(str, count())
+    few, many = (least(f"JOBS={jobs} snakemake empty", lambda: os.environ.update(TURN=next(turns))) for jobs in (1, 11))
+    return times | {
+        "each further job that does nothing": (many - few) / 10,
+        "`snakemake --dry-run` of 500 jobs": least("JOBS=500 snakemake empty --dry-run"),
+    }
+
+
+def main() -> None:
+    os.environ |= {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}", "DVC_NO_ANALYTICS": "1"}
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        times = measure()
+    print(tabulate(times.items(), ["command", "CPU seconds"], "github", ".2f"))
+
+
+if __name__ == "__main__":
+    main()
