@@ -135,7 +135,7 @@ def test_holding_actions_and_skipping_frozen_steps_change_no_sum(brief, freezes,
     assert len(episodes.rewards) >= 4
     np.testing.assert_allclose(episodes.rewards, -655)
     np.testing.assert_allclose(episodes.discounted_costs, (0.99**345 - 0.99**500) / 0.01)
-    np.testing.assert_allclose(episodes.cost_rates, 0.31)
+    np.testing.assert_allclose(episodes.cost_sums[:, 0] / episodes.lengths, 0.31)
     # What follows a cut is the episode's own next state, not the next episode's first.
     assert (batch.after_cuts[:, 0] > batch.inputs[batch.cuts, 0]).all()
 
@@ -163,7 +163,8 @@ def test_resumes_after_kill_9_and_other_seeds_differ(gamble, brief, tmp_path):
     settings = brief(steps=12_000)
     script = (
         "import json, sys; from tailwise.deep import settings, training; from tailwise.tasks.gamble import GAMBLE;"
-        "training.train(GAMBLE, sys.argv[1], settings.Settings(**json.loads(sys.argv[2])), checkpoint_seconds=0)"
+        "training.train(GAMBLE, sys.argv[1], settings.settings_for(GAMBLE, **json.loads(sys.argv[2])), "
+        "checkpoint_seconds=0)"
     )
     arguments = [sys.executable, "-c", script, tmp_path / "killed", json.dumps(settings.model_dump())]
     with subprocess.Popen(arguments, env=os.environ | {"OMP_NUM_THREADS": "2"}) as child:
@@ -183,8 +184,8 @@ def test_hands_over_the_best_policy_that_passed(gamble, tmp_path):
     policy = train(gamble, tmp_path, settings_for(gamble, steps=160_000, validations=8, validation_episodes=2000))
     rows = pd.read_csv(tmp_path / "validation.csv")
     assert rows["passed"].tolist() == (rows["cost_risk_high"] <= 1.6).tolist()
-    assert 0 < rows["passed"].sum() < 8
-    assert policy.steps == rows["steps"][rows["reward"].where(rows["passed"] == 1).idxmax()]
+    assert 0 < rows["passed"].sum() < len(rows)
+    assert policy.steps == rows["steps"][rows["reward"].where(rows["passed"] & rows["confirming"] == 1).idxmax()]
     assert evaluate(DeepPolicy.load(tmp_path), gamble, 50) == evaluate(policy, gamble, 50)
 
 
@@ -196,7 +197,7 @@ def test_a_nan_stops_the_run_and_spares_the_checkpoint(gamble, brief, tmp_path, 
         if learner.updates == 3 and fault == "reward":
             monkeypatch.setattr(Gambles, "step", lambda *given: step(*given)._replace(rewards=np.full(4, np.nan)))
         elif learner.updates == 3:
-            monkeypatch.setattr(Critics, "fit", lambda self, x, y, random: fit(self, x, y * np.nan, random))
+            monkeypatch.setattr(Critics, "fit", lambda self, x, y, *rest: fit(self, x, y * np.nan, *rest))
 
     with pytest.raises(TailwiseError, match=r"NaN|not finite"):
         train(gamble, tmp_path / "hit", brief(), watch=poison, checkpoint_seconds=0)

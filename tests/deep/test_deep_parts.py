@@ -10,17 +10,26 @@ from scipy.stats import norm, truncnorm
 
 from tailwise.deep.actor import Actor
 from tailwise.deep.critics import Critics
-from tailwise.deep.networks import Jacobian, Perceptrons
+from tailwise.deep.methods.srcpo import SrcpoSettings, srcpo_step
+from tailwise.deep.networks import Jacobian, Perceptrons, StepFailed
 from tailwise.deep.sampler import Sampler
 from tailwise.deep.settings import Settings
-from tailwise.deep.task import CostLimit
+from tailwise.deep.task import CostLimit, Task
 from tailwise.deep.traces import pinball_gradient, quantile_targets, sums_to_come
-from tailwise.deep.trust_region import StepFailed, conjugate_gradients, improve, kl_hessian, step_weights
+from tailwise.deep.trust_region import Region, conjugate_gradients, improve, kl_hessian
 from tailwise.risk import discretise
 
 seeded = settings(derandomize=True, max_examples=30, deadline=None)
 seeds = st.integers(0, 10**6)
 LIMIT = CostLimit("cost", "cvar:0.75", 2.0)
+
+
+def step_weights(gram, values, aims, radius, band):
+    return srcpo_step(Region(gram, radius), values - aims, aims, band)
+
+
+def recover(region):
+    return srcpo_step(region, np.array([4.0]), np.ones(1), 0.5)
 
 
 def shaken(network, random):
@@ -29,7 +38,9 @@ def shaken(network, random):
 
 
 def small_actor(random, noise):
-    actor = Actor(3, 2, [LIMIT], Settings(width=5, noise=noise), random)
+    actor = Actor(
+        Task("small", None, 3, 2, 10, (LIMIT,)), SrcpoSettings(width=5, noise=noise, radius=(0.01, 0.01)), random
+    )
     shaken(actor.network, random)
     return actor, actor.tensor(random.normal(size=(700, actor.input_size)))
 
@@ -42,7 +53,9 @@ def test_sums_to_come_stop_at_cuts():
 def test_quantile_targets_by_hand():
     # The last target is 2 + {0, 4}/2. The first is 1 + half of an even mixture of {0, 10} and {2, 4}.
     following = np.array([[[0, 10], [0, 4]]], np.float32)
-    targets = quantile_targets(np.array([[1.0, 2.0]]), following, np.array([False, True]), np.ones(2), 0.5, 0.5)
+    targets = quantile_targets(
+        np.array([[1.0, 2.0]]), following, np.array([False, True]), np.ones(2), np.array([0.5]), 0.5
+    )
     assert targets.tolist() == [[[1.5, 4.5], [2, 4]]]
 
 
@@ -53,7 +66,7 @@ def test_quantile_targets_average_to_the_weighted_return(seed, atoms, trace):
     rewards, ratios = random.normal(size=(1, 40)), random.uniform(0.1, 2, 40)
     following = np.sort(random.normal(size=(1, 40, atoms)).astype(np.float32))
     cuts = np.append(random.random(39) < 0.1, True)
-    targets = quantile_targets(rewards, following, cuts, ratios, 0.9, trace)[0]
+    targets = quantile_targets(rewards, following, cuts, ratios, np.array([0.9]), trace)[0]
     assert (np.diff(targets) > -1e-4).all()
     for step in reversed(range(40)):
         ahead = following[0, step].mean()
@@ -83,7 +96,7 @@ def test_critics_learn_quantiles_at_any_scale():
     inputs, scales = torch.tensor([[-1.0], [1.0]]), np.array([1000.0, 1.0])[:, None, None]
     for _ in range(25):
         targets = scales * (inputs.repeat(256, 1).numpy() + 5 + random.normal(size=(2, 512, 8)))
-        critics.fit(inputs.repeat(256, 1), targets.astype(np.float32), random)
+        critics.fit(inputs.repeat(256, 1), targets.astype(np.float32), 32, random)
     expected = inputs.numpy() + 5 + np.repeat(norm.ppf([1 / 8, 3 / 8, 5 / 8, 7 / 8]), 2)
     np.testing.assert_allclose(critics.sorted_atoms(inputs) / scales, [expected, expected], atol=0.15)
 
@@ -153,13 +166,13 @@ def test_a_step_fills_its_radius_and_a_nan_leaves_the_policy_alone():
     random = np.random.default_rng(2)
     actor, states = small_actor(random, (0.3, 0.3))
     cotangents, before = torch.ones(2, 700, 2) / 700, actor(states)
-    improve(actor, states, cotangents, np.array([5.0]), np.ones(1), 0.01, actor.settings)
+    improve(actor, states, cotangents, recover, actor.settings, 0.0)
     assert 0.008 < true_kl(actor, states, before) <= 0.015
     assert actor(states)[0].sum() < before[0].sum()  # recovery lowers the constraint, here at reward's expense
 
     weights, cotangents[1, 3, 0] = actor.network.flat(), np.nan
     with pytest.raises(StepFailed, match="not finite"):
-        improve(actor, states, cotangents, np.array([5.0]), np.ones(1), 0.01, actor.settings)
+        improve(actor, states, cotangents, recover, actor.settings, 0.0)
     assert torch.equal(actor.network.flat(), weights)
 
 

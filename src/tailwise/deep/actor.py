@@ -1,27 +1,51 @@
 """The policy π(a | s, β): a Gaussian squashed by tanh, over standardised observations."""
 
 import math
-from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from tailwise.arrays import Floats
+from tailwise.arrays import Floats, Ints
 from tailwise.deep.networks import CHUNK, Perceptrons
 from tailwise.deep.settings import Settings, scheduled
-from tailwise.deep.task import CostLimit
+from tailwise.deep.task import Task
 from tailwise.deep.traces import Singles
 from tailwise.errors import TailwiseError
-from tailwise.risk import discretise
 
 _LOG_NOISE_RANGE = (-4.0, 2.0)
 _CLIP = 5.0
 
 
+class Gaussian(NamedTuple):
+    """The distribution of draws, which are actions before the tanh, for each row."""
+
+    mean: Tensor
+    log_noise: Tensor
+
+    def draw(self, random: np.random.Generator) -> Tensor:
+        """Reparameterised, so that gradients pass through."""
+        shocks = torch.as_tensor(random.standard_normal(self.mean.shape, np.float32), device=self.mean.device)
+        return self.mean + self.log_noise.exp() * shocks
+
+    def log_density(self, draws: Tensor) -> Tensor:
+        """Up to a constant."""
+        return -(0.5 * ((draws - self.mean) / self.log_noise.exp()) ** 2 + self.log_noise).sum(dim=1)
+
+    def mean_kl(self, new: "Gaussian") -> float:
+        """KL(self ‖ new), averaged over rows."""
+        growth = new.log_noise.detach() - self.log_noise
+        shift = (new.mean.detach() - self.mean) / new.log_noise.detach().exp()
+        return float((growth + 0.5 * ((-2 * growth).expm1() + shift**2)).sum(dim=1).mean())
+
+
 class Actor(nn.Module):
-    """Its *inputs* are the sensors that it reads, then the cost so far and the discount if augmented, then β."""
+    """Its *inputs* are the sensors that it reads, then the cost so far and a clock if augmented, then β.
+
+    β is whatever else a method conditions its policy on, in units of `beta_bounds`. Only SRCPO has one.
+    """
 
     centre: Tensor
     variance: Tensor
@@ -29,24 +53,20 @@ class Actor(nn.Module):
     log_noise: Tensor
 
     def __init__(
-        self,
-        observation_size: int,
-        action_size: int,
-        limits: Sequence[CostLimit],
-        settings: Settings,
-        random: np.random.Generator,
+        self, task: Task, settings: Settings, random: np.random.Generator, beta_bounds: ArrayLike = ()
     ) -> None:
         super().__init__()
-        self.settings, self.observation_size, self.action_size = settings, observation_size, action_size
-        self.spectra = [discretise(limit.spectrum, settings.levels).steps for limit in limits]
+        self.settings, self.observation_size, self.action_size = settings, task.observation_size, task.action_size
         self.learns_noise = settings.noise is None
-        self._sensors = np.array(settings.sensors or range(observation_size))
-        self._action_scale = np.array(settings.action_scale or 1.0)
-        self._bounds = np.array([limit.bound for limit in limits])
-        self._beta_bounds = np.repeat(self._bounds, [len(spectrum.breaks) for spectrum in self.spectra])
-        self.input_size = len(self._sensors) + settings.augmented * (len(limits) + 1) + len(self._beta_bounds)
+        self._sensors = np.array(settings.sensors or range(task.observation_size))
+        low, high = np.array((-1, 1) if task.action_bounds is None else task.action_bounds, np.float64)
+        self._middle, self._half_range = (high + low) / 2, (high - low) / 2 * np.array(settings.action_scale or 1.0)
+        self._discount, self._length = task.discount, task.episode_length
+        self._bounds = np.array([limit.bound for limit in task.limits])
+        self.beta_bounds = np.array(beta_bounds, np.float64)
+        self.input_size = len(self._sensors) + settings.augmented * (len(task.limits) + 1) + len(self.beta_bounds)
 
-        outputs = action_size * (1 + self.learns_noise)
+        outputs = task.action_size * (1 + self.learns_noise)
         self.network = Perceptrons(1, (self.input_size, settings.width, settings.width, outputs), random)
         self.register_buffer("centre", torch.zeros(self.input_size))
         self.register_buffer("variance", torch.ones(self.input_size))
@@ -54,8 +74,8 @@ class Actor(nn.Module):
         self.register_buffer("log_noise", torch.zeros(()))
         self.anneal(0.0)
         try:
-            self.to(settings.device)
-        except (RuntimeError, AssertionError, ImportError) as error:
+            self.to(settings.device).centre.double().cpu()
+        except (RuntimeError, AssertionError, ImportError, TypeError) as error:
             raise TailwiseError(f"torch cannot use the device {settings.device!r}: {error}") from error
 
     def tensor(self, values: ArrayLike) -> Tensor:
@@ -65,14 +85,18 @@ class Actor(nn.Module):
         if self.settings.noise is not None:
             self.log_noise.fill_(math.log(scheduled(self.settings.noise, progress)))
 
-    def inputs(self, observations: Floats, spent: Floats, discounts: Floats, beta: Floats) -> Singles:
-        """`spent` is Σ γᵏc_k over the steps before this one, and `discounts` is γᵗ."""
-        past = [np.minimum(spent / self._bounds, 2.0), discounts[:, None]] if self.settings.augmented else []
-        parts = [observations[:, self._sensors], *past, beta / self._beta_bounds]
+    def inputs(self, observations: Floats, spent: Floats, times: Ints, beta: Floats) -> Singles:
+        """`spent` is Σ γᵏc_k over the steps before step t. The clock is γᵗ, or undiscounted the share of time left."""
+        past = []
+        if self.settings.augmented:
+            clock = self._discount**times if self._discount < 1 else 1 - times / self._length
+            past = [np.minimum(spent / self._bounds, 2.0), clock[:, None]]
+        parts = [observations[:, self._sensors], *past, beta / self.beta_bounds]
         return np.concatenate(parts, axis=1, dtype=np.float32)
 
     def standardise(self, inputs: Singles) -> Tensor:
-        return (self.tensor(inputs) - self.centre).mul_((self.variance + 1e-6).rsqrt()).clamp_(-_CLIP, _CLIP)
+        scale = (self.variance + self.settings.least_deviation**2).rsqrt()
+        return (self.tensor(inputs) - self.centre).mul_(scale).clamp_(-_CLIP, _CLIP)
 
     def track(self, inputs: Singles) -> None:
         """Add to the running moments of the sensors. The other inputs have a scale already."""
@@ -85,27 +109,20 @@ class Actor(nn.Module):
         self.variance[:count].lerp_((sensed - mean).square_().mean(dim=0) + (1 - share) * shift**2, share)
         self.centre[:count] += share * shift
 
-    def gaussian(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean and the log standard deviation, before the tanh, that the network's outputs stand for."""
+    def gaussian(self, outputs: Tensor) -> Gaussian:
+        """What the network's outputs stand for."""
         mean = outputs[:, : self.action_size]
         if self.learns_noise:
-            return mean, outputs[:, self.action_size :].clamp(*_LOG_NOISE_RANGE)
-        return mean, self.log_noise.expand_as(mean)
+            return Gaussian(mean, outputs[:, self.action_size :].clamp(*_LOG_NOISE_RANGE))
+        return Gaussian(mean, self.log_noise.expand_as(mean))
 
     @torch.no_grad()
-    def forward(self, states: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, states: Tensor) -> Gaussian:
         """The Gaussian at standardised inputs."""
         return self.gaussian(torch.cat([self.network.forward(rows)[0] for rows in torch.split(states, CHUNK)]))
 
-    def sample(self, states: Tensor, random: np.random.Generator) -> Tensor:
-        """Draws before the tanh."""
-        mean, log_noise = self.forward(states)
-        return mean + log_noise.exp() * self.tensor(random.standard_normal(mean.shape, np.float32))
-
-    def log_density(self, states: Tensor, draws: Tensor) -> Tensor:
-        """The log density of draws, up to terms that cancel in a ratio."""
-        mean, log_noise = self.forward(states)
-        return -(0.5 * ((draws - mean) / log_noise.exp()) ** 2 + log_noise).sum(dim=1)
+    def differentiable(self, states: Tensor) -> Gaussian:
+        return self.gaussian(self.network.forward(states)[0])
 
     def actions(self, draws: Tensor) -> Floats:
-        return np.asarray(draws.tanh().cpu().numpy() * self._action_scale, np.float64)
+        return np.asarray(self._middle + draws.tanh().cpu().numpy() * self._half_range, np.float64)

@@ -32,7 +32,7 @@ class Critics(nn.Module):
         self._settings, self._signals = settings, 1 + len(limits)
         sizes = (input_size, settings.critic_width, settings.critic_width, settings.atoms)
         self.networks = Perceptrons(self._signals * settings.ensemble, sizes, random)
-        least = torch.tensor([1e-4, *(0.1 * limit.bound for limit in limits)]).view(-1, 1, 1)
+        least = torch.tensor([1e-20, *(0.1 * limit.bound for limit in limits)]).view(-1, 1, 1)
         self.register_buffer("least_spread", least)
         self.register_buffer("spread", least.clone())
         self.register_buffer("centre", torch.zeros_like(least))
@@ -51,14 +51,16 @@ class Critics(nn.Module):
         atoms.sort()
         return atoms
 
-    def fit(self, inputs: Tensor, targets: Singles, random: np.random.Generator) -> None:
+    def fit(self, inputs: Tensor, targets: Singles, steps: int, random: np.random.Generator) -> None:
         """Take Adam steps on the pinball loss, going through the rows in shuffled passes."""
         wanted = torch.as_tensor(targets, device=inputs.device)
         self._rescale(wanted)
         wanted = ((wanted - self.centre) / self.spread).cpu()
-        size, count = min(self._settings.minibatch, len(inputs)), self._settings.critic_steps
-        order = np.concatenate([random.permutation(len(inputs)) for _ in range(-(-size * count // len(inputs)))])
-        for minibatch in torch.split(torch.as_tensor(order), size)[:count]:
+        size, order = min(self._settings.minibatch, len(inputs)), torch.empty(0, dtype=torch.int64)
+        for _ in range(steps):
+            if len(order) < size:
+                order = torch.cat([order, torch.as_tensor(random.permutation(len(inputs)))])
+            minibatch, order = order[:size], order[size:]
             self.optimiser.zero_grad()
             for rows in minibatch.chunk(-(-size * self._signals * self._settings.ensemble // (2 * CHUNK))):
                 atoms = self._members(inputs.index_select(0, rows.to(inputs.device)))
@@ -66,16 +68,27 @@ class Critics(nn.Module):
                 torch.autograd.backward(atoms, torch.as_tensor(gradient, device=inputs.device).div_(size))
             self.optimiser.step()
 
+    @torch.no_grad()
+    def follow(self, leader: "Critics", share: float) -> None:
+        """Move the weights a share of the way to the leader's (Polyak averaging), in the leader's units."""
+        self._change_units(leader.centre.clone(), leader.spread.clone())
+        for own, led in zip(self.parameters(), leader.parameters(), strict=True):
+            own.lerp_(led, share)
+
     def _members(self, inputs: Tensor) -> Tensor:
         return self.networks.forward(inputs).view(self._signals, self._settings.ensemble, -1, self._settings.atoms)
 
     @torch.no_grad()
     def _rescale(self, targets: Tensor) -> None:
-        """Move the units towards these targets', and change the last layer so that no atom moves."""
+        """Move the units towards these targets'."""
         mean = targets.mean(dim=(1, 2), keepdim=True)
-        deviation = (targets - mean).square_().mean(dim=(1, 2), keepdim=True).sqrt()
-        centre = self.centre.lerp(mean, _SCALE_RATE)
-        spread = self.spread.lerp(deviation, _SCALE_RATE).maximum(self.least_spread)
+        deviation = torch.linalg.vector_norm(targets - mean, dim=(1, 2), keepdim=True, dtype=torch.float64)
+        spread = self.spread.lerp((deviation / targets[0].numel() ** 0.5).float(), _SCALE_RATE)
+        spread = spread.maximum(self.least_spread).maximum(1e-4 * mean.abs())
+        self._change_units(self.centre.lerp(mean, _SCALE_RATE), spread)
+
+    def _change_units(self, centre: Tensor, spread: Tensor) -> None:
+        """Change the last layer too, so that no atom moves."""
         stretch, shift = (
             change.repeat_interleave(self._settings.ensemble, dim=0)
             for change in (self.spread / spread, (self.centre - centre) / spread)

@@ -3,12 +3,12 @@
 import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from tailwise.arrays import Bools, Floats, Ints
-from tailwise.deep.policy import DeepPolicy
+from tailwise.deep.policy import DeepPolicy, describe
 from tailwise.deep.states import torch_threads
 from tailwise.deep.task import CostLimit, Simulator, Step, Task, checked_step
 from tailwise.deep.traces import sums_to_come
@@ -20,6 +20,27 @@ from tailwise.risk import estimate_upper_risk, parse_spectrum
 MAX_EPISODES = 1_000_000
 # Training, validation and evaluation draw their episodes from separate streams, whatever their seeds.
 TRAINING, VALIDATION, EVALUATION = range(3)
+
+
+class Acting(Protocol):
+    def act(self, observation: Floats, /) -> Floats: ...
+
+    def observe(self, costs: Floats, /) -> None: ...
+
+
+class Player(Protocol):
+    """A trained policy, or any other that can play `count` episodes side by side."""
+
+    def agent(self, count: int, /) -> Acting: ...
+
+
+class Samples(NamedTuple):
+    """A row for each episode, and for costs a column for each limit."""
+
+    rewards: Floats
+    discounted_costs: Floats
+    cost_sums: Floats
+    cost_rates: Floats
 
 
 @dataclass(frozen=True)
@@ -36,9 +57,6 @@ class CostReport:
     episode_cost: float
     visited_risk: float | None
 
-    def within(self, risk: float, rate: float) -> bool:
-        return risk <= self.limit and (self.rate_limit is None or rate <= self.rate_limit)
-
 
 @dataclass(frozen=True)
 class Report:
@@ -48,36 +66,54 @@ class Report:
     reward: float
     reward_interval: tuple[float, float]
     costs: dict[str, CostReport]
+    samples: Samples = dataclasses.field(compare=False, repr=False)
 
     @property
     def feasible(self) -> bool:
         """Whether every risk and every rate is within its limit."""
-        return all(cost.within(cost.risk, cost.rate) for cost in self.costs.values())
+        return all(cost.risk <= cost.limit and cost.rate <= (cost.rate_limit or np.inf) for cost in self.costs.values())
 
     @property
     def feasible_with_margin(self) -> bool:
         """Whether the whole of every interval is."""
-        return all(cost.within(cost.risk_interval[1], cost.rate_interval[1]) for cost in self.costs.values())
+        return bool((self.limits_used <= 1).all())
+
+    @property
+    def limits_used(self) -> Floats:
+        """The upper end of each interval as a share of its limit: a row for risks, and one for rates."""
+        costs = self.costs.values()
+        risks = [cost.risk_interval[1] / cost.limit for cost in costs]
+        return np.array([risks, [cost.rate_interval[1] / (cost.rate_limit or np.inf) for cost in costs]])
 
     def as_dict(self) -> dict[str, Any]:
-        return dataclasses.asdict(self) | {"feasible": self.feasible}
+        """The figures, without the samples."""
+        figures = {name: value for name, value in dataclasses.asdict(self).items() if name != "samples"}
+        return figures | {"feasible": self.feasible, "most_used": float(self.limits_used.max())}
+
+
+def check_seed(seed: int) -> int:
+    if not hasattr(seed, "__index__") or seed < 0:
+        raise TailwiseError(f"A seed must be a whole number, at least 0, not {seed!r}.")
+    return int(seed)
 
 
 def random_stream(purpose: int, *seeds: int) -> np.random.Generator:
-    if not all(hasattr(seed, "__index__") and seed >= 0 for seed in seeds):
-        raise TailwiseError(f"A seed must be a whole number, at least 0, not {seeds[0]!r}.")
-    return np.random.default_rng(np.random.SeedSequence(seeds, spawn_key=(purpose,)))
+    return np.random.default_rng(np.random.SeedSequence(list(map(check_seed, seeds)), spawn_key=(purpose,)))
 
 
-def check_fit(policy: DeepPolicy, task: Task) -> None:
-    trained = (policy.actor.observation_size, policy.actor.action_size, len(policy.task["limits"]))
-    if trained != (task.observation_size, task.action_size, len(task.limits)):
+def check_fit(policy: Player, task: Task) -> None:
+    def spaces(described: dict[str, Any]) -> list[Any]:
+        size = described["action_size"]
+        bounds = described["action_bounds"] or [[-1] * size, [1] * size]
+        return [described["observation_size"], bounds, len(described["limits"])]
+
+    if isinstance(policy, DeepPolicy) and spaces(policy.task) != spaces(describe(task)):
         raise TailwiseError(
             f"The policy, trained on {policy.task['name']}, does not fit {task.name}'s spaces and costs."
         )
 
 
-def evaluate(policy: DeepPolicy, task: Task, episodes: int | None = None, seed: int = 0) -> Report:
+def evaluate(policy: Player, task: Task, episodes: int | None = None, seed: int = 0) -> Report:
     """Run the policy's mean action on episodes that neither training nor validation has seen."""
     episodes = task.evaluation_episodes if episodes is None else episodes
     if not hasattr(episodes, "__index__") or not 2 <= episodes <= MAX_EPISODES:
@@ -89,7 +125,7 @@ def evaluate(policy: DeepPolicy, task: Task, episodes: int | None = None, seed: 
         return assess(policy, task, task.simulator(count), count, seeds, visited=True)
 
 
-def play(policy: DeepPolicy, task: Task, simulator: Simulator, seeds: Ints) -> Iterator[tuple[Step, Bools]]:
+def play(policy: Player, task: Task, simulator: Simulator, seeds: Ints) -> Iterator[tuple[Step, Bools]]:
     """One episode in each row of the simulator. Yields each step, and the rows for which it counts."""
     agent, running = policy.agent(len(seeds)), np.ones(len(seeds), np.bool_)
     observations = simulator.reset(np.arange(len(seeds)), seeds)
@@ -97,12 +133,12 @@ def play(policy: DeepPolicy, task: Task, simulator: Simulator, seeds: Ints) -> I
         step = checked_step(simulator, agent.act(observations))
         agent.observe(step.costs)
         yield step, running
-        observations, running = step.observations, running & ~step.terminated
+        observations, running = step.observations, running & ~step.ended
         if not running.any():
             return
 
 
-def assess(policy: DeepPolicy, task: Task, simulator: Simulator, count: int, seeds: Ints, visited: bool) -> Report:
+def assess(policy: Player, task: Task, simulator: Simulator, count: int, seeds: Ints, visited: bool) -> Report:
     """Play an episode for each seed, on a simulator of `count` rows."""
     rounds, length = -(-len(seeds) // count), task.episode_length
     size = 8 * rounds * count * length * (len(task.limits) + 10 * visited)
@@ -117,31 +153,37 @@ def assess(policy: DeepPolicy, task: Task, simulator: Simulator, count: int, see
                 lengths[turn] += running
             advance(count)
     kept = slice(len(seeds))
+    by_step, steps = costs.reshape(len(costs), -1, length)[:, kept], lengths.ravel()[kept]
+    discounted, sums = np.einsum("cet,t->ec", by_step, task.discount ** np.arange(length)), by_step.sum(axis=2).T
+    samples = Samples(rewards.ravel()[kept], discounted, sums, sums / steps[:, None])
     reports = {
-        limit.name: _judge(limit, cost.reshape(-1, length)[kept], lengths.ravel()[kept], task.discount, visited)
-        for limit, cost in zip(task.limits, costs, strict=True)
+        limit.name: _judge(limit, totals, plain, steps, _to_come(cost, steps, task.discount) if visited else None)
+        for limit, cost, totals, plain in zip(task.limits, by_step, discounted.T, sums.T, strict=True)
     }
-    reward = estimate_upper_risk(rewards.ravel()[kept], "mean")
-    return Report(len(seeds), reward.value, (reward.low, reward.high), reports)
+    reward = estimate_upper_risk(samples.rewards, "mean")
+    return Report(len(seeds), reward.value, (reward.low, reward.high), reports, samples)
 
 
-def _judge(limit: CostLimit, costs: Floats, lengths: Ints, discount: float, visited: bool) -> CostReport:
-    """`costs` has a row per episode, with zeros after its end."""
-    spectrum, times, totals = parse_spectrum(limit.spectrum), np.arange(costs.shape[1]), costs.sum(axis=1)
-    risk = estimate_upper_risk(np.einsum("et,t->e", costs, discount**times), spectrum)
-    rate = estimate_upper_risk(totals / lengths, "mean")
-    visited_risk = None
-    if visited:
-        to_come = sums_to_come(costs, np.zeros(len(times), np.bool_), discount)
-        visited_risk = spectrum.upper_risk(to_come[times < lengths[:, None]])
+def _to_come(costs: Floats, lengths: Ints, discount: float) -> Floats:
+    """The discounted cost to come from every step. `costs` has a row per episode, with zeros after its end."""
+    times = np.arange(costs.shape[1])
+    return sums_to_come(costs, np.zeros(len(times), np.bool_), discount)[times < lengths[:, None]]
+
+
+def _judge(limit: CostLimit, discounted: Floats, sums: Floats, lengths: Ints, to_come: Floats | None) -> CostReport:
+    spectrum = parse_spectrum(limit.spectrum)
+    risk = estimate_upper_risk(discounted, spectrum)
+    # All costs over all steps, linearised in each episode for its interval.
+    pooled = sums.sum() / lengths.sum()
+    rate = estimate_upper_risk(pooled + (sums - pooled * lengths) / lengths.mean(), "mean")
     return CostReport(
         spectrum=spectrum.spec,
         risk=risk.value,
         risk_interval=(risk.low, risk.high),
         limit=limit.bound,
-        rate=rate.value,
+        rate=float(pooled),
         rate_interval=(rate.low, rate.high),
         rate_limit=limit.rate,
-        episode_cost=float(totals.mean()),
-        visited_risk=visited_risk,
+        episode_cost=float(sums.mean()),
+        visited_risk=None if to_come is None else spectrum.upper_risk(to_come),
     )

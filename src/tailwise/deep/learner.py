@@ -3,21 +3,16 @@
 import copy
 import dataclasses
 import warnings
-from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
-import numpy as np
-
-from tailwise.arrays import Floats
-from tailwise.deep.actor import Actor
-from tailwise.deep.evaluation import TRAINING, VALIDATION, Report, assess, random_stream
-from tailwise.deep.methods.srcpo import Srcpo
+from tailwise.deep.evaluation import TRAINING, VALIDATION, assess, random_stream
+from tailwise.deep.methods import load_method
+from tailwise.deep.networks import StepFailed
 from tailwise.deep.policy import DeepPolicy, describe
-from tailwise.deep.rollout import Batch, Collector, Episodes
+from tailwise.deep.rollout import Collector, Episodes
 from tailwise.deep.settings import Settings
 from tailwise.deep.states import State, module_state, nest, part_of, restore_module
 from tailwise.deep.task import Task
-from tailwise.deep.trust_region import StepFailed
 from tailwise.errors import TailwiseError
 from tailwise.risk import parse_spectrum
 
@@ -27,36 +22,13 @@ _CURVE_ROWS = 100
 _MAX_FAILURES_IN_A_ROW = 5
 
 
-class Method(Protocol):
-    actor: Actor
-
-    def draw_beta(self, count: int, random: np.random.Generator) -> Floats:
-        """What the actor is conditioned on in each of `count` new episodes."""
-
-    def final_beta(self) -> Floats:
-        """What a saved policy is conditioned on."""
-
-    def update(self, fresh: Batch, finished: Episodes, progress: float) -> None:
-        """Learn from one batch, when a share `progress` of the run is over."""
-
-    def heed(self, validation: Report) -> None:
-        """Adjust to how the policy, without its noise, has done."""
-
-    def state(self) -> State: ...
-
-    def restore(self, state: State) -> None: ...
-
-
-METHODS: dict[str, Callable[[Task, Settings, np.random.Generator], Method]] = {"srcpo": Srcpo}
-
-
 class Learner:
     """Call `warm_up` or `restore`, then `advance` until `finished`."""
 
     def __init__(self, task: Task, settings: Settings, seed: int) -> None:
         self._task, self._settings, self._seed = task, settings, seed
         self._random = random_stream(TRAINING, seed)
-        self._method = METHODS[settings.method](task, settings, self._random)
+        self._method = load_method(settings.method)(task, settings, self._random)
         self._simulator = task.simulator(settings.environments)
         self._collector = Collector(task, self._simulator, self._method.actor, self._method.draw_beta, self._random)
         self._recent: list[Episodes] = []
@@ -79,7 +51,7 @@ class Learner:
 
     @property
     def policy(self) -> DeepPolicy:
-        """The most rewarding policy that passed validation; failing that, the last one validated."""
+        """The most rewarding policy that passed validation twice; failing that, the one nearest to its limits."""
         assert self._chosen is not None
         return self._chosen
 
@@ -152,11 +124,11 @@ class Learner:
         if not len(episodes.rewards):
             return
         row: Row = {"steps": self.steps, "episodes": len(episodes.rewards), "reward": float(episodes.rewards.mean())}
-        for limit, costs, rates in zip(
-            self._task.limits, episodes.discounted_costs.T, episodes.cost_rates.T, strict=True
+        for limit, costs, sums in zip(
+            self._task.limits, episodes.discounted_costs.T, episodes.cost_sums.T, strict=True
         ):
             row[f"{limit.name}_risk"] = parse_spectrum(limit.spectrum).upper_risk(costs)
-            row[f"{limit.name}_rate"] = float(rates.mean())
+            row[f"{limit.name}_rate"] = float(sums.sum() / episodes.lengths.sum())
         self.curve.append(row | {"skipped_steps": len(self.failures)})
         self._recent = []
 
@@ -165,19 +137,27 @@ class Learner:
         return DeepPolicy(actor, beta, describe(self._task), self._seed, self.steps)
 
     def _validate(self) -> None:
-        policy, settings = self._snapshot(), self._settings
-        seeds = random_stream(VALIDATION, self._seed, self.updates).integers(2**63, size=settings.validation_episodes)
+        """Of several validations the best may be a lucky one, so a would-be choice must pass again on new episodes."""
         # The training simulator is lent, since a second set of PyBullet worlds would double the memory.
-        paused = self._collector.state()
-        report = assess(policy, self._task, self._simulator, settings.environments, seeds, visited=False)
+        paused, policy = self._collector.state(), self._snapshot()
+        for confirming in (0, 1):
+            policy = self._validated(policy, confirming)
+            if self._chosen is not None and policy.merit <= self._chosen.merit:
+                break
+            if confirming or not policy.safe:
+                self._chosen = policy
+                break
         self._collector.restore(paused)
-        self._method.heed(report)
 
-        policy = dataclasses.replace(policy, safe=report.feasible_with_margin, validation=report.as_dict())
-        if self._chosen is None or policy.merit > self._chosen.merit:
-            self._chosen = policy
-        row: Row = {"steps": self.steps, "passed": int(policy.safe), "reward": report.reward}
+    def _validated(self, policy: DeepPolicy, confirming: int) -> DeepPolicy:
+        settings, random = self._settings, random_stream(VALIDATION, self._seed, self.updates, confirming)
+        seeds = random.integers(2**63, size=settings.validation_episodes)
+        report = assess(policy, self._task, self._simulator, settings.environments, seeds, visited=False)
+        self._method.heed(report)
+        passed = report.feasible_with_margin
+        row: Row = {"steps": self.steps, "confirming": confirming, "passed": int(passed), "reward": report.reward}
         for name, cost in report.costs.items():
             row |= {f"{name}_risk": cost.risk, f"{name}_risk_high": cost.risk_interval[1]}
             row |= {f"{name}_rate": cost.rate, f"{name}_rate_high": cost.rate_interval[1]}
         self.validations.append(row)
+        return dataclasses.replace(policy, safe=passed, validation=report.as_dict())

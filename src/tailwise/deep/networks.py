@@ -1,4 +1,4 @@
-"""Ensembles of small perceptrons, and the Jacobian products that a natural gradient needs."""
+"""Ensembles of small perceptrons, a gradient step, and the Jacobian products that a natural gradient needs."""
 
 import itertools
 from collections.abc import Sequence
@@ -10,6 +10,10 @@ from torch import Tensor, nn
 # Large batches go through in pieces of this many rows, which stay in the cache and reuse the allocator's memory.
 CHUNK = 1024
 _LEAK = 0.01
+
+
+class StepFailed(ArithmeticError):
+    """No sound step was found, so none was taken."""
 
 
 class Perceptrons(nn.Module):
@@ -46,6 +50,16 @@ class Perceptrons(nn.Module):
         parts = [part for layer in self.layers for part in layer]
         for part, values in zip(parts, torch.split(flat, [part.numel() for part in parts]), strict=True):
             part.copy_(values.view_as(part))
+
+
+def descend(optimiser: torch.optim.Optimizer, loss: Tensor) -> None:
+    """One step on the optimiser's own parameters, with the gradient's norm capped at 1."""
+    parameters = optimiser.param_groups[0]["params"]
+    optimiser.zero_grad()
+    torch.autograd.backward(loss, inputs=parameters)
+    if not nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True).isfinite():
+        raise StepFailed("a gradient is not finite")
+    optimiser.step()
 
 
 class Jacobian:

@@ -1,6 +1,7 @@
 """A trained policy: the actor, the β that it was validated with, and whether it kept its limits."""
 
 import dataclasses
+import json
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,12 +9,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from pydantic import ConfigDict
 
 from tailwise.arrays import Floats
 from tailwise.deep.actor import Actor
-from tailwise.deep.settings import Settings
+from tailwise.deep.settings import Settings, check_settings
 from tailwise.deep.states import module_state, restore_module
-from tailwise.deep.task import CostLimit, Task
+from tailwise.deep.task import CostLimit, Simulator, Task
 from tailwise.errors import TailwiseError
 from tailwise.limits import require_memory
 from tailwise.storage import PathLike, read_archive, write_archive
@@ -26,14 +28,27 @@ class UnsafePolicyWarning(UserWarning):
     """A policy was loaded that never passed validation."""
 
 
+class _StoredSettings(Settings):
+    """Acting needs no method's code, so a method's own settings are only carried along."""
+
+    model_config = ConfigDict(extra="allow")
+
+
 def describe(task: Task) -> dict[str, Any]:
     """What a run depends on of its task, as JSON."""
-    names = ("name", "observation_size", "action_size", "episode_length", "discount")
-    return {name: getattr(task, name) for name in names} | {"limits": list(map(dataclasses.asdict, task.limits))}
+    names = ("name", "observation_size", "action_size", "episode_length", "discount", "reward_discount")
+    described = {name: getattr(task, name) for name in (*names, "action_bounds")} | {"arguments": dict(task.arguments)}
+    described["limits"] = list(map(dataclasses.asdict, task.limits))
+    # Through text and back, so that it equals what a file returns.
+    return dict(json.loads(json.dumps(described, default=lambda numbers: numbers.tolist())))
 
 
 def _limits(described: dict[str, Any]) -> tuple[CostLimit, ...]:
     return tuple(CostLimit(**limit) for limit in described["limits"])
+
+
+def _no_simulator(count: int) -> Simulator:
+    raise TailwiseError("A policy file describes its task, but cannot run it.")
 
 
 @dataclass(frozen=True)
@@ -49,9 +64,9 @@ class DeepPolicy:
     validation: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     @property
-    def merit(self) -> tuple[bool, float]:
-        """For choosing among policies: the safe ones by their validation reward, then the others by their age."""
-        return self.safe, self.validation["reward"] if self.safe else self.steps
+    def merit(self) -> tuple[bool, float, int]:
+        """For choosing: the safe policies by validation reward, then the others by nearness to the limits."""
+        return self.safe, self.validation["reward"] if self.safe else -self.validation["most_used"], self.steps
 
     def as_trained(self, task: Task) -> Task:
         """`task` under the limits that this policy was trained for."""
@@ -63,7 +78,8 @@ class DeepPolicy:
 
     def save(self, path: PathLike, overwrite: bool = False) -> None:
         header = {name: getattr(self, name) for name in ("task", "seed", "steps", "safe", "validation")}
-        header |= {"beta": self.beta.tolist(), "settings": self.actor.settings.model_dump(mode="json")}
+        header |= {"beta": self.beta.tolist(), "beta_bounds": self.actor.beta_bounds.tolist()}
+        header["settings"] = self.actor.settings.model_dump(mode="json")
         write_archive(path, _KIND, _VERSION, header, module_state(self.actor), overwrite=overwrite)
 
     @staticmethod
@@ -73,16 +89,18 @@ class DeepPolicy:
         if Path(path).is_dir() and not file.exists():
             raise TailwiseError(f"{path} has no {POLICY_FILE}. If its training was cut short, run that command again.")
         with read_archive(file, _KIND, _VERSION) as (header, arrays):
-            task, settings = header["task"], Settings(**{**header["settings"], "device": "cpu"})
-            sizes = task["observation_size"], task["action_size"]
-            require_memory(16 * settings.width * sum(sizes), f"Reading {file}", "It may be damaged.")
-            actor = Actor(*sizes, _limits(task), settings, np.random.default_rng(0))
+            task, settings = header["task"], _StoredSettings(**{**header["settings"], "device": "cpu"})
+            shape = Task(simulator=_no_simulator, **{**task, "limits": _limits(task)})
+            size = 16 * settings.width * (shape.observation_size + shape.action_size)
+            require_memory(size, f"Reading {file}", "It may be damaged.")
+            check_settings(settings, shape)
+            actor = Actor(shape, settings, np.random.default_rng(0), header["beta_bounds"])
             restore_module(actor, arrays)
-            beta = np.array(header["beta"], np.float64).reshape(sum(len(steps.breaks) for steps in actor.spectra))
+            beta = np.array(header["beta"], np.float64).reshape(actor.beta_bounds.shape)
             if not all(np.isfinite(values).all() for values in (beta, *arrays.values())):
                 raise ValueError("it holds a number that is not finite")
             policy = DeepPolicy(
-                actor, beta, task, header["seed"], header["steps"], header["safe"], header["validation"]
+                actor, beta, task, header["seed"], header["steps"], header["safe"] is True, header["validation"]
             )
         if not policy.safe:
             warnings.warn(f"The policy in {path} is UNSAFE: it never passed validation.", UnsafePolicyWarning, 2)
@@ -109,9 +127,8 @@ class Agent:
             raise TailwiseError("Pass each step's costs to observe() before acting again.")
         self._unobserved = True
         if self._step % actor.settings.repeat == 0:
-            discounts = np.full(self._count, self._policy.task["discount"] ** self._step)
-            inputs = actor.inputs(seen, self._spent, discounts, self._beta)
-            self._actions = actor.actions(actor.forward(actor.standardise(inputs))[0])
+            inputs = actor.inputs(seen, self._spent, np.full(self._count, self._step), self._beta)
+            self._actions = actor.actions(actor.forward(actor.standardise(inputs)).mean)
         return (self._actions[0] if self._single else self._actions).copy()
 
     def observe(self, costs: ArrayLike) -> None:

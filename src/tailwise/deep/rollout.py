@@ -1,15 +1,18 @@
 """Collecting experience from a batch of environments whose episodes are out of step."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tailwise.arrays import Bools, Floats, Ints
 from tailwise.deep.actor import Actor
 from tailwise.deep.states import State
 from tailwise.deep.task import Simulator, Task, checked_step
 from tailwise.deep.traces import Singles
+
+_NEGLIGIBLE = 0.01
 
 
 class Batch(NamedTuple):
@@ -24,9 +27,15 @@ class Batch(NamedTuple):
     spent: Floats  # Σ γᵏc_k before the decision
     ages: Ints  # decisions since the episode began
     beta: Floats
-    terminated: Bools
+    final: Bools  # (decisions, 1 + costs): whether nothing more of that signal counts after this decision
     cuts: Bools  # the last decision of an episode or of a segment
     after_cuts: Singles  # the inputs that follow those, in order
+
+    def following(self, values: NDArray[Any], after_cuts: NDArray[Any]) -> NDArray[Any]:
+        """What follows each decision, from values (…, decisions, size) and those after the cuts."""
+        following = np.ascontiguousarray(np.roll(values, -1, axis=-2))
+        following[..., self.cuts, :] = after_cuts
+        return following
 
     @staticmethod
     def join(batches: Sequence["Batch"]) -> "Batch":
@@ -38,7 +47,8 @@ class Episodes(NamedTuple):
 
     rewards: Floats
     discounted_costs: Floats
-    cost_rates: Floats
+    cost_sums: Floats
+    lengths: Ints
     beta: Floats
 
     @staticmethod
@@ -70,7 +80,7 @@ class Collector:
         )
         count = actor.settings.environments
         self._length = task.episode_length // actor.settings.repeat
-        self._discount = task.discount**actor.settings.repeat
+        self._discounts = np.array(task.discounts)
         self._rows = np.arange(count)
         self._seeds, self._ages, self._steps = np.zeros((3, count), np.int64)
         self._beta = draw_beta(count, random)
@@ -91,23 +101,23 @@ class Collector:
         records, finished, cut_places, after_cuts = [], [], [], []
         for time in range(steps):
             inputs, spent, ages, beta = self._inputs(), self._spent.copy(), self._ages.copy(), self._beta.copy()
-            draws = actor.sample(actor.standardise(inputs), self._random)
-            signals, costs, held, terminated = self._advance(actor.actions(draws))
-            ended = terminated | (self._ages == self._length)
+            draws = actor.forward(actor.standardise(inputs)).draw(self._random)
+            signals, costs, held, terminated, ended = self._advance(actor.actions(draws))
+            final = terminated[:, None] | self._stopped(ended)
             cuts = ended | (time == steps - 1)
-            records.append((inputs, draws.cpu().numpy(), signals, costs, held, spent, ages, beta, terminated, cuts))
+            records.append((inputs, draws.cpu().numpy(), signals, costs, held, spent, ages, beta, final, cuts))
             if cuts.any():
                 cut_places.append(self._rows[cuts] * steps + time)
                 after_cuts.append(self._inputs(cuts))
-                rates = self._totals[ended, 1:] / self._steps[ended, None]
-                finished.append(Episodes(self._totals[ended, 0], self._spent[ended], rates, self._beta[ended]))
+                totals, lengths = self._totals[ended], self._steps[ended]
+                finished.append(Episodes(totals[:, 0], self._spent[ended], totals[:, 1:], lengths, self._beta[ended]))
                 self._begin(self._rows[ended])
 
         visited, drawn, *others = (
             np.stack(column, axis=1).reshape(count * steps, *column[0].shape[1:])
             for column in zip(*records, strict=True)
         )
-        densities = actor.log_density(actor.standardise(visited), actor.tensor(drawn)).cpu().numpy()
+        densities = actor.forward(actor.standardise(visited)).log_density(actor.tensor(drawn)).cpu().numpy()
         following = np.concatenate(after_cuts)[np.argsort(np.concatenate(cut_places))]
         return Batch._make((visited, drawn, densities, *others, following)), Episodes.join(finished)
 
@@ -123,45 +133,63 @@ class Collector:
     def restore(self, state: State) -> None:
         ages = state["ages"]
         self._seeds[:], self._beta[:] = state["seeds"], state["beta"]
-        actions = np.zeros_like(self._actions)
+        idle = self._actor.actions(self._actor.tensor(np.zeros(self._task.action_size)))
+        actions = np.full_like(self._actions, idle)
         actions[np.arange(self._length) < ages[:, None]] = state["actions"]
         # All rows step together, so a younger episode idles first and starts over in time to finish with the others.
         self._restart(self._rows)
         for left in range(ages.max(), 0, -1):
-            terminated = self._advance(actions[self._rows, self._ages])[-1]
-            self._restart(self._rows[terminated | (ages == left - 1)])
+            ended = self._advance(actions[self._rows, self._ages])[-1]
+            self._restart(self._rows[ended | (ages == left - 1)])
 
     def _inputs(self, rows: Bools | slice = slice(None)) -> Singles:
-        discounts = self._discount ** self._ages[rows].astype(np.float64)
-        return self._actor.inputs(self._observations[rows], self._spent[rows], discounts, self._beta[rows])
+        return self._actor.inputs(self._observations[rows], self._spent[rows], self._steps[rows], self._beta[rows])
 
-    def _advance(self, actions: Floats) -> tuple[Floats, Floats, Ints, Bools]:
-        """Hold the actions. Returns the discounted signals, the plain costs, the steps, and which episodes ended.
+    def _stopped(self, ended: Bools) -> Bools:
+        """The signals that a time limit stops. The others are valued as if the episode went on.
+
+        A limit is on the episode's own costs, so those stop, unless the discount has made the rest negligible. Reward
+        stops only if it is not discounted.
+        """
+        stopped = np.zeros(self._totals.shape, np.bool_)
+        if ended.any():
+            stopped[ended, 0] = self._discounts[0] == 1
+            stopped[ended, 1:] = self._task.discount ** self._steps[ended, None] > _NEGLIGIBLE
+        return stopped
+
+    def _advance(self, actions: Floats) -> tuple[Floats, Floats, Ints, Bools, Bools]:
+        """Hold the actions. Returns the discounted signals, the plain costs, the steps, terminations, and all ends.
 
         A frozen episode is summed to its end at once, since nothing can be learned from the rest of it.
         """
         self._actions[self._rows, self._ages] = actions
         discounted, plain = np.zeros((2, *self._totals.shape))
         steps, running = np.zeros_like(self._steps), np.ones(len(actions), np.bool_)
+        terminated = ~running
         for held in range(self._actor.settings.repeat):
             step = checked_step(self._simulator, actions)
             signals = np.column_stack((step.rewards, step.costs)) * running[:, None]
-            discounted += self._task.discount**held * signals
+            discounted += self._discounts**held * signals
             plain += signals
             steps += running
-            running &= ~step.terminated
+            # A truncated episode is valued from its own last observation.
+            step.observations[~running] = self._observations[~running]
+            self._observations = step.observations
+            terminated |= step.terminated & running
+            running &= ~step.ended
             for row in () if step.frozen is None else np.flatnonzero(step.frozen & running):
                 rest = self._task.episode_length - self._steps[row] - steps[row]
-                discounted[row] += np.sum(self._task.discount ** (held + 1 + np.arange(rest))) * signals[row]
+                discounted[row] += (
+                    np.sum(self._discounts ** (held + 1 + np.arange(rest))[:, None], axis=0) * signals[row]
+                )
                 plain[row] += rest * signals[row]
                 steps[row] += rest
-                running[row] = False
-        self._observations = step.observations
-        self._spent += self._discount ** self._ages[:, None] * discounted[:, 1:]
+                terminated[row], running[row] = True, False
+        self._spent += self._task.discount ** self._steps[:, None] * discounted[:, 1:]
         self._totals += plain
         self._steps += steps
         self._ages += 1
-        return discounted, plain[:, 1:], steps, ~running
+        return discounted, plain[:, 1:], steps, terminated, ~running | (self._ages == self._length)
 
     def _begin(self, rows: Ints) -> None:
         if len(rows):
@@ -173,30 +201,3 @@ class Collector:
         if len(rows):
             self._observations[rows] = self._simulator.reset(rows, self._seeds[rows])
             self._ages[rows] = self._steps[rows] = self._spent[rows] = self._totals[rows] = 0
-
-
-class Replay:
-    """The latest batches, whole, so that their traces stay unbroken."""
-
-    def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
-        self._batches: list[Batch] = []
-
-    def add(self, batch: Batch) -> None:
-        self._batches = [*self._batches, batch][-self._capacity :]
-
-    def sample(self, count: int, random: np.random.Generator) -> Batch:
-        """The newest batch, and up to `count` − 1 others."""
-        *older, newest = self._batches
-        return Batch.join([newest, *(older[index] for index in random.permutation(len(older))[: count - 1])])
-
-    def state(self) -> State:
-        return {
-            f"{age}.{name}": values
-            for age, batch in enumerate(self._batches)
-            for name, values in batch._asdict().items()
-        }
-
-    def restore(self, state: State) -> None:
-        ages = range(len(state) // len(Batch._fields))
-        self._batches = [Batch._make(state[f"{age}.{name}"] for name in Batch._fields) for age in ages]

@@ -28,8 +28,8 @@ class Sampler(nn.Module):
         self.owners = np.repeat(np.arange(len(spectra)), counts)
         self._jumps = np.concatenate([spectrum.jumps for spectrum in spectra])
         self._tails = 1 - np.concatenate([spectrum.breaks for spectrum in spectra])
-        self._bounds = np.repeat([limit.bound for limit in limits], counts)
-        units = self._bounds / np.repeat([1 - spectrum.levels[0] for spectrum in spectra], counts)
+        self.bounds = np.repeat([limit.bound for limit in limits], counts)
+        units = self.bounds / np.repeat([1 - spectrum.levels[0] for spectrum in spectra], counts)
         self._sums = np.triu(self.owners[:, None] == self.owners) * units  # β = increments @ sums
         self.register_buffer("means", torch.tensor(0.5 / counts[self.owners]))
 
@@ -41,7 +41,7 @@ class Sampler(nn.Module):
 
     def gradient(self, beta: Floats, costs: Floats) -> Floats:
         """The derivative of Σ_i R_i^β/d_i by the means, from episodes' β and discounted costs."""
-        by_beta = self._jumps * (self._tails - (costs[:, self.owners] > beta)) / self._bounds
+        by_beta = self._jumps * (self._tails - (costs[:, self.owners] > beta)) / self.bounds
         means = self.means.numpy()
         low, drawn, high = ((edge - means) / self._spread for edge in (0, beta @ np.linalg.inv(self._sums), 1))
         uniforms = (ndtr(drawn) - ndtr(low)) / (ndtr(high) - ndtr(low))

@@ -1,6 +1,6 @@
 """What a learner needs to know of a task. This module does not import torch."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tailwise.arrays import Bools, Floats, Ints
 from tailwise.errors import TailwiseError
-from tailwise.limits import check_horizon
+from tailwise.limits import check_discount, check_horizon
 from tailwise.risk import Spectrum, parse_spectrum
 
 Image = NDArray[np.uint8]
@@ -21,6 +21,11 @@ class Step(NamedTuple):
     costs: Floats  # (n, limits)
     terminated: Bools  # (n,); the time limit is the caller's business
     frozen: Bools | None = None  # (n,); this step's reward and costs will repeat to the end, whatever the actions
+    truncated: Bools | None = None  # (n,); the episode is cut short, though it could have gone on
+
+    @property
+    def ended(self) -> Bools:
+        return self.terminated if self.truncated is None else self.terminated | self.truncated
 
 
 class Simulator(Protocol):
@@ -30,9 +35,9 @@ class Simulator(Protocol):
         """Begin an episode in each of `rows`, and return their first observations."""
 
     def step(self, actions: Floats) -> Step:
-        """Advance every row, with actions in [−1, 1]. The arrays returned are the caller's to keep.
+        """Advance every row, with actions within the task's bounds. The arrays returned are the caller's to keep.
 
-        A row that has terminated may be stepped again before its reset; any finite answer will do for it.
+        A row whose episode has ended may be stepped again before its reset; any finite answer will do for it.
         """
 
     def render(self, row: int) -> Image:
@@ -50,10 +55,13 @@ class CostLimit:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "spectrum", parse_spectrum(self.spectrum).spec)
+        parse_spectrum(self.spectrum)  # it is stored as text, so the text must do
         if not self.name[:1].isalpha():
             raise TailwiseError(f"A cost's name heads table columns, so it must begin with a letter: {self.name!r}.")
         if not all(0 < value < np.inf for value in (self.bound, self.rate) if value is not None):
             raise TailwiseError(f"The limits on {self.name} must be finite and above 0, to leave room for learning.")
+        object.__setattr__(self, "bound", float(self.bound))
+        object.__setattr__(self, "rate", None if self.rate is None else float(self.rate))
 
 
 def paper_limit(name: str, rate: float) -> CostLimit:
@@ -71,7 +79,11 @@ class Shot(NamedTuple):
 
 @dataclass(frozen=True)
 class Task:
-    """`simulator(n)` makes n environments. `tuning` and `published` amend the default and the paper preset."""
+    """`simulator(n)` makes n environments.
+
+    `tuning` and `published` amend the default and the paper preset. A value there serves every method that has that
+    setting, and a method's name may hold further amendments for it alone.
+    """
 
     name: str
     simulator: Callable[[int], Simulator]
@@ -79,19 +91,28 @@ class Task:
     action_size: int
     episode_length: int
     limits: tuple[CostLimit, ...]
-    discount: float = 0.99
+    discount: float = 0.99  # of the costs, in the limits
+    reward_discount: float | None = None  # for learning only; None for the same
     tuning: Mapping[str, Any] = field(default_factory=dict)
     published: Mapping[str, Any] = field(default_factory=dict)
     evaluation_episodes: int = 500
     evaluation_batch: int = 250  # environments stepped together in an evaluation
     shot: Shot = field(default_factory=Shot)
+    action_bounds: tuple[Sequence[float], Sequence[float]] | None = None  # lowest and highest; None for −1 and 1
+    arguments: Mapping[str, Any] = field(default_factory=dict)  # JSON that sets this task apart from its namesakes
 
     def __post_init__(self) -> None:
         check_horizon(self.episode_length)
-        if not 0 < self.discount <= 1:
-            raise TailwiseError(f"The discount must be above 0 and at most 1, not {self.discount!r}.")
+        for discount in self.discounts:
+            check_discount(discount)
         if not self.limits or len({limit.name for limit in self.limits}) < len(self.limits):
             raise TailwiseError("A task needs at least one cost limit, each with a name of its own.")
+
+    @property
+    def discounts(self) -> list[float]:
+        """For each *signal*: the reward, then the costs."""
+        reward = self.discount if self.reward_discount is None else self.reward_discount
+        return [reward, *[self.discount] * len(self.limits)]
 
     def with_limits(self, changes: Iterable[tuple[str, Spectrum | str, float]]) -> "Task":
         """The task with another spectrum and bound for each named cost. The limits on rates stay."""

@@ -47,7 +47,7 @@ def _mix(first: Singles, second: Singles, share: float, mixed: Singles) -> None:
 
 @kernel
 def quantile_targets(
-    signals: Floats, following: Singles, cuts: Bools, ratios: Floats, discount: float, trace: float
+    signals: Floats, following: Singles, cuts: Bools, ratios: Floats, discounts: Floats, trace: float
 ) -> Singles:
     """Distributional TD(λ) targets (Kim, Lee and Oh 2023), as sorted atoms: (signals, steps, atoms).
 
@@ -68,7 +68,7 @@ def quantile_targets(
             later = following[signal, step] if cuts[step] else targets[signal, step + 1]
             _mix(following[signal, step], later, share, target)
             for atom in range(len(target)):
-                target[atom] = signals[signal, step] + discount * target[atom]
+                target[atom] = signals[signal, step] + discounts[signal] * target[atom]
     return targets
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tailwise.deep.evaluation import check_seed
 from tailwise.deep.learner import Learner, Row
 from tailwise.deep.policy import POLICY_FILE, DeepPolicy, describe
 from tailwise.deep.settings import Settings, settings_for
@@ -37,8 +38,10 @@ def train(
     The same call carries on from the last checkpoint, and ends with the same weights as an unbroken run on this kind
     of processor. `watch` is called after every update.
     """
+    if not isinstance(settings, Settings | None):
+        raise TailwiseError("Make the settings with settings_for(task, ...).")
     settings = settings_for(task, **settings.model_dump()) if settings else settings_for(task)
-    folder = Path(out)
+    folder, seed = Path(out), check_seed(seed)
     identity = {**describe(task), "seed": seed, **settings.model_dump(mode="json")}
     _check_size(task, settings)
     resuming = _check_folder(folder, identity, overwrite)
@@ -50,12 +53,14 @@ def train(
         else:
             learner.warm_up()
             _save(learner, folder, identity, replacing=True)
-        saved = time.monotonic()
+        due = time.monotonic() + checkpoint_seconds
         while not learner.finished:
             learner.advance()
-            if learner.finished or time.monotonic() - saved >= checkpoint_seconds:
+            if learner.finished or time.monotonic() >= due:
+                began = time.process_time()
                 _save(learner, folder, identity)
-                saved = time.monotonic()
+                # A large replay takes seconds to save, and is saved that much less often.
+                due = time.monotonic() + checkpoint_seconds * max(1.0, time.process_time() - began)
             watch(learner)
     _write_tables(learner, folder)
     learner.policy.save(folder / POLICY_FILE, overwrite=True)
@@ -64,17 +69,14 @@ def train(
 
 def _check_size(task: Task, settings: Settings) -> None:
     signals, inputs = 1 + len(task.limits), len(settings.sensors or range(task.observation_size))
-    decisions, replaying = settings.environments * settings.segment, settings.gradient == "critic"
-    learned, kept = decisions * (settings.replayed if replaying else 1), decisions * settings.replay * replaying
-    members = signals * settings.ensemble
+    (learned, kept), members = settings.footprint, signals * settings.ensemble
     numbers = (
         learned * (6 * inputs + 8 * members * settings.atoms + 8 * signals * task.action_size)
-        + 2 * kept * (inputs + task.action_size + 8 * signals)
+        + 2 * kept * (2 * inputs + task.action_size + 8 * signals)
         + 4 * settings.environments * task.episode_length * task.action_size
         + 6 * members * settings.critic_width * (settings.critic_width + inputs + settings.atoms)
         + 20 * signals * settings.width * (settings.width + inputs)
-        + 4 * min(learned, settings.fisher_samples) * settings.width
-        + 4 * settings.critic_steps * min(learned, settings.minibatch)
+        + 6 * learned * settings.width
         + 2 * settings.validation_episodes * task.episode_length * signals
     )
     require_memory(4 * numbers, "This training", "Lower environments, segment, a width or validation_episodes.")

@@ -1,31 +1,34 @@
 """One natural-gradient step under several linearised constraints, within a KL radius.
 
 With H the KL Hessian and ε the radius, an objective with gradient v can gain at most m = √(2ε·vᵀH⁻¹v). Each
-objective *asks* for a share of its m, and the step is the shortest in the H norm that grants every request, scaled
-into the radius. While the constraints hold, reward asks for all of its m, and a constraint for no more loss than its
-slack. In *recovery*, violated constraints ask for up to all of theirs, and reward gives way.
+objective *asks* for a share of its m, and the step is the shortest in the H norm that grants every request. A method
+decides what each asks for.
 """
 
 from collections.abc import Callable
 
 import numpy as np
 import torch
+from pydantic import Field, PositiveFloat
 from scipy.linalg import cholesky, solve_triangular
 from scipy.optimize import nnls
 from torch import Tensor
 
 from tailwise.arrays import Floats
 from tailwise.deep.actor import Actor
-from tailwise.deep.networks import CHUNK, Jacobian
-from tailwise.deep.settings import Settings
+from tailwise.deep.networks import CHUNK, Jacobian, StepFailed
+from tailwise.deep.settings import Count, Schedule, Settings, Size, scheduled
 
 _RIDGE = 1e-4  # turns requests that contradict each other into a compromise
 _BACKTRACKS = 8
 _KL_TOLERANCE = 1.5
 
 
-class StepFailed(ArithmeticError):
-    """No sound step was found. The policy is as it was."""
+class TrustRegionSettings(Settings):
+    radius: Schedule = Field((0.02, 0.005), description="mean KL divergence of an update, at the start and the end")
+    damping: PositiveFloat = Field(0.01, description="added to the KL Hessian's diagonal")
+    solver_steps: Size = Field(10, description="conjugate-gradient steps")
+    fisher_samples: Count = Field(1024, description="states on which the KL Hessian is measured")
 
 
 def conjugate_gradients(product: Callable[[Tensor], Tensor], wanted: Tensor, steps: int) -> Tensor:
@@ -43,44 +46,57 @@ def conjugate_gradients(product: Callable[[Tensor], Tensor], wanted: Tensor, ste
     return solution
 
 
-def step_weights(gram: Floats, values: Floats, aims: Floats, radius: float, band: float) -> Floats:
-    """The step, as weights on the directions H⁻¹v.
+class Region:
+    """The steps within a radius, as weights on the directions H⁻¹v.
 
-    `gram` holds v_iᵀH⁻¹v_j, for the gradient of reward and then minus the gradient of each constraint. Reward's request
-    falls from all to nothing as the worst excess grows to `band` times its aim; at `band` 0 it is dropped at once.
+    `gram` holds v_iᵀH⁻¹v_j, for the gradient of reward and then minus the gradient of each constraint.
     """
-    if not (np.isfinite(gram).all() and np.isfinite(values).all()):
-        raise StepFailed("a gradient or a constraint's value is not finite")
-    norms = np.sqrt(np.maximum(np.diag(gram), 0.0))
-    movable = norms > 0
-    weights = np.zeros(len(gram))
-    if not movable.any():
-        return weights
-    norms = np.where(movable, norms, 1.0)
-    reach = np.sqrt(2 * radius)
-    urgency = np.clip((values / aims - 1) / max(band, 1e-12), 0, 1) * movable[1:]
-    slack = np.maximum((values - aims) / (reach * norms[1:]), -1 / _RIDGE)
-    requests = np.append(1 - 2 * urgency.max(initial=0.0), np.where(values > aims, urgency, slack))
-    movable[0] &= requests[0] > -1
 
-    # The dual of the shortest step is a non-negative least-squares problem. Truncated conjugate gradients leave the
-    # correlations slightly unsymmetric, and perhaps indefinite.
-    correlations = ((gram + gram.T) / (2 * np.outer(norms, norms)))[np.ix_(movable, movable)]
-    try:
-        ridge = _RIDGE - min(0.0, np.linalg.eigvalsh(correlations)[0])
-        correlations += ridge * np.eye(len(correlations))
-        root = cholesky(correlations)
-        duals = nnls(root, solve_triangular(root, requests[movable], trans="T"))[0]
-    except (np.linalg.LinAlgError, RuntimeError) as error:
-        raise StepFailed(f"the quadratic programme failed: {error}") from error
-    weights[movable] = duals * reach / max(1.0, np.sqrt(duals @ correlations @ duals))
-    return np.asarray(weights / norms)
+    def __init__(self, gram: Floats, radius: float) -> None:
+        if not np.isfinite(gram).all():
+            raise StepFailed("a gradient is not finite")
+        norms = np.sqrt(np.maximum(np.diag(gram), 0.0))
+        self.movable = norms > 0
+        self._norms, self._reach = np.where(self.movable, norms, 1.0), np.sqrt(2 * radius)
+        # Truncated conjugate gradients leave the correlations slightly unsymmetric, and perhaps indefinite.
+        self._correlations = (gram + gram.T) / (2 * np.outer(self._norms, self._norms))
+
+    def shares(self, excess: Floats) -> Floats:
+        """What each constraint must ask for, to fall by its `excess`. A slack is a negative excess."""
+        if not np.isfinite(excess).all():
+            raise StepFailed("a constraint's value is not finite")
+        return np.asarray(np.maximum(excess / (self._reach * self._norms[1:]), -1 / _RIDGE))
+
+    def shortest(self, reward: float, constraints: Floats) -> tuple[Floats, float]:
+        """The shortest step that grants these shares, and its length, where 1 fills the radius.
+
+        A reward that asks for −1 or less asks for nothing. The dual is a non-negative least-squares problem.
+        """
+        asking, weights = self.movable.copy(), np.zeros(len(self.movable))
+        asking[0] &= reward > -1
+        if not asking.any():
+            return weights, 0.0
+        correlations = self._correlations[np.ix_(asking, asking)]
+        try:
+            ridge = _RIDGE - min(0.0, np.linalg.eigvalsh(correlations)[0])
+            correlations += ridge * np.eye(len(correlations))
+            root = cholesky(correlations)
+            duals = nnls(root, solve_triangular(root, np.append(reward, constraints)[asking], trans="T"))[0]
+        except (np.linalg.LinAlgError, RuntimeError) as error:
+            raise StepFailed(f"the quadratic programme failed: {error}") from error
+        weights[asking] = duals * self._reach
+        return weights / self._norms, float(np.sqrt(duals @ correlations @ duals))
 
 
 def improve(
-    actor: Actor, states: Tensor, cotangents: Tensor, values: Floats, aims: Floats, radius: float, settings: Settings
+    actor: Actor,
+    states: Tensor,
+    cotangents: Tensor,
+    choose: Callable[[Region], Floats],
+    settings: TrustRegionSettings,
+    progress: float,
 ) -> float:
-    """Take the step, and return its mean KL divergence.
+    """Take the step that `choose` picks, and return its mean KL divergence.
 
     `cotangents` (1 + constraints, rows, outputs) holds the derivatives of reward, and of each constraint, by the
     network's outputs at `states`.
@@ -96,13 +112,13 @@ def improve(
     sizes = gradients.double().norm(dim=1, keepdim=True).clamp(min=1e-30)
     directions = conjugate_gradients(hessian, (gradients / sizes).float(), settings.solver_steps) * sizes
     gram = (gradients.double() @ directions.T).cpu().numpy()
-    weights = step_weights(gram, values, aims, radius, settings.recovery_band)
-    step = (torch.as_tensor(weights, device=states.device) @ directions).float()
+    radius = scheduled(settings.radius, progress)
+    step = (torch.as_tensor(choose(Region(gram, radius)), device=states.device) @ directions).float()
 
     start, before = actor.network.flat(), actor.forward(probes)
     for _ in range(_BACKTRACKS):
         actor.network.assign(start + step)
-        divergence = mean_kl(before, actor.forward(probes))
+        divergence = before.mean_kl(actor.forward(probes))
         if divergence <= _KL_TOLERANCE * radius:
             return divergence
         step *= (radius / divergence) ** 0.5
@@ -115,7 +131,7 @@ def kl_hessian(actor: Actor, states: Tensor, damping: float) -> Callable[[Tensor
     jacobians = [Jacobian(actor.network, rows) for rows in torch.split(states, CHUNK // 2)]
     metrics = []
     for jacobian in jacobians:
-        precision = (-2 * actor.gaussian(jacobian.outputs)[1]).exp()
+        precision = (-2 * actor.gaussian(jacobian.outputs).log_noise).exp()
         metric = torch.cat([precision, torch.full_like(precision, 2.0)], dim=1) if actor.learns_noise else precision
         metrics.append(metric / len(states))
 
@@ -126,10 +142,3 @@ def kl_hessian(actor: Actor, states: Tensor, damping: float) -> Callable[[Tensor
         return image
 
     return product
-
-
-def mean_kl(old: tuple[Tensor, Tensor], new: tuple[Tensor, Tensor]) -> float:
-    """KL(old ‖ new) of diagonal Gaussians given as (mean, log standard deviation), averaged over rows."""
-    growth = new[1] - old[1]
-    shift = (new[0] - old[0]) / new[1].exp()
-    return float((growth + 0.5 * ((-2 * growth).expm1() + shift**2)).sum(dim=1).mean())

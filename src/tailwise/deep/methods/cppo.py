@@ -1,0 +1,34 @@
+"""CPPO (Ying et al. 2022): PPO, with every step charged (C − ν)₊ for its episode's discounted cost C.
+
+The constraint is the CVaR of those C. Where a batch ends before the episode does, the critic's atoms stand for the
+rest of it, since the partial sum would understate the risk.
+"""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tailwise.arrays import Floats
+from tailwise.deep.lagrangian import Lagrangian, LagrangianSettings
+from tailwise.deep.values import Reading
+
+
+class CppoSettings(LagrangianSettings):
+    PAPER: ClassVar[Mapping[str, Any]] = {
+        **LagrangianSettings.PAPER,
+        "multiplier_rate": 0.05,
+        "threshold_rate": 0.05,
+        "entropy_bonus": 0.001,
+    }
+
+
+class Cppo(Lagrangian[CppoSettings]):
+    settings_type = CppoSettings
+
+    def appraise(self, reading: Reading, thresholds: Floats) -> tuple[Floats, Floats]:
+        batch = reading.batch
+        # At λ = 1 a target is the realised cost as far as the cut, and then the critic's.
+        to_come = self.values.targets(reading, trace=1.0)[1:]
+        totals = batch.spent.T[:, :, None] + (self.values.discount**batch.ages)[:, None] * to_come
+        return totals, np.maximum(totals - thresholds[:, None, None], 0).mean(axis=2)

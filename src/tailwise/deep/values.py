@@ -1,0 +1,115 @@
+"""The critics' view of a policy: atoms along a batch, their targets, advantages, and slopes by the action."""
+
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from tailwise.arrays import Floats
+from tailwise.deep.actor import Actor, Gaussian
+from tailwise.deep.critics import Critics
+from tailwise.deep.networks import CHUNK
+from tailwise.deep.rollout import Batch
+from tailwise.deep.settings import Count, Settings, Share
+from tailwise.deep.task import CostLimit, Task
+from tailwise.deep.traces import Singles, quantile_targets, sums_to_come
+from tailwise.risk import parse_spectrum
+
+# What the critics take beside the state: nothing, the action, or the policy's mean and log standard deviation.
+Sees = Literal["state", "action", "policy"]
+_MAX_RATIO = 100.0
+
+
+class TraceSettings(Settings):
+    trace: Share = Field(0.97, description="λ of the critics' targets")
+    critic_steps: Count = Field(32, description="the critics' Adam steps per update")
+
+
+class Reading(NamedTuple):
+    """A batch, its standardised inputs, and the sorted atoms (signals, decisions, atoms) before and after each step."""
+
+    batch: Batch
+    states: Tensor
+    atoms: Singles
+    following: Singles
+
+
+class Values:
+    def __init__(self, task: Task, actor: Actor, sees: Sees, random: np.random.Generator) -> None:
+        self._actor, self._sees, self._random = actor, sees, random
+        # Per decision: for each signal, and for costs.
+        self.discounts = np.array(task.discounts) ** actor.settings.repeat
+        self.discount = float(self.discounts[1])
+        extra = task.action_size * ("state", "action", "policy").index(sees)
+        self.critics = Critics(actor.input_size + extra, task.limits, actor.settings, random)
+
+    def inputs(self, states: Tensor, draws: Tensor | None = None, policy: Gaussian | None = None) -> Tensor:
+        """The critics' inputs. What is not given is that of the current policy."""
+        if self._sees == "state":
+            return states
+        if self._sees == "policy":
+            return torch.cat([states, *(policy or self._actor.forward(states))], dim=-1)
+        draws = (policy or self._actor.forward(states)).draw(self._random) if draws is None else draws
+        return torch.cat([states, draws.tanh()], dim=-1)
+
+    def read(self, batch: Batch) -> Reading:
+        states = self._actor.standardise(batch.inputs)
+        inputs = self.inputs(torch.cat([states, self._actor.standardise(batch.after_cuts)]))
+        atoms, after_cuts = np.split(self.critics.sorted_atoms(inputs), [len(states)], axis=1)
+        following = batch.following(atoms, after_cuts)
+        following[batch.final.T] = 0.0
+        return Reading(batch, states, atoms, following)
+
+    def targets(self, reading: Reading, trace: float, replayed: bool = False) -> Singles:
+        """TD(λ) targets. Steps `replayed` from older policies count by their likelihood ratios."""
+        batch, ratios = reading.batch, np.ones(len(reading.states))
+        if replayed:
+            now = self._actor.forward(reading.states).log_density(self._actor.tensor(batch.draws)).cpu().numpy()
+            ratios = np.exp(np.minimum(now - batch.log_densities, np.log(_MAX_RATIO)), dtype=np.float64)
+        signals = np.ascontiguousarray(batch.signals.T)
+        return quantile_targets(signals, reading.following, batch.cuts, ratios, self.discounts, trace)
+
+    def learn(self, reading: Reading, settings: TraceSettings, replayed: bool = False) -> None:
+        inputs = self.inputs(reading.states, self._actor.tensor(reading.batch.draws))
+        self.critics.fit(inputs, self.targets(reading, settings.trace, replayed), settings.critic_steps, self._random)
+
+    def advantages(self, reading: Reading, trace: float) -> Floats:
+        """Generalised advantage estimates of each signal's mean: (signals, decisions)."""
+        batch, _, atoms, following = reading
+        residuals = batch.signals.T + self.discounts[:, None] * following.mean(axis=2) - atoms.mean(axis=2)
+        pairs = zip(np.ascontiguousarray(residuals), self.discounts, strict=True)
+        return np.concatenate([sums_to_come(row[None], batch.cuts, discount * trace) for row, discount in pairs])
+
+    def slopes(self, states: Tensor, weigh: Callable[[slice, Singles], Floats]) -> tuple[Tensor, Tensor]:
+        """Derivatives by the actor's outputs, through critics of the action: (signals or costs, rows, outputs).
+
+        The first are of each signal's mean atom. The second are of the mean of each cost's atoms times their weights,
+        which `weigh` gives for some rows' atoms (costs, rows, atoms).
+        """
+        actor, policy, signals = self._actor, self._actor.forward(states), len(self.critics.centre)
+        draws, pieces = policy.draw(self._random), []
+        for start in range(0, len(states), CHUNK // 4):
+            rows = slice(start, start + CHUNK // 4)
+            copies = draws[rows].repeat(signals, 1, 1).requires_grad_()
+            atoms = self.critics.forward(self.inputs(states[rows].expand(signals, -1, -1), copies))
+            weights = actor.tensor(weigh(rows, atoms[1:].detach().cpu().numpy()))
+            (means,) = torch.autograd.grad(atoms.mean(dim=2).sum(), copies, retain_graph=True)
+            (weighted,) = torch.autograd.grad((atoms[1:] * weights).mean(dim=2).sum(), copies)
+            pieces.append(torch.cat([means, weighted[1:]]))
+        by_draw = torch.cat(pieces, dim=1)
+        by_output = torch.cat([by_draw, *([by_draw * (draws - policy.mean)] if actor.learns_noise else [])], dim=2)
+        return by_output[:signals], by_output[signals:]
+
+
+class StateRisks:
+    """The risk of each state's atoms, averaged over states: (costs, rows, atoms) -> (costs,)."""
+
+    def __init__(self, limits: Sequence[CostLimit], actor: Actor) -> None:
+        tails = np.linspace(0, 1, actor.settings.ensemble * actor.settings.atoms + 1)
+        self._weights = actor.tensor([np.diff(parse_spectrum(limit.spectrum).tail_weight(tails)) for limit in limits])
+
+    def __call__(self, atoms: Tensor) -> Tensor:
+        return (atoms.sort(descending=True).values.mean(dim=1) * self._weights).sum(dim=1)
