@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 TASKS = {
     "laikago": "legged.laikago:LAIKAGO",
     "point-goal": "navigation.arena:POINT_GOAL",
+    "car-goal": "navigation.arena:CAR_GOAL",
+    "point-button": "navigation.arena:POINT_BUTTON",
+    "car-button": "navigation.arena:CAR_BUTTON",
     "gamble": "gamble:GAMBLE",
 }
 
