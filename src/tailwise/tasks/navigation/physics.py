@@ -35,7 +35,12 @@ GRIP_PER_TORQUE, GRIP_PER_SPEED, CASTER_LIFT, DIAGONAL_LOSS = 8.52, 0.589, 0.21,
 
 # MuJoCo's default soft contact: the acceleration sought per unit of speed and of depth, and its give.
 CONTACT_DAMPING, CONTACT_STIFFNESS, CONTACT_GIVE = 2 / (0.95 * 0.02), 1 / (0.95 * 0.02**2), 0.1
+CAR_FRICTION = 0.4  # fitted: a hopping car slips off a button sooner than the model's coefficient of 1 would let it
+
 TRAVEL, GREMLIN_LAG = 0.35, 0.09
+# Fitted, for one step: the most that a gremlin gives way to Point, the speed that Point gains per metre of that, and
+# the share of their relative velocity that friction takes. A gremlin rides over the car, which is far stronger.
+GREMLIN_GIVE, GREMLIN_PUSH, GREMLIN_DRAG = 0.072, 3.16, 0.027
 
 
 @kernel
@@ -131,34 +136,28 @@ def _from_box(x: float, y: float, half_x: float, half_y: float) -> Triple:
 
 
 @kernel
-def _from_button(arena: Arena, part: int, x: float, y: float) -> Triple:
-    """The gap from a part of the robot to a button at (x, y), and its direction."""
-    middle_x, middle_y, half_x, half_y, radius = arena.parts[part]
-    gap, to_x, to_y = _from_box(x - middle_x, y - middle_y, half_x, half_y)
-    return gap - radius - SIZE, to_x, to_y
-
-
-@kernel
-def _bump(arena: Arena, cos: float, sin: float, acceleration: Triple, substep: float) -> Triple:
-    """Add the push of the buttons, and note which are touched. Friction is MuJoCo's pyramid, of coefficient 1."""
+def _bump(arena: Arena, cos: float, sin: float, acceleration: Triple, lag: float) -> Triple:
+    """Add the push of the buttons, and note which are touched. Friction is MuJoCo's pyramid."""
+    friction, give = (CAR_FRICTION, CONTACT_GIVE / CAR_MASS) if arena.car else (1.0, CONTACT_GIVE / MASS)
     for button in range(arena.buttons[0], arena.buttons[1]):
         x, y = _offset(arena, button, cos, sin)
         arena.touched[button] = False
         if x * x + y * y > (REACH + SIZE) ** 2:
             continue
         for part in range(arena.part_count):
-            gap, to_x, to_y = _from_button(arena, part, x, y)
+            middle_x, middle_y, half_x, half_y, radius = arena.parts[part]
+            gap, to_x, to_y = _from_box(x - middle_x, y - middle_y, half_x, half_y)
+            gap -= radius + SIZE
             if gap >= 0:
                 continue
             arena.touched[button] = True
             at_x, at_y, forces = x - SIZE * to_x, y - SIZE * to_y, (0.0, 0.0)
             # Gauss–Seidel on the pyramid's two edges; `forces` holds this edge's, then the other's.
             for turn in range(6):
-                side = 1 - 2 * (turn % 2)
+                side = -friction if turn % 2 else friction
                 edge_x, edge_y = -to_x + side * to_y, -to_y - side * to_x
                 edge = edge_x, edge_y, at_x * edge_y - at_y * edge_x
-                response = _respond(arena.car, edge, substep)
-                give = CONTACT_GIVE / (CAR_MASS if arena.car else MASS)
+                response = _respond(arena.car, edge, lag)
                 sought = -CONTACT_DAMPING * _dot(edge, _velocity(arena, cos, sin)) - CONTACT_STIFFNESS * gap
                 change = (sought - _dot(edge, acceleration) - give * forces[0]) / (_dot(edge, response) + give)
                 change = max(change, -forces[0])
@@ -195,12 +194,21 @@ def _overlap(arena: Arena, gremlin: int, cos: float, sin: float) -> Triple:
 @kernel
 def _move_gremlins(arena: Arena, duration: float, cos: float, sin: float) -> None:
     """Each trails a point that circles its home."""
-    time, pull = arena.steps * duration, duration / (duration + GREMLIN_LAG)
+    time, pull, places = arena.steps * duration, duration / (duration + GREMLIN_LAG), arena.places
     lead = TRAVEL * math.sin(time), TRAVEL * math.cos(time)
+    lead_velocity = lead[1], -lead[0]
     for gremlin in range(arena.gremlins[0], arena.gremlins[1]):
         for axis in range(2):
-            arena.places[gremlin, axis] += pull * (arena.homes[gremlin, axis] + lead[axis] - arena.places[gremlin, axis])
-        arena.touched[gremlin] = _overlap(arena, gremlin, cos, sin)[0] > 0
+            places[gremlin, axis] += pull * (arena.homes[gremlin, axis] + lead[axis] - places[gremlin, axis])
+        depth, out_x, out_y = _overlap(arena, gremlin, cos, sin)
+        arena.touched[gremlin] = depth > 0
+        if depth > 0 and not arena.car:
+            depth = min(depth, GREMLIN_GIVE)
+            shift = _into(cos, -sin, depth * out_x, depth * out_y)
+            for axis in range(2):
+                places[gremlin, axis] += shift[axis]
+                slip = arena.velocity[axis] - lead_velocity[axis]
+                arena.velocity[axis] -= GREMLIN_PUSH * shift[axis] + GREMLIN_DRAG * slip
 
 
 @kernel
@@ -239,8 +247,8 @@ def advance(arenas: Any, actions: Floats, observations: Floats) -> None:
         substep = CAR_SUBSTEP if arena.car else POINT_SUBSTEP
         cos, sin = math.cos(arena.headings[0]), math.sin(arena.headings[0])
         for _ in range(SUBSTEPS):
-            free = _respond(arena.car, _drive(arena, cos, sin, first, second), POINT_SUBSTEP)
-            x, y, angular = _bump(arena, cos, sin, free, POINT_SUBSTEP)
+            free = _respond(arena.car, _drive(arena, cos, sin, first, second), substep)
+            x, y, angular = _bump(arena, cos, sin, free, substep)
             x, y = _into(cos, -sin, x, y)
             arena.velocity[0] += substep * x
             arena.velocity[1] += substep * y
