@@ -186,7 +186,7 @@ def test_logs_count_as_a_loop_does_in_any_order(walks, seed):
 
 
 def test_logs_add_up_but_not_to_themselves():
-    first, second = read_log(table(LOG, "1,a,go,b,1")), read_log(table(LOG, "1,a,go,b,1", "2,a,go,b,1"))
+    first, second = read_log(table(LOG, "1,a,go,b,1")), read_log(table(LOG, "2,a,go,b,1", "3,a,go,b,1"))
     assert ((first + second).episodes, first.offered, first.known_start) == (3, None, None)
     with pytest.raises(TailwiseError, match="same data"):
         first + read_log(table(LOG.upper(), "x, a,go,b,TRUE"))

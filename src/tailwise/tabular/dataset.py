@@ -1,6 +1,6 @@
 """What exploration or a log yields: counts of transitions, and never a reward."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,8 @@ from tailwise.errors import TailwiseError
 from tailwise.limits import check_horizon
 from tailwise.storage import PathLike, read_archive, write_archive
 from tailwise.tabular.names import positions
+from tailwise.tabular.overlap import Hashes, shared_episodes
+from tailwise.tabular.sorting import row_order
 
 FORMAT_VERSION = 1
 MAX_TRANSITIONS = 9 * 10**18  # counts are 64-bit integers
@@ -17,14 +19,14 @@ MAX_TRANSITIONS = 9 * 10**18  # counts are 64-bit integers
 
 def tally(keys: Ints, counts: Ints) -> tuple[Ints, Ints]:
     """Sort the rows of `keys`, adding up the counts of equal rows."""
-    order = np.lexsort(keys.T[::-1])
-    firsts = group_starts(*keys[order].T)
+    order = row_order(*keys.T)
+    firsts = group_starts(*(column[order] for column in keys.T))
     return keys[order[firsts]], np.add.reduceat(counts[order], firsts) if len(firsts) else counts
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
-    """Transition counts. They are sufficient for planning, and their size does not grow with the amount of data.
+    """Transition counts. They are sufficient for planning, however much data they stand for.
 
     Attributes:
         keys: (n, 5) distinct sorted rows of layer, state, action, next state and terminal flag. The layer is the
@@ -34,6 +36,7 @@ class Dataset:
         sources: a tag for each independent body of data, so that none is counted twice.
         known_start: the (S,) start distribution, where the simulator states it.
         offered: (m, 3) sorted rows of layer, state and action that the simulator offers. None for logs.
+        marks: (logged episodes, 2) hashes by which logs that overlap are recognised. None without logs.
     """
 
     states: tuple[str, ...]
@@ -46,6 +49,7 @@ class Dataset:
     sources: tuple[str, ...]
     known_start: Floats | None = None
     offered: Ints | None = None
+    marks: Hashes | None = None
 
     @property
     def transitions(self) -> int:
@@ -74,15 +78,20 @@ class Dataset:
         keys, counts = tally(reindex(self.keys), self.counts)
         known_start = None if self.known_start is None else start
         offered = None if self.offered is None else np.unique(reindex(self.offered), axis=0)
-        return Dataset(
-            states, actions, self.horizon, self.per_step, keys, counts, start_counts, self.sources, known_start, offered
-        )
+        by_name: dict[str, Any] = {"start_counts": start_counts, "known_start": known_start, "offered": offered}
+        return replace(self, states=states, actions=actions, keys=keys, counts=counts, **by_name)
 
     def __add__(self, other: "Dataset") -> "Dataset":
         """Both bodies of data, from the same problem, as one. States and actions are matched by name."""
         if repeated := set(self.sources) & set(other.sources):
             raise TailwiseError(
                 f"Both datasets hold the same data ({min(repeated)}); counting it twice would falsify certificates."
+            )
+        marks = [part.marks for part in (self, other) if part.marks is not None]
+        if len(marks) == 2 and (shared := shared_episodes(*marks)):
+            raise TailwiseError(
+                f"The logs seem to share {shared:,} episode(s); counting those twice would falsify certificates. Add "
+                "only the new episodes. If all are new, give them ids that the other log does not use."
             )
         if self.per_step != other.per_step:
             raise TailwiseError("One dataset counts per step and the other pools its steps, so they cannot be added.")
@@ -114,13 +123,13 @@ class Dataset:
             sources=self.sources + other.sources,
             known_start=starts[0] if starts else None,
             offered=np.unique(np.vstack([*offers, keys[:, :3]]), axis=0) if covered else None,
+            marks=np.vstack(marks) if marks else None,
         )
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the dataset atomically, as an npz archive."""
         header = {name: getattr(self, name) for name in ("states", "actions", "horizon", "per_step", "sources")}
-        arrays = {name: getattr(self, name) for name in ("keys", "counts", "start_counts", "known_start", "offered")}
-        present = {name: array for name, array in arrays.items() if array is not None}
+        present = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
         write_archive(path, "dataset", FORMAT_VERSION, header, present, overwrite=overwrite)
 
     @classmethod
@@ -137,7 +146,8 @@ class Dataset:
                 if rows is not None
             )
             fitting = data.keys.shape == (len(data.counts), 5) and data.start.shape == (len(data.states),)
-            if not (inside and fitting and (data.counts > 0).all()):
+            marked = data.marks is None or (data.marks.dtype == np.uint64 and data.marks.shape[1:] == (2,))
+            if not (inside and fitting and marked and (data.counts > 0).all()):
                 raise ValueError("its arrays do not agree")
             return data
 

@@ -21,6 +21,7 @@ from tailwise.arrays import Bools, Floats, Ints, group_starts, offsets_of, owner
 from tailwise.errors import TailwiseError
 from tailwise.limits import check_horizon, require_memory
 from tailwise.tabular.names import name_of, positions, suggest
+from tailwise.tabular.sorting import row_order
 
 SUM_TOLERANCE = 1e-6
 MAX_MAGNITUDE = 1e100
@@ -78,7 +79,9 @@ class Model:
         for position, (title, column) in enumerate(zip(titles, numbers, strict=True)):
             _refuse(~(np.abs(column) <= MAX_MAGNITUDE), locate, f"the {title} is not a finite number below 1e100")
             if position < 4:
-                _refuse((column < 0) | (column % 1 != 0), locate, f"the {title} must be a whole number from 0 up")
+                _refuse(
+                    (column < 0) | (column != np.floor(column)), locate, f"the {title} must be a whole number from 0 up"
+                )
         _refuse(numbers[4] < 0, locate, "the probability is negative")
         layer, source, move, target = (column.astype(np.int64) for column in numbers[:4])
         state_names = _names("state", states, np.maximum(source, target), locate)
@@ -86,7 +89,7 @@ class Model:
         rows = (int(layer.max()) + 1) * len(state_names)
         require_memory(24.0 * rows, f"A problem with {rows:,} (step, state) rows", "Use fewer steps or states.")
 
-        order = np.lexsort((move, source, layer))
+        order = row_order(layer, source, move)
         row, move = (layer * len(state_names) + source)[order], move[order]
         firsts = group_starts(row, move)
         totals = np.add.reduceat(numbers[4][order], firsts)

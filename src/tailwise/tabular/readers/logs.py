@@ -1,21 +1,22 @@
 """A dataset from logged transitions."""
 
 import hashlib
-import json
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from tailwise.arrays import Bools, Ints, group_starts, owners
+from tailwise.arrays import Bools, Ints, group_offsets, owners
 from tailwise.errors import TailwiseError
 from tailwise.limits import MAX_HORIZON, check_horizon
 from tailwise.storage import PathLike, is_archive
 from tailwise.tabular.dataset import Dataset, tally
+from tailwise.tabular.overlap import episode_marks
 from tailwise.tabular.readers.headers import NAME_COLUMNS, column_name, lookalike
 from tailwise.tabular.readers.problems import steps_from_first
 from tailwise.tabular.readers.sources import MAX_FILE_BYTES, Source, is_workbook, read_header, read_table
 from tailwise.tabular.readers.table import Table
+from tailwise.tabular.sorting import row_order
 
 
 def is_log(path: PathLike) -> bool:
@@ -48,8 +49,9 @@ def read_log(source: Source, *, per_step: bool = False, horizon: int | None = No
     actions, (action,) = table.names("action", sort=True)
     table.refuse_respelling("action", actions, action)
     table.refuse_respelling("state", states, state, next_state)
-    order, step = _chronology(table)
-    keys = np.column_stack((step, state, action, next_state, table.flags("terminal").astype(np.int64)))
+    ids, (episode,) = table.names("episode")
+    order, step = _chronology(table, ids, episode)
+    keys = np.array((step, state, action, next_state, table.flags("terminal")), np.int64).T
     truncated = table.flags("truncated")
     _check_chains(table, order, keys, truncated, states)
     if table.has("terminal") and "done" in table.title("terminal").casefold():
@@ -62,25 +64,25 @@ def read_log(source: Source, *, per_step: bool = False, horizon: int | None = No
         if horizon > MAX_HORIZON:
             raise TailwiseError(f"{table.source} has an episode of more than {MAX_HORIZON:,} steps; give a horizon.")
     check_horizon(horizon)
-    keys, counts = tally(keys, np.ones(len(table), np.int64))
-    tag = _content_tag(keys, counts, states, actions)
+    marks = episode_marks(keys.T[:4, order], episode[order], ids, states, actions)
+    # This does not depend on the file's format, its order of rows or its episode ids.
+    tag = f"log {hashlib.sha256(np.sort(marks[:, 1]).tobytes()).hexdigest()[:16]}"
     if per_step:
-        keys, counts = keys[keys[:, 0] < horizon], counts[keys[:, 0] < horizon]
+        keys = keys[step < horizon]
     else:
         keys[:, 0] = 0
-        keys, counts = tally(keys, counts)
+    keys, counts = tally(keys, np.ones(len(keys), np.int64))
     start_counts = np.bincount(state[step == 0], minlength=len(states))
-    return Dataset(states, actions, int(horizon), per_step, keys, counts, start_counts, (tag,))
+    return Dataset(states, actions, int(horizon), per_step, keys, counts, start_counts, (tag,), marks=marks)
 
 
-def _chronology(table: Table) -> tuple[Ints, Ints]:
+def _chronology(table: Table, ids: Sequence[str], episode: Ints) -> tuple[Ints, Ints]:
     """The rows in the order of episode and time, and the step of each row, from 0."""
-    episodes, (episode,) = table.names("episode")
     written = steps_from_first(table, MAX_FILE_BYTES) if table.has("step") else np.arange(len(table))
-    order = np.lexsort((written, episode))
-    firsts = group_starts(episode[order])
+    order = row_order(episode, written)
+    offsets = group_offsets(episode[order])
     step = np.empty(len(table), np.int64)
-    step[order] = np.arange(len(table)) - firsts[owners(np.append(firsts, len(table)))]
+    step[order] = np.arange(len(table)) - offsets[owners(offsets)]
     # A counter that runs on through all episodes only orders the rows.
     running = written.max() == len(table) - 1 and np.bincount(written).all()
     if not running and (wrong := order[(written != step)[order]]).size:
@@ -90,7 +92,7 @@ def _chronology(table: Table) -> tuple[Ints, Ints]:
         fault = f"has step {written[row] + shift} twice" if repeated else f"lacks step {step[row] + shift}"
         table.refuse(
             row,
-            f"episode {episodes[episode[row]]!r} {fault}. Each episode needs an id of its own, and one row "
+            f"episode {ids[episode[row]]!r} {fault}. Each episode needs an id of its own, and one row "
             "for every step from its start",
         )
     return order, step
@@ -126,10 +128,3 @@ def _refuse_time_limit(table: Table, keys: Ints) -> None:
             "'done' may mean that time ran out here, since other episodes go on from the same state. Add a column "
             "'truncated' that marks such rows, or rename 'done' to 'terminal' if these episodes really ended",
         )
-
-
-def _content_tag(keys: Ints, counts: Ints, states: Sequence[str], actions: Sequence[str]) -> str:
-    """A name for the data that does not depend on the file's format, its order of rows or its episode ids."""
-    digest = hashlib.sha256(json.dumps([states, actions]).encode())
-    digest.update(np.column_stack((keys, counts)).astype("<i8").tobytes())
-    return f"log {digest.hexdigest()[:16]}"

@@ -11,6 +11,7 @@ from tailwise.tabular.model import SUM_TOLERANCE, Model
 from tailwise.tabular.readers.cells import PADDING, parse_name
 from tailwise.tabular.readers.sources import Source, read_table
 from tailwise.tabular.readers.table import Table
+from tailwise.tabular.sorting import row_order
 
 # However many outcomes share the blame, a gap this large is not put down to rounding.
 MAX_ROUNDING = 0.045
@@ -71,7 +72,7 @@ def _as_in_table(start: Any) -> Any:
 
 def _undo_rounding(probability: Floats, *pair_keys: Ints) -> Floats:
     """Rescale the pairs whose probabilities could be the rounded figures of a distribution; leave the others."""
-    order = np.lexsort(pair_keys)
+    order = row_order(*pair_keys)
     firsts = group_starts(*(key[order] for key in pair_keys))
     chances = np.clip(probability[order], 0, 2)
     totals = np.add.reduceat(chances, firsts)

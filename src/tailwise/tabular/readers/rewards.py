@@ -11,6 +11,7 @@ from tailwise.tabular.readers.problems import model_of, steps_from_first
 from tailwise.tabular.readers.sources import TOTAL, Source, read_table
 from tailwise.tabular.readers.table import Table
 from tailwise.tabular.rewards import KEY_COLUMNS, Rewards
+from tailwise.tabular.sorting import row_order
 
 ANY = "*"
 _OUTCOME = ("state", "action", "next_state")
@@ -90,7 +91,7 @@ def _refuse_unknown_keys(defaults: Table) -> None:
 
 
 def _refuse_conflicts(table: Table, keys: Ints, values: Floats) -> None:
-    order = np.lexsort(keys.T)
+    order = row_order(*keys.T)
     earlier, later = order[:-1], order[1:]
     if (clash := (keys[earlier] == keys[later]).all(axis=1) & (values[earlier] != values[later])).any():
         first, second = earlier[np.argmax(clash)], later[np.argmax(clash)]

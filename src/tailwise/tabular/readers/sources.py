@@ -1,7 +1,8 @@
 """The one way from a CSV file or a DataFrame to a `Table`.
 
 Files go through the standard library's parser: it knows the line of each row, and it spares every command the
-import of pandas, which takes longer than reading a typical table.
+import of pandas, which takes longer than reading a typical table. A file as programs write it, with one full row to
+a line and plain numbers, takes NumPy's quicker parser instead.
 """
 
 import csv
@@ -23,7 +24,7 @@ from tailwise.limits import require_memory
 from tailwise.storage import PathLike, archive_kind, is_archive
 from tailwise.tabular.names import name_of
 from tailwise.tabular.readers.cells import PADDING
-from tailwise.tabular.readers.headers import NAME_COLUMNS, column_name, count_known
+from tailwise.tabular.readers.headers import NAME_COLUMNS, column_name, count_known, is_cost
 from tailwise.tabular.readers.table import Column, Table
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ _MOSTLY_DISTINCT = 30_000
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 _NO_DATA = re.compile(r"[-:%$€£]*|[(\[][^0-9]*[)\]]")
 _NOTE = re.compile(r"#\s*[^\W\d]|(notes?|sources?)\s*:", re.IGNORECASE)
+_WHOLE_CELL = re.compile(r'"[^"]*"|[^"]*')
 TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 _SMALLER = "Use a smaller table; a log can be split by episode, and the parts added."
 
@@ -95,13 +97,17 @@ def _read_text(path: Path, characters: int = -1) -> str:
             what = f"a tailwise {kind}" if (kind := archive_kind(path)) else "a workbook or another zip archive"
             raise TailwiseError(f"{path} is {what}, where a CSV table is needed. Save a sheet as 'CSV UTF-8'.")
         with path.open(encoding="utf-8-sig") as file:
-            return file.read(characters)
+            text = file.read(characters)
     except UnicodeDecodeError as error:
         raise TailwiseError(
             f"{path} is not UTF-8 text (it has the byte {error.object[error.start]:#x}). Save it as 'CSV UTF-8'."
         ) from error
     except OSError as error:
         raise TailwiseError(f"{path} cannot be read: {error.strerror}.") from error
+    # Padding after the last row is harmless. Elsewhere, zero bytes are the other halves of UTF-16's letters.
+    if "\0" in text and "\0" in text.strip(PADDING):
+        raise TailwiseError(f"{path} is not UTF-8 text (it has zero bytes, as UTF-16 does). Save it as 'CSV UTF-8'.")
+    return text
 
 
 def _working_memory(rows: int, width: int) -> int:
@@ -142,19 +148,67 @@ class _ColumnBuilder:
 def _from_file(path: Path) -> Table:
     header = read_header(path)
     _check_size(path, len(header.titles))
+    text = _read_text(path)
+    if (columns := _plain_columns(text, header)) is not None:
+        rows = header.line + 1 + np.arange(len(columns[0].codes))
+        return Table(str(path), header.titles, columns, rows, header.separator, np.full(len(rows), len(columns)))
     builders = [_ColumnBuilder(title) for title in header.titles]
-    rows = []
-    for cells, lines in _batches(path, header):
-        rows.append(np.array(lines, np.int64))
+    places = []
+    for cells, lines, lengths in _batches(path, text, header):
+        places.append(np.array((lines, lengths), np.int64))
         for position, builder in enumerate(builders):
             builder.extend(cells[position :: len(builders)])
     columns = [builder.finish() for builder in builders]
-    return Table(str(path), header.titles, columns, np.concatenate(rows), header.separator)
+    rows, row_lengths = np.hstack(places)
+    return Table(str(path), header.titles, columns, rows, header.separator, row_lengths)
 
 
-def _batches(path: Path, header: Header) -> Iterator[tuple[list[str], list[int]]]:
-    """The cells under the header, row after row, with the line on which each row begins."""
-    text = _read_text(path)
+def _plain_columns(text: str, header: Header) -> list[Column] | None:
+    """The columns, if every line is a full row, every amount a plain number, and no quote hides a separator."""
+    lines = text.rstrip("\n").split("\n")[header.line :]
+    if not lines or header.separator == " ":
+        return None
+    # Between semicolons, 1.234 may be a thousand.
+    amounts = [header.separator != ";" and _is_amount(column_name(title)) for title in header.titles]
+    shared: dict[int, dict[str, int]] = {
+        position: defaultdict(itertools.count().__next__) for position, amount in enumerate(amounts) if not amount
+    }
+    try:
+        rows = np.loadtxt(
+            lines,
+            np.dtype([("", np.float64 if amount else np.int64) for amount in amounts]),
+            comments=None,
+            delimiter=header.separator,
+            converters={position: cells.__getitem__ for position, cells in shared.items()},
+            ndmin=1,
+        )
+    except ValueError:
+        return None
+    if len(rows) < len(lines):
+        return None
+    columns = []
+    for position in range(len(amounts)):
+        values = rows[f"f{position}"].copy()
+        if position not in shared:
+            if not np.isfinite(values).all():
+                return None
+            columns.append(Column(values, np.arange(len(values))))
+            continue
+        cells = list(shared[position])
+        if '"' in "".join(cells):
+            if not all(map(_WHOLE_CELL.fullmatch, cells)):
+                return None
+            cells = [cell.strip('"') for cell in cells]
+        columns.append(Column(cells, values))
+    return columns
+
+
+def _is_amount(name: str) -> bool:
+    return name in ("probability", "reward") or is_cost(name)
+
+
+def _batches(path: Path, text: str, header: Header) -> Iterator[tuple[list[str], list[int], list[int]]]:
+    """The cells under the header, row after row, with the line on which each row begins, and its own length."""
     if '" ' in text and header.separator != " ":
         text = re.sub(rf'" +(?={re.escape(header.separator)}|\n|\Z)', '"', text)
     body = itertools.islice(io.StringIO(text), header.line, None)
@@ -163,20 +217,22 @@ def _batches(path: Path, header: Header) -> Iterator[tuple[list[str], list[int]]
     width, first = len(header.titles), header.line + 1
     cells: list[str] = []
     lines: list[int] = []
+    lengths: list[int] = []
     line = first
     try:
         for row in reader:
             cells += row if len(row) == width else _fit(row, header, f"{path}, row {line}")
             lines.append(line)
+            lengths.append(len(row))
             line = first + reader.line_num
             if len(cells) >= _BATCH_CELLS:
-                yield cells, lines
-                cells, lines = [], []
+                yield cells, lines, lengths
+                cells, lines, lengths = [], [], []
     except csv.Error as error:
         raise TailwiseError(
             f"{path}, row {line}: a quote is not closed at the end of its cell, or the cell is too long ({error})."
         ) from error
-    yield cells, lines
+    yield cells, lines, lengths
 
 
 def _fit(row: list[str], header: Header, place: str) -> list[str]:
@@ -207,9 +263,11 @@ def _from_frame(frame: "DataFrame") -> Table:
         if title is not None and column_name(str(title)) not in present:
             series.append((str(title), pd.Series(frame.index.get_level_values(level))))
     columns = []
-    for _, values in series:
+    for title, values in series:
         if values.dtype.kind == "f":
-            codes, numbers = pd.factorize(values.to_numpy(np.float64, na_value=np.nan), use_na_sentinel=False)
+            codes, numbers = np.arange(len(values)), values.to_numpy(np.float64, na_value=np.nan)
+            if not _is_amount(column_name(title)):
+                codes, numbers = pd.factorize(numbers, use_na_sentinel=False)
             columns.append(Column(np.asarray(numbers), codes.astype(np.int64)))
             continue
         if values.dtype == object:  # lists and arrays, as environments emit them, cannot be hashed
@@ -217,14 +275,20 @@ def _from_frame(frame: "DataFrame") -> Table:
         codes, cells = values.factorize(use_na_sentinel=False)
         texts = ["" if missing else name_of(cell) for cell, missing in zip(cells, pd.Index(cells).isna(), strict=True)]
         columns.append(Column(texts, codes.astype(np.int64)))
-    return Table("The DataFrame", [title for title, _ in series], columns, frame.index.to_numpy(), "")
+    titles = [title for title, _ in series]
+    return Table("The DataFrame", titles, columns, frame.index.to_numpy(), "", np.full(len(frame), len(titles)))
 
 
 def _filler(table: Table) -> Bools:
     """The rows that are empty, hold only dashes, units or a note, or repeat the header, as in joined files."""
     rows = np.arange(len(table))
-    for title, column in zip(table.titles, table.columns, strict=True):
-        cells = np.unique(column.codes[rows])
+    # Numbers and short lists of names come first, since they rule out nearly every row at once.
+    titled = zip(table.titles, table.columns, strict=True)
+    for title, column in sorted(titled, key=lambda each: isinstance(each[1].cells, list) * len(each[1].cells)):
+        if isinstance(column.cells, np.ndarray):
+            rows = rows[np.isnan(column.cells[column.codes[rows]])]
+            continue
+        cells = np.flatnonzero(np.bincount(column.codes[rows]))
         texts = (column.text(cell).strip(PADDING) for cell in cells.tolist())
         idle = np.array(
             [text == title or bool(_NO_DATA.fullmatch(text) or _NOTE.match(text)) for text in texts], np.bool_

@@ -1,5 +1,6 @@
 """Named columns, read as names, flags or numbers, with errors that say where."""
 
+import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -14,16 +15,20 @@ from tailwise.errors import TailwiseError
 from tailwise.limits import MAX_HORIZON
 from tailwise.tabular.names import name_of
 from tailwise.tabular.readers.cells import PADDING, NumberStyle, is_true, parse_flag, parse_name
-from tailwise.tabular.readers.headers import column_name, find_column, is_cost, lookalike
+from tailwise.tabular.readers.headers import column_name, count_known, find_column, is_cost, lookalike
 
 Value = TypeVar("Value")
+
+_NUMBER = re.compile(r"\s*[-−$€£]*[0-9.]+\s*")
+_TWO_HALVES = re.compile(r"[-+−$€£(]*[0-9]+,[0-9]+(\.[0-9]+)?[)%€]?")
+_THOUSANDS = re.compile(r"[-+−$€£(]*[1-9][0-9]{0,2},[0-9]{3}(\.[0-9]+)?\)?")
 
 
 @dataclass(frozen=True)
 class Column:
     """A column's cells, and which of them each row holds. Rows share equal cells, which are then parsed once."""
 
-    cells: list[str] | Floats  # floats only from a DataFrame
+    cells: list[str] | Floats  # floats where a DataFrame or the quick parser has numbers
     codes: Ints
 
     def text(self, cell: int) -> str:
@@ -58,6 +63,7 @@ class Table:
         source: what messages call the table.
         rows: the line of the file on which each row begins, or its label in the DataFrame.
         separator: the file's separator; "" for a DataFrame.
+        lengths: how many cells each row was written with.
     """
 
     source: str
@@ -65,6 +71,7 @@ class Table:
     columns: list[Column]
     rows: NDArray[Any]
     separator: str
+    lengths: Ints
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -81,7 +88,8 @@ class Table:
     def select(self, rows: Bools) -> "Table":
         if rows.all():
             return self
-        return replace(self, columns=[column.select(rows) for column in self.columns], rows=self.rows[rows])
+        columns = [column.select(rows) for column in self.columns]
+        return replace(self, columns=columns, rows=self.rows[rows], lengths=self.lengths[rows])
 
     def has(self, name: str) -> bool:
         """Whether there is such a column, with anything in it."""
@@ -156,15 +164,45 @@ class Table:
         values = column.cells if isinstance(column.cells, np.ndarray) else self._parse_numbers(name)
         if not (finite := np.isfinite(values)).all():
             self._refuse_cell(name, int(np.argmin(finite)), "is not a finite number")
+        # A probability that was cut in two shows in the sum.
+        if self.separator == "," and name not in ("probability", "step"):
+            self._refuse_split_number(name)
         return values[column.codes]
 
     def steps(self, limit: int = MAX_HORIZON) -> Ints:
         """The column `step`, as it is written."""
         steps = self.numbers("step")
-        if (wrong := (steps < 0) | (steps > limit) | (steps % 1 != 0)).any():
+        if (wrong := (steps < 0) | (steps > limit) | (steps != np.floor(steps))).any():
             cell = self.column("step").codes[np.argmax(wrong)]
             self._refuse_cell("step", cell, f"is not a whole number from 0 to {limit:,}")
         return steps.astype(np.int64)
+
+    def _refuse_split_number(self, name: str) -> None:
+        """Refuse an unquoted 1,200 that has pushed a number into an ignored column, where nothing else would see it.
+
+        The sign is a row longer than others, or a column of notes whose only numbers follow such thousands.
+        """
+        position = self._position(name)
+        later = zip(self.titles[position + 1 :], self.columns[position + 1 :], strict=True)
+        if (spare := next((column for title, column in later if not count_known([title])), None)) is None:
+            return
+
+        def joined(row: int) -> str:
+            pair = self.columns[position : position + 2]
+            return ",".join(column.text(column.codes[row]).strip(PADDING) for column in pair)
+
+        numeric = np.array([bool(_NUMBER.fullmatch(text.rstrip(")%€"))) for text in spare.texts])[spare.codes]
+        longer = np.flatnonzero(numeric & (self.lengths > self.lengths.min())).tolist()
+        row = next((row for row in longer if _TWO_HALVES.fullmatch(joined(row))), None)
+        if row is None and numeric.any() and not numeric.all():
+            stray = np.flatnonzero(numeric).tolist()
+            row = stray[0] if all(_THOUSANDS.fullmatch(joined(row)) for row in stray) else None
+        if row is not None:
+            self.refuse(
+                row,
+                f"is {joined(row)} one {name}, or two cells? If one, write it without the comma or in quotes. If two, "
+                f"remove the unused columns after {self.titles[position]!r}",
+            )
 
     def _candidates(self, name: str) -> list[str]:
         """The titles that may be meant for `name`. Passing over a flag that is never set does no harm."""
