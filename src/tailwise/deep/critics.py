@@ -82,7 +82,8 @@ class Critics(nn.Module):
     def _rescale(self, targets: Tensor) -> None:
         """Move the units towards these targets'."""
         mean = targets.mean(dim=(1, 2), keepdim=True)
-        deviation = torch.linalg.vector_norm(targets - mean, dim=(1, 2), keepdim=True, dtype=torch.float64)
+        # About the present centre, or targets that are all alike would leave the critic no room to move to them.
+        deviation = torch.linalg.vector_norm(targets - self.centre, dim=(1, 2), keepdim=True, dtype=torch.float64)
         spread = self.spread.lerp((deviation / targets[0].numel() ** 0.5).float(), _SCALE_RATE)
         spread = spread.maximum(self.least_spread).maximum(1e-4 * mean.abs())
         self._change_units(self.centre.lerp(mean, _SCALE_RATE), spread)

@@ -2,6 +2,7 @@
 
 import itertools
 
+import numpy as np
 from PIL import Image, ImageDraw
 
 from tailwise.deep.evaluation import EVALUATION, check_fit, play, random_stream
@@ -24,7 +25,9 @@ def film(policy: DeepPolicy, task: Task, path: PathLike, seed: int = 0, overwrit
         if not policy.safe:
             ImageDraw.Draw(frames[-1]).text((frames[-1].width - 6, 4), "UNSAFE", "#c00000", anchor="ra")
     # One palette for all frames keeps the colours from flickering, and the file small.
-    palette = frames[0].quantize(_COLOURS, Image.Quantize.MAXCOVERAGE)
+    palette = Image.fromarray(np.concatenate([np.asarray(frame)[::3, ::3] for frame in frames])).quantize(
+        _COLOURS, Image.Quantize.MAXCOVERAGE
+    )
     first, *others = (frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames)
     with atomic_path(path, overwrite=overwrite) as scratch:
         first.save(scratch, "gif", save_all=True, append_images=others, duration=shot.milliseconds, loop=0)

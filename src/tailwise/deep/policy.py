@@ -91,6 +91,8 @@ class DeepPolicy:
         with read_archive(file, _KIND, _VERSION) as (header, arrays):
             task, settings = header["task"], _StoredSettings(**{**header["settings"], "device": "cpu"})
             shape = Task(simulator=_no_simulator, **{**task, "limits": _limits(task)})
+            if not (isinstance(shape.name, str) and isinstance(task["arguments"], dict)):
+                raise ValueError("its task has no proper name or arguments")
             size = 16 * settings.width * (shape.observation_size + shape.action_size)
             require_memory(size, f"Reading {file}", "It may be damaged.")
             check_settings(settings, shape)

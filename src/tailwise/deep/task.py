@@ -55,9 +55,10 @@ class CostLimit:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "spectrum", parse_spectrum(self.spectrum).spec)
-        parse_spectrum(self.spectrum)  # it is stored as text, so the text must do
-        if not self.name[:1].isalpha():
-            raise TailwiseError(f"A cost's name heads table columns, so it must begin with a letter: {self.name!r}.")
+        if not (isinstance(self.name, str) and self.name[:1].isalpha() and self.name.isprintable()):
+            raise TailwiseError(
+                f"A cost's name heads table columns: use plain text and begin with a letter, not {self.name!r}."
+            )
         if not all(0 < value < np.inf for value in (self.bound, self.rate) if value is not None):
             raise TailwiseError(f"The limits on {self.name} must be finite and above 0, to leave room for learning.")
         object.__setattr__(self, "bound", float(self.bound))
