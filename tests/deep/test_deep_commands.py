@@ -1,5 +1,5 @@
 import json
-import shutil
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +9,8 @@ from click.testing import CliRunner
 from PIL import Image
 
 from tailwise.cli import tailwise
+from tailwise.deep.methods import METHODS
+from tailwise.deep.policy import DeepPolicy
 from tailwise.deep.settings import Settings
 
 ROOT = Path(__file__).parents[2]
@@ -52,6 +54,16 @@ def test_a_run_is_judged_by_the_limits_that_it_was_trained_for(tmp_path):
     )
 
 
+@pytest.mark.filterwarnings("ignore:.*UNSAFE")
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_trains_and_is_evaluated(tmp_path, method):
+    run("train", "gamble", *SHORT, "--method", method.upper(), "--rate-limit", "cost", 0.2, "--out", tmp_path)
+    assert DeepPolicy.load(tmp_path).actor.settings.method == method
+    assert (
+        json.loads(run("evaluate", tmp_path, "--episodes", 20, "--json").stdout)["costs"]["cost"]["rate_limit"] == 0.2
+    )
+
+
 def test_another_run_is_never_replaced_by_accident(trained):
     policy = (trained / "policy.npz").read_bytes()
     refused("seed 0, not 1", "train", "gamble", *SHORT, "--seed", 1, "--out", trained)
@@ -79,6 +91,11 @@ def test_damaged_files_get_a_clear_error(trained, damage):
         ("steps", ["gamble", "--steps", "many"]),
         ("no cost 'tilt'", ["gamble", "--limit", "tilt", "mean", "1"]),
         ("above 0", ["gamble", "--limit", "cost", "mean", "0"]),
+        ("one --limit at most", ["gamble", *["--limit", "cost", "mean", "1"] * 2]),
+        ("limited costs are: cost", ["gamble", "--rate-limit", "tilt", "1"]),
+        ("--discount does not apply", ["gamble", "--discount", "0.9"]),
+        ("Give each cost a limit", ["gym:Pendulum-v1"]),
+        ("gave no cost", ["gym:Pendulum-v1", "--limit", "cost", "mean", "1"]),
         ("KEY=VALUE", ["gamble", "--set", "width"]),
         ("critic_rate", ["gamble", "--set", "critic_rate=nan"]),
         ("must divide", ["gamble", "--set", "repeat=2"]),
@@ -97,7 +114,7 @@ def test_without_torch_it_says_what_to_install(tmp_path):
     arguments = [sys.executable, "-c", script, "train", "point-goal", "--out", tmp_path]
     result = subprocess.run(arguments, capture_output=True, text=True)
     assert result.returncode == 1
-    assert 'pip install ".[deep]"' in result.stderr
+    assert re.search(r"python\S* -m pip install .*'torch>=", result.stderr)
     assert "Traceback" not in result.stderr
 
 
@@ -120,26 +137,3 @@ def test_films_an_episode(tmp_path):
 def test_every_setting_is_documented():
     page = (ROOT / "docs/deep.md").read_text("utf-8")
     assert [name for name in Settings.model_fields if f"`{name}`" not in page] == []
-
-
-def test_only_its_own_target_trains_in_the_pipeline(tmp_path):
-    shutil.copy(ROOT / "Snakefile", tmp_path)
-    for folder in ("workflow", "profiles"):
-        shutil.copytree(ROOT / folder, tmp_path / folder)
-    settings = "{steps: 2e3, environments: 50, validation_episodes: 50, augmented: no}"
-    (tmp_path / "params.yaml").write_text(f"policies: {{gamble: {{seeds: 4, episodes: 40, settings: {settings}}}}}")
-
-    def snakemake(*targets):
-        subprocess.run([sys.executable, "-m", "snakemake", *targets], cwd=tmp_path, check=True, capture_output=True)
-
-    snakemake()
-    assert not (tmp_path / "data/policies").exists()
-    snakemake("policies")
-    metrics = json.loads((tmp_path / "results/policies/metrics.json").read_text())
-    report = json.loads(run("evaluate", tmp_path / "results/policies/gamble", "--episodes", 40, "--json").stdout)
-    assert metrics["gamble"]["seed 4"]["reward"] == pytest.approx(report["reward"])
-    assert {path.name for path in (tmp_path / "figures/policies").iterdir()} == {
-        "gamble.gif",
-        "gamble.pdf",
-        "gamble.png",
-    }

@@ -1,8 +1,11 @@
 """What `tailwise train` and `tailwise evaluate RUN` share."""
 
+import importlib.metadata
+import shlex
+import sys
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 import click
@@ -15,16 +18,23 @@ _EXTRA = ("torch", "pybullet", "pybullet_data")
 
 @contextmanager
 def deep_extra() -> Iterator[None]:
-    """Say what to install if the block needs the extra `deep`, and show its warnings as plain lines."""
-    with warnings.catch_warnings():
+    """Say what to install if the block needs the extra `deep`, and show its warnings as plain lines.
+
+    What an environment prints goes to standard error, so that it cannot spoil the JSON.
+    """
+    with warnings.catch_warnings(), redirect_stdout(sys.stderr):
         warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
         try:
             yield
         except ModuleNotFoundError as error:
             if error.name not in _EXTRA:
                 raise
+            # Naming the packages is right wherever tailwise came from; an index may hold another "tailwise".
+            needs = (line.partition(";") for line in importlib.metadata.requires("tailwise") or ())
+            packages = [package.strip() for package, _, marker in needs if "deep" in marker]
             raise TailwiseError(
-                f'Deep learning needs {error.name}. In tailwise\'s folder, run: pip install ".[deep]"'
+                f"This needs {error.name}, from tailwise's extra `deep`. Install that extra's packages with:\n"
+                f"    {shlex.join([sys.executable, '-m', 'pip', 'install', *packages])}"
             ) from error
 
 

@@ -54,14 +54,15 @@ def command(
     force: bool,
     as_json: bool,
 ) -> None:
-    """Evaluate a POLICY file on a PROBLEM exactly, or a training run's folder on fresh episodes."""
+    """Evaluate a POLICY file on a PROBLEM exactly, or a training run's folder on fresh episodes.
+
+    A run is evaluated on its own task, unless PROBLEM names another: a built-in task or gym:ID.
+    """
     if policy.is_dir():
-        options.refuse_options(
-            "to a training run", "problem", "tau", "start", "reward", "cost", "other_rewards", "env_args", "plot"
-        )
+        options.refuse_options("to a training run", "tau", "start", "reward", "cost", "other_rewards", "plot")
         from tailwise.cli.evaluate_run import evaluate_run
 
-        evaluate_run(policy, episodes, seed, gif, force, as_json)
+        evaluate_run(policy, problem, env_args, episodes, seed, gif, force, as_json)
         return
 
     from tailwise.limits import check_tau

@@ -1,16 +1,32 @@
 """`tailwise evaluate RUN`, for the folder of a deep policy."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from tailwise.cli.deep_support import deep_extra, print_report
-from tailwise.cli.options import print_json
+from tailwise.cli.options import print_json, refuse_options
+from tailwise.errors import TailwiseError
 from tailwise.storage import check_writable
+from tailwise.tasks import GYM_PREFIX
 from tailwise.tasks.control import load_task
 
+if TYPE_CHECKING:
+    from tailwise.deep.policy import DeepPolicy
+    from tailwise.deep.task import Task
 
-def evaluate_run(run: Path, episodes: int | None, seed: int, gif: Path | None, force: bool, as_json: bool) -> None:
+
+def evaluate_run(
+    run: Path,
+    task_name: str | None,
+    env_args: dict[str, Any],
+    episodes: int | None,
+    seed: int,
+    gif: Path | None,
+    force: bool,
+    as_json: bool,
+) -> None:
     if gif is not None:
         check_writable(gif, force)
     with deep_extra():
@@ -19,10 +35,10 @@ def evaluate_run(run: Path, episodes: int | None, seed: int, gif: Path | None, f
         from tailwise.deep.policy import DeepPolicy
 
         policy = DeepPolicy.load(run)
-        task = policy.as_trained(load_task(policy.task["name"]))
-        report = evaluate(policy, task, episodes, seed)
+        task = _task(run, policy, task_name, env_args)
         if gif is not None:
             film(policy, task, gif, seed, force)
+        report = evaluate(policy, task, episodes, seed)
 
     if as_json:
         print_json({"task": task.name, "safe": policy.safe} | report.as_dict())
@@ -31,3 +47,30 @@ def evaluate_run(run: Path, episodes: int | None, seed: int, gif: Path | None, f
     click.echo(f"\nOn these episodes the policy {'keeps' if report.feasible else 'BREAKS'} its limits.")
     if not policy.safe:
         click.echo("It is marked UNSAFE: it never passed validation.")
+
+
+def _task(run: Path, policy: "DeepPolicy", name: str | None, env_args: dict[str, Any]) -> "Task":
+    """The named task, or else the policy's own, under the limits that the policy was trained for."""
+    trained = policy.task
+    if name is None and trained["name"].startswith("python:"):
+        raise TailwiseError(
+            f"{run} was trained from Python, on an environment without an id. Name one, as in: tailwise evaluate RUN "
+            "gym:module:ID."
+        )
+    if not (name or trained["name"]).startswith(GYM_PREFIX):
+        refuse_options("to a built-in task", "env_args")
+        return policy.as_trained(load_task(name or trained["name"]))
+
+    from tailwise.cli.own_environments import environment_for
+    from tailwise.deep.task import CostLimit
+    from tailwise.tasks.gym_task import gym_task
+
+    named = environment_for(run, trained, name, env_args)
+    named.make_importable()
+    return gym_task(
+        named.name,
+        [CostLimit(**limit) for limit in trained["limits"]],
+        env_args=named.env_args,
+        discount=trained["discount"],
+        episode_length=trained["episode_length"],
+    )

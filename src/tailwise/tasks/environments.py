@@ -12,9 +12,7 @@ from numpy.typing import ArrayLike
 from tailwise.arrays import Floats
 from tailwise.deep.task import Image, checked_step
 from tailwise.errors import TailwiseError
-from tailwise.tasks.control import load_task
-
-_IDS = {"tailwise/Laikago-v0": "laikago", "tailwise/PointGoal-v0": "point-goal"}
+from tailwise.tasks.control import TASKS, load_task
 
 
 class TaskEnv(gymnasium.Env[Floats, ArrayLike]):
@@ -48,5 +46,6 @@ class TaskEnv(gymnasium.Env[Floats, ArrayLike]):
         return self._simulator.render(0) if self.render_mode else None
 
 
-for _id, _task in _IDS.items():
+for _task in TASKS:
+    _id = f"tailwise/{_task.title().replace('-', '')}-v0"
     gymnasium.register(_id, f"{__name__}:TaskEnv", kwargs={"task": _task})

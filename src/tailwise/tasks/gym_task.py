@@ -1,0 +1,235 @@
+"""A user's Gymnasium environment as a task for deep learners."""
+
+import json
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import gymnasium
+import numpy as np
+from numpy.typing import NDArray
+
+from tailwise.deep.task import CostLimit, Shot, Simulator, Task, checked_step
+from tailwise.errors import TailwiseError
+from tailwise.limits import check_horizon
+from tailwise.tasks import GYM_PREFIX
+from tailwise.tasks.gym_batches import Copies, VectorRows, blamed, layers
+from tailwise.tasks.gym_spaces import Costs, Env, Spaces, VectorEnv
+
+if TYPE_CHECKING:
+    from tailwise.deep.policy import DeepPolicy
+
+_COPIES = 16
+_TRIAL_STEPS = 100
+_CLONE_TRIALS = 12
+
+
+def gym_task(
+    env: str | Callable[..., Env | VectorEnv] | VectorEnv,
+    limits: Iterable[CostLimit | Sequence[Any]],
+    *,
+    env_args: Mapping[str, Any] | None = None,
+    discount: float = 1.0,
+    episode_length: int | None = None,
+) -> Task:
+    """The task in a Gymnasium id, a function or class that makes an environment, or a vector environment.
+
+    Each limit is a `CostLimit` or its arguments, (name, spectrum, bound[, rate]). A bound is on the episode's total
+    cost, discounted by `discount`. `episode_length` defaults to the environment's time limit. The environment is
+    tried for some steps here, so that what training could not use is refused at once.
+    """
+    checked = tuple(map(_limit, limits))
+    if not checked:
+        raise TailwiseError("Give each cost a limit, such as --limit cost cvar:0.75 25 or ('cost', 'cvar:0.75', 25).")
+    if episode_length is not None:
+        check_horizon(episode_length)
+    arguments = dict(env_args or {})
+    stored = stored_arguments(arguments)
+    make = _maker(env, arguments, episode_length)
+    first = make()
+    vector = first if isinstance(first, gymnasium.vector.VectorEnv) else None
+    try:
+        _refuse_running_statistics(first)
+        spaces, length = Spaces(first), int(episode_length or _time_limit(first))
+    finally:
+        if vector is None:
+            first.close()
+    costs, metadata = Costs([limit.name for limit in checked]), first.metadata
+    draws = isinstance(env, str) and "rgb_array" in metadata.get("render_modes", ())
+
+    def simulator(count: int) -> Simulator:
+        if vector is not None:
+            return VectorRows(vector, count, spaces, costs)
+        # Only a film asks for a single copy.
+        return Copies((lambda: make(render_mode="rgb_array")) if draws and count == 1 else make, count, spaces, costs)
+
+    rows = _COPIES if vector is None else vector.num_envs
+    task = Task(
+        GYM_PREFIX + env.removeprefix(GYM_PREFIX)
+        if isinstance(env, str)
+        else f"python:{type(first.unwrapped).__name__}",
+        simulator,
+        spaces.observation_size,
+        len(spaces.action_bounds[0]),
+        length,
+        checked,
+        discount,
+        reward_discount=0.99,
+        action_bounds=spaces.action_bounds,
+        arguments=stored,
+        tuning=_tuning(length, rows),
+        published={"environments": min(5, rows), "augmented": True},
+        evaluation_episodes=int(np.clip(100_000 // length, 200, 5000)),
+        evaluation_batch=rows,
+        shot=_shot(metadata.get("render_fps") or 25),
+    )
+    _try_out(task, min(2, rows))
+    return task
+
+
+class GymAgent:
+    """A policy in one environment's own spaces. Call `observe` after every step, and `reset` between episodes."""
+
+    def __init__(self, policy: "DeepPolicy", env: Env) -> None:
+        self._agent, self._spaces = policy.agent(), Spaces(env)
+        self._costs = Costs([limit["name"] for limit in policy.task["limits"]])
+
+    def reset(self) -> None:
+        self._agent.reset()
+
+    def act(self, observation: Any) -> NDArray[Any]:
+        return np.asarray(self._spaces.actions(self._agent.act(self._spaces.observation(observation)))[0])
+
+    def observe(self, cost: Any) -> None:
+        """`cost` is the step's `info["cost"]`, or the third of its six values."""
+        self._agent.observe(self._costs.read({"cost": cost}))
+
+
+def stored_arguments(env_args: Mapping[str, Any]) -> dict[str, Any]:
+    """An environment's arguments as a policy file holds them."""
+    try:
+        return dict(json.loads(json.dumps(env_args, default=lambda value: value.tolist())))
+    except (AttributeError, TypeError, ValueError) as error:
+        raise TailwiseError(
+            "The environment's arguments are stored with the policy, so they must be numbers, text, lists or dicts. "
+            "Pass others inside a function that makes the environment."
+        ) from error
+
+
+def _limit(limit: CostLimit | Sequence[Any]) -> CostLimit:
+    if isinstance(limit, CostLimit):
+        return limit
+    if isinstance(limit, str) or not isinstance(limit, Sequence) or len(limit) not in (3, 4):
+        raise TailwiseError(f"Give the limits as a list of (name, spectrum, bound[, rate]); one of them is {limit!r}.")
+    return CostLimit(*limit)
+
+
+def _maker(env: Any, arguments: Mapping[str, Any], episode_length: int | None) -> Callable[..., Any]:
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        if arguments:
+            raise TailwiseError("A vector environment is made already, so it takes no env_args.")
+        return lambda: env
+    if isinstance(env, gymnasium.Env) or not (isinstance(env, str) or callable(env)):
+        raise TailwiseError(
+            "Training needs many environments. Give an id, a class, a function such as lambda: gymnasium.make(…), or "
+            f"a vector environment; not a {type(env).__name__}."
+        )
+
+    def make(**more: Any) -> Any:
+        with blamed("to be made"):
+            if isinstance(env, str):
+                time_limit = {"max_episode_steps": int(episode_length)} if episode_length else {}
+                # The trial checks what matters here, once; Gymnasium's checker would warn for every copy.
+                keywords = {"disable_env_checker": True, **arguments, **time_limit, **more}
+                return gymnasium.make(env.removeprefix(GYM_PREFIX), **keywords)
+            made = env(**arguments)
+        if not isinstance(made, gymnasium.Env | gymnasium.vector.VectorEnv):
+            raise TailwiseError(f"The factory must return a Gymnasium environment, not a {type(made).__name__}.")
+        return made
+
+    return make
+
+
+def _single_layers(env: Env | VectorEnv) -> list[Any]:
+    """The layers of an environment; for a vector one in this process, those of its first row too."""
+    inner = env.unwrapped.envs[:1] if isinstance(env.unwrapped, gymnasium.vector.SyncVectorEnv) else []
+    return [layer for part in (env, *inner) for layer in layers(part)]
+
+
+def _refuse_running_statistics(env: Env | VectorEnv) -> None:
+    for layer in _single_layers(env):
+        if (name := type(layer).__name__) in ("NormalizeObservation", "NormalizeReward"):
+            raise TailwiseError(
+                f"Remove the wrapper {name}. Its statistics would not be saved with the policy, and the learner scales "
+                "observations and rewards itself."
+            )
+
+
+def _time_limit(env: Env | VectorEnv) -> int:
+    limits = [
+        layer._max_episode_steps for layer in _single_layers(env) if isinstance(layer, gymnasium.wrappers.TimeLimit)
+    ]
+    if isinstance(env.unwrapped, gymnasium.vector.AsyncVectorEnv):
+        limits += [spec.max_episode_steps for spec in env.unwrapped.get_attr("spec") if spec]
+    elif not limits and env.spec:
+        limits.append(env.spec.kwargs.get("max_episode_steps", env.spec.max_episode_steps))
+    if not (limits := [limit for limit in limits if limit and limit > 0]):
+        raise TailwiseError(
+            "The environment has no time limit. Give the most steps in an episode with --episode-length "
+            "(episode_length in Python)."
+        )
+    return int(min(limits))
+
+
+def _tuning(length: int, rows: int) -> dict[str, Any]:
+    """Settings for an environment of which nothing is known but the length of its episodes."""
+    return {
+        "steps": 1_000_000,
+        "environments": rows,
+        # A batch holds several episodes, since each gives one sample of the risk.
+        "segment": -(-max(2048, 8 * length) // rows),
+        "least_deviation": 1e-8,
+        "validations": 5,
+        "validation_episodes": int(np.clip(40_000 // length, 100, 4000)),
+    }
+
+
+def _shot(frames_per_second: float) -> Shot:
+    """GIF viewers slow down what is faster than about 30 frames a second."""
+    every = max(1, round(frames_per_second / 25))
+    return Shot(every=every, milliseconds=round(1000 * every / frames_per_second))
+
+
+def _try_out(task: Task, count: int) -> None:
+    """Play some steps in `count` copies, twice over, to see that they work and whether they follow their seeds."""
+    assert task.action_bounds is not None
+    simulator, rows = task.simulator(count), np.arange(count)
+    actions = np.random.default_rng(0).uniform(*task.action_bounds, (_TRIAL_STEPS, 1, task.action_size))
+
+    def trial() -> Any:
+        seen, ages = [simulator.reset(rows, rows)], np.zeros_like(rows)
+        for time, action in enumerate(actions, 1):
+            step = checked_step(simulator, action.repeat(count, axis=0))
+            ages += 1
+            seen += [step.observations, step.rewards[:, None], step.costs]
+            if len(ended := rows[step.ended | (ages == task.episode_length)]):
+                simulator.reset(ended, ended + time * count)
+                ages[ended] = 0
+        return np.concatenate(seen, axis=1)
+
+    first = trial()
+    # A vector environment that cannot reset one row alone shows it here.
+    simulator.reset(rows[:1], rows[:1])
+    if np.array_equal(first, trial()):
+        return
+    advice = "In reset, call super().reset(seed=seed), and take all random numbers from self.np_random."
+    simulator = task.simulator(count)
+    if count > 1 and all(np.array_equal(*trial()) for _ in range(_CLONE_TRIALS)):
+        raise TailwiseError(
+            "Every copy of the environment plays the same episodes, whatever its seed, so risks would be judged on far "
+            f"fewer episodes than they seem to be. {advice}"
+        )
+    warnings.warn(
+        f"The environment does not repeat an episode from its seed, so runs will not repeat exactly. {advice}",
+        stacklevel=3,
+    )
