@@ -3,10 +3,11 @@
 Each is imported on first use, so that a program pays only for the libraries that it needs.
 """
 
-import importlib
+import importlib.util
+import pkgutil
 from typing import Any
 
-_HOMES = {
+_NAMES = {
     "errors": ("TailwiseError", "TooLargeError"),
     "risk": (
         "CVaR",
@@ -46,15 +47,37 @@ _HOMES = {
     "tasks.gym_tables": ("from_gymnasium",),
     "tasks.gym_simulator": ("GymSimulator",),
 }
-_MODULE_OF = {name: module for module, names in _HOMES.items() for name in names}
-__all__ = sorted(_MODULE_OF)
+_DEEP_NAMES = {
+    "deep.task": ("CostLimit", "Task"),
+    "deep.settings": ("settings_for",),
+    "deep.training": ("train",),
+    "deep.policy": ("DeepPolicy",),
+    "deep.evaluation": ("evaluate_deep",),
+    "deep.film": ("film",),
+    "tasks.control": ("load_task",),
+    "tasks.gym_task": ("GymAgent", "gym_task"),
+}
+# Where each public name is defined. The pipeline reads this to tell which code a user's module depends on.
+HOMES = {
+    name: f"{__name__}.{module}:{name.removesuffix('_deep')}"
+    for module, names in (_NAMES | _DEEP_NAMES).items()
+    for name in names
+}
+# `import *` leaves out the deep names, which would load torch.
+__all__ = sorted(name for names in _NAMES.values() for name in names)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULE_OF:
+    if name not in HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+    try:
+        globals()[name] = pkgutil.resolve_name(HOMES[name])
+    except ModuleNotFoundError as error:
+        if error.name == "torch":
+            error.add_note(f"{__name__}.{name} needs the extra `deep`: install {__name__}[deep].")
+        raise
+    return globals()[name]
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return sorted(HOMES) if importlib.util.find_spec("torch") else __all__
