@@ -33,6 +33,7 @@ include: "workflow/reward_free.smk"
 include: "workflow/problems.smk"
 include: "workflow/constraints.smk"
 include: "workflow/policies.smk"
+include: "workflow/study.smk"
 
 
 pipeline.finish(workflow.rules)

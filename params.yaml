@@ -67,3 +67,51 @@ policies:
     seeds: [1, 2, 3]
   point-goal:
     seeds: [1, 2, 3]
+  car-goal:
+    seeds: [1]
+  point-button:
+    seeds: [1]
+  car-button:
+    seeds: [1]
+
+# SRCPO beside five baselines (Kim et al. 2024); docs/study.md describes the keys. Only `snakemake study` trains these.
+study:
+  methods: [srcpo, wcsac, cvar-cpo, cppo, sdac, sdpo]
+  tasks:
+    laikago:
+      steps: 3_000_000
+      seeds: [1]
+      figure: figure2
+      by_method:
+        srcpo: {seeds: [1, 2, 3]}
+        wcsac: {seeds: [1, 2, 3]}
+    point-goal:
+      steps: 2_500_000
+      seeds: [1, 2, 3]
+      figure: figure3
+    car-goal:
+      steps: 2_500_000
+      seeds: [1, 2, 3]
+      figure: figure3
+    point-button:
+      steps: 2_500_000
+      seeds: [1, 2, 3]
+      figure: figure3
+    car-button:
+      steps: 2_500_000
+      seeds: [1, 2, 3]
+      figure: figure3
+  measures:
+    task: point-goal
+    cost: hazard
+    bound: 2.5
+    spectra: [cvar:0.5, cvar:0.75, cvar:0.9, pow:0.5, pow:0.75, pow:0.9, wang:0.5, wang:1.0, wang:1.5]
+    seeds: [1, 2]
+    episodes: 500
+  ablation:
+    task: point-goal
+    seeds: [1, 2, 3]
+  animation:
+    task: laikago
+    methods: [srcpo, wcsac]
+    seed: 1

@@ -1,33 +1,12 @@
-"""Deep SRCPO, which takes an hour or more: the section `policies` of params.yaml. Only its own targets start it."""
+"""Deep policies, which take an hour or more: the section `policies` of params.yaml. Only its own target starts it."""
 
+from tailwise.pipeline.policies.runs import declare_policies
 from tailwise.pipeline.policies.settings import Policies
-from tailwise.tasks.control import task_address
 
-DEEP_JOBS = "tailwise.pipeline.policies"
-
-
-def policies_study():
-    tasks = {name: runs for name, runs in (pipeline.section("policies", Policies) or {}).items() if runs}
-    study = pipeline.study("policies", tasks, default=False)
-    evaluated = {}
-    for name, runs in tasks.items():
-        task = {"address": task_address(name), "imports": [task_address(name).partition(":")[0]]}
-        training = {"preset": runs.preset, "changes": runs.settings, "limits": runs.limits, "resumable": True, **task}
-        judging = {"episodes": runs.episodes, "seed": runs.evaluation_seed, **task}
-        trained, evaluated[name] = [], []
-        for seed in runs.seeds:
-            label = f"{name}-seed-{seed}"
-            run = study.job("srcpo_train", label, f"{DEEP_JOBS}.train:run", seed=seed, **training)
-            trained.append(run)
-            evaluated[name].append(study.job("srcpo_eval", label, f"{DEEP_JOBS}.evaluate:run", trained=run, **judging))
-        study.job("srcpo_ship", name, f"{DEEP_JOBS}.ship:run", trained=trained, **task)
-        study.job("plot", name, f"{DEEP_JOBS}.report:curves", task=name, trained=trained, evaluated=evaluated[name])
-    if tasks:
-        study.job("tables", "all", f"{DEEP_JOBS}.report:tables", evaluated=evaluated)
-    return study
-
-
-POLICIES = policies_study()
+# Every deep run is made here, whichever study asks for it.
+TRAININGS = pipeline.study("trainings", None, default=False)
+POLICIES = pipeline.study("policies", pipeline.section("policies", Policies) or {}, default=False)
+POLICY_RUNS = declare_policies(POLICIES, TRAININGS, POLICIES.settings)
 
 
 rule policies:
@@ -36,18 +15,16 @@ rule policies:
         pipeline.reports(POLICIES),
 
 
-rule list_policy_jobs:
-    """List those jobs, for DVC."""
-    localrule: True
-    run:
-        pipeline.list_jobs("data/policy_jobs", POLICIES)
-
-
 rule srcpo_train:
-    """Train one seed. An interrupted job carries on from its checkpoint."""
+    """Train one seed of any method. An interrupted job carries on from its checkpoint."""
     input: pipeline.inputs
     output: "data/{study}/srcpo_train/{job}/job.json"
     params: order=pipeline.order
+    threads: pipeline.need("threads", 1)
+    resources:
+        runtime=pipeline.need("runtime", 240),
+        mem_mb=pipeline.need("mem_mb", 4000),
+        gpu=pipeline.need("gpu", 0),
     log: LOG
     shell: RUN
 
@@ -57,12 +34,13 @@ rule srcpo_eval:
     input: pipeline.inputs
     output: "data/{study}/srcpo_eval/{job}/job.json"
     params: order=pipeline.order
+    priority: 1  # before the next training, so that each run is recorded as it ends
     log: LOG
     shell: RUN
 
 
 rule srcpo_ship:
-    """Pick a task's best validated policy, and film it."""
+    """Pick an entry's best validated policy, and film it."""
     input: pipeline.inputs
     output: "data/{study}/srcpo_ship/{job}/job.json"
     params: order=pipeline.order

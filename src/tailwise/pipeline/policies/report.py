@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from tailwise.pipeline.policies.titles import method_title
 from tailwise.pipeline.tables import write_metrics, write_tables
 from tailwise.plots.style import save_both
 from tailwise.plots.training import training_curves
@@ -21,7 +22,9 @@ def tables(out: Path, evaluated: dict[str, list[Path]]) -> None:
     metrics: dict[str, dict[str, object]] = {task: {} for task in evaluated}
     for task, folders in evaluated.items():
         for run in map(_evaluation, folders):
-            shared = {name: run[name] for name in ("seed", "steps", "safe", "episodes", "feasible", "reward")}
+            shared = {
+                name: run[name] for name in ("seed", "steps", "policy_steps", "safe", "episodes", "feasible", "reward")
+            }
             risks = {name: {key: cost[key] for key in ("risk", "rate")} for name, cost in run["costs"].items()}
             metrics[task][f"seed {run['seed']}"] = {name: run[name] for name in ("reward", "feasible", "safe")} | risks
             for name, cost in run["costs"].items():
@@ -33,13 +36,14 @@ def tables(out: Path, evaluated: dict[str, list[Path]]) -> None:
     write_metrics(out / "results" / "metrics.json", metrics)
 
 
-def curves(out: Path, task: str, trained: list[Path], evaluated: list[Path]) -> None:
+def curves(out: Path, name: str, trained: list[Path], evaluated: list[Path]) -> None:
     runs, tracks = list(map(_evaluation, evaluated)), {}
-    (out / "results" / task).mkdir(parents=True)
+    (out / "results" / name).mkdir(parents=True)
     for run, folder in zip(runs, trained, strict=True):
         # A run shorter than one episode has no curve.
         if (curve := folder / "curve.csv").exists():
-            shutil.copyfile(curve, out / "results" / task / f"curve-seed-{run['seed']}.csv")
+            shutil.copyfile(curve, out / "results" / name / f"curve-seed-{run['seed']}.csv")
             tracks[f"seed {run['seed']}" + ("" if run["safe"] else " (unsafe)")] = pd.read_csv(curve)
-    limits = {name: (cost["limit"], cost["rate_limit"]) for name, cost in runs[0]["costs"].items()}
-    save_both(training_curves(tracks, limits, f"SRCPO on {task}"), out / "figures" / task)
+    limits = {cost: (found["limit"], found["rate_limit"]) for cost, found in runs[0]["costs"].items()}
+    title = f"{method_title(runs[0]['settings']['method'])} on {runs[0]['task']['name']}"
+    save_both(training_curves(tracks, limits, title), out / "figures" / name)

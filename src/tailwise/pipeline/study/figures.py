@@ -1,0 +1,87 @@
+"""The figures that need only the records."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import pandas as pd
+
+from tailwise.pipeline.policies.runs import Run
+from tailwise.pipeline.policies.titles import method_title
+from tailwise.pipeline.study.settings import DeepStudy
+from tailwise.pipeline.study.survey import Group, largest_share, listed
+from tailwise.plots.comparison import Block, curve_rows, outcomes
+from tailwise.plots.measures import Level, risk_measures
+from tailwise.plots.style import save_both
+
+_FAMILY_NAMES = {"cvar": "CVaR"}
+
+
+def draw_figures(study: Group, settings: DeepStudy, figures: Path) -> None:
+    compared = study.part("methods")
+    for name, shown in compared.by(lambda run: settings.compared[run.task].figure).items():
+        save_both(curve_rows(_task_blocks(shown), "The methods in training", shown.warning()), figures / name)
+    if compared.places:
+        drawn = outcomes(_task_blocks(compared), "The methods' policies", compared.warning())
+        save_both(drawn, figures / "outcomes")
+    if (measured := study.part("measures")).places:
+        _draw_measures(measured, figures)
+    if (ablated := study.part("ablation")).places:
+        block = _block(ablated.places[0].run.task, ablated, lambda run: run.variant)
+        title = "SRCPO with the cost-augmented state, and with the plain one"
+        save_both(curve_rows([block], title, ablated.warning()), figures / "ablation")
+
+
+def _task_blocks(compared: Group) -> list[Block]:
+    tasks = compared.by(lambda run: run.task)
+    return [_block(task, runs, lambda run: method_title(run.method)) for task, runs in tasks.items()]
+
+
+def _block(title: str, runs: Group, label: Callable[[Run], str]) -> Block:
+    groups = {f"{name}: {group.seeds()}": group for name, group in runs.by(label).items()}
+    costs = runs.evaluations[0]["costs"] if runs.records else {}
+    return Block(
+        f"{title}, {runs.steps()}",
+        {name: (cost["limit"], cost["rate_limit"]) for name, cost in costs.items()},
+        {name: _curves(group, list(costs)) for name, group in groups.items()},
+        {name: [(largest_share(run), run["reward"]) for run in group.evaluations] for name, group in groups.items()},
+    )
+
+
+def _curves(group: Group, costs: list[str]) -> list[pd.DataFrame]:
+    """A run shorter than an episode has no curve, and a stale one may be of other costs."""
+    files = [record.folder / "curve.csv" for record in group.records if list(record.evaluation["costs"]) == costs]
+    return [pd.read_csv(file) for file in files if file.exists()]
+
+
+def _family(run: Run) -> str:
+    kind = run.variant.partition(":")[0]
+    return _FAMILY_NAMES.get(kind, kind.capitalize())
+
+
+def _level(run: Run) -> str:
+    return run.variant.partition(":")[2]
+
+
+def _draw_measures(measured: Group, figures: Path) -> None:
+    task, families = measured.places[0].run.task, measured.by(_family)
+    blocks = [_block(name, runs, lambda run: f"{_family(run)} {_level(run)}") for name, runs in families.items()]
+    title = f"SRCPO on {task}, by risk measure and level"
+    save_both(curve_rows(blocks, title, measured.warning()), figures / "figure8")
+
+    levels = {
+        name: [_distributions(name, level, group) for level, group in runs.by(_level).items()]
+        for name, runs in families.items()
+    }
+    episodes = listed(run["episodes"] for run in measured.evaluations)
+    title += f": {measured.steps()}" + f", {episodes} fresh episodes for each seed" * bool(episodes)
+    limit = next((cost["rate_limit"] for run in measured.evaluations for cost in run["costs"].values()), None)
+    save_both(risk_measures(levels, limit, title, measured.warning()), figures / "figure4")
+
+
+def _distributions(family: str, level: str, group: Group) -> Level:
+    """Of a task with several costs, the first is shown."""
+    rates = [
+        pd.read_csv(record.folder / "episodes.csv")[f"{next(iter(record.evaluation['costs']))}_rate"].to_numpy()
+        for record in group.records
+    ]
+    return Level(level, f"{family} {level}: {group.seeds()}", [run["reward"] for run in group.evaluations], rates)

@@ -1,0 +1,136 @@
+"""The tables of how the runs ended, and of whether the paper's claim held."""
+
+from pathlib import Path
+from statistics import fmean
+
+from tailwise.pipeline.policies.titles import method_title
+from tailwise.pipeline.study.records import Record
+from tailwise.pipeline.study.survey import Group, largest_share, listed
+from tailwise.pipeline.tables import Row, write_csv, write_metrics, write_tables
+
+PROPOSED = "srcpo"
+# For each part of the study: its file, and the column that tells its runs apart, beside the method.
+_FILES = {"methods": ("summary", None), "measures": ("measures", "spectrum"), "ablation": ("ablation", "state")}
+
+
+def write_outcomes(study: Group, results: Path) -> None:
+    write_csv(results / "status.csv", [_status(place) for place in study.places])
+    for part, (name, variant) in _FILES.items():
+        if rows := [_run_row(record, variant) for record in study.part(part).records]:
+            columns = dict.fromkeys(column for row in rows for column in row)
+            write_csv(results / f"{name}.csv", [{**columns, **row} for row in rows])
+    counts = {"planned": len(study.places), "missing": len(study.missing), "stale": len(study.stale)}
+    tasks = study.part("methods").by(lambda run: run.task)
+    scores = {
+        task: {method: _score(group) for method, group in runs.by(lambda run: run.method).items() if group.records}
+        for task, runs in tasks.items()
+    }
+    write_metrics(results / "metrics.json", {"runs": counts, "tasks": scores})
+    if not tasks:
+        return
+    warning = study.part("methods").warning()
+    rows = [
+        _method_row(task, method, group)
+        for task, runs in tasks.items()
+        for method, group in runs.by(lambda run: run.method).items()
+    ]
+    caption = "Each method on fresh episodes: the mean and range over seeds. A run keeps its limits up to a share of 1."
+    write_tables(results / "methods", rows, f"{caption} {warning}")
+    if any(place.run.method == PROPOSED for place in study.part("methods").places):
+        caption = (
+            "Does SRCPO earn the most reward among the methods that keep their limits? A method keeps them if every "
+            "one of its runs does, on fresh episodes. Rewards are means over seeds."
+        )
+        write_tables(results / "claims", [claim(task, runs) for task, runs in tasks.items()], f"{caption} {warning}")
+
+
+def claim(task: str, runs: Group) -> Row:
+    """A verdict needs every run of the task, unless no missing run could change it."""
+    methods = runs.by(lambda run: run.method)
+    own = methods.pop(PROPOSED)
+    keeping = {
+        method: group for method, group in methods.items() if group.records and _kept(group) == len(group.records)
+    }
+    rival = max(keeping, key=lambda method: _reward(keeping[method]), default=None)
+    if not own.records:
+        settled, held, reason = False, False, "SRCPO has no run yet"
+    elif broken := len(own.records) - _kept(own):
+        settled, held, reason = True, False, f"SRCPO broke a limit in {broken} of {len(own.records)} runs"
+    elif rival is None:
+        settled, held = not runs.missing, True
+        others = any(group.records for group in methods.values())
+        reason = "no other method kept its limits" if others else "no other method has a run"
+    else:
+        held = _reward(own) >= _reward(keeping[rival])
+        settled = not (runs.missing if held else own.missing or keeping[rival].missing)
+        reason = f"{method_title(rival)} kept its limits and earned {'no more' if held else 'more'}"
+        ours, theirs = _rewards(own), _rewards(keeping[rival])
+        if min(len(ours), len(theirs)) == 1:
+            reason += ", on a single seed"
+        elif max(min(ours), min(theirs)) <= min(max(ours), max(theirs)):
+            reason += ", but their seeds overlap"
+    if not methods:
+        settled = settled and not held
+    verdict = ("held" if held else "did not hold") if settled else "undecided"
+    return {
+        "task": task,
+        "claim": verdict + " (stale runs)" * bool(runs.stale),
+        "why": reason if settled or not own.records else f"so far, {reason}",
+        "SRCPO_reward": _reward(own) if own.records else None,
+        "others_within_limits": listed(f"{method_title(name)} {_reward(group):.2f}" for name, group in keeping.items()),
+        "steps": runs.steps(),
+        "runs": f"{len(runs.records)} of {len(runs.places)}",
+    }
+
+
+def _rewards(group: Group) -> list[float]:
+    return [run["reward"] for run in group.evaluations]
+
+
+def _reward(group: Group) -> float:
+    return fmean(_rewards(group))
+
+
+def _kept(group: Group) -> int:
+    return sum(run["feasible"] for run in group.evaluations)
+
+
+def _score(group: Group) -> dict[str, object]:
+    return {"reward": _reward(group), "runs": len(group.records), "feasible": _kept(group)}
+
+
+def _status(place: Record) -> Row:
+    state = "missing" if not place.exists else "stale" if place.changes else "current"
+    return {"run": place.run.name, "status": state, "changed": place.changes if place.exists else None}
+
+
+def _method_row(task: str, method: str, group: Group) -> Row:
+    rewards = _rewards(group)
+    return {
+        "task": task,
+        "method": method_title(method),
+        "steps": group.steps(),
+        "seeds": group.seeds(),
+        "reward": fmean(rewards) if rewards else None,
+        "least": min(rewards, default=None),
+        "most": max(rewards, default=None),
+        "runs_within_limits": f"{_kept(group)} of {len(rewards)}" if rewards else None,
+        "largest_share_of_a_limit": max(map(largest_share, group.evaluations), default=None),
+    }
+
+
+def _run_row(record: Record, variant: str | None) -> Row:
+    run, found = record.run, record.evaluation
+    row: dict[str, object] = {"task": run.task, "method": run.method, **({variant: run.variant} if variant else {})}
+    row |= {"seed": run.seed, "steps": found["steps"], "reward": found["reward"]}
+    row |= {"feasible": str(found["feasible"]).lower(), "passed_validation": str(found["safe"]).lower()}
+    row |= dict(zip(("reward_low", "reward_high"), found["reward_interval"], strict=True))
+    row |= {name: found[name] for name in ("episodes", "steps_run", "policy_steps")}
+    row["status"] = _status(record)["status"]
+    for name, cost in found["costs"].items():
+        for value in ("risk", "rate"):
+            row[f"{name}_{value}"] = cost[value]
+            row[f"{name}_{value}_low"], row[f"{name}_{value}_high"] = cost[f"{value}_interval"]
+            row[f"{name}_{value}_limit"] = cost["limit" if value == "risk" else "rate_limit"]
+        row[f"{name}_visited_risk"] = cost["visited_risk"]
+    return row
