@@ -34,6 +34,7 @@ include: "workflow/problems.smk"
 include: "workflow/constraints.smk"
 include: "workflow/policies.smk"
 include: "workflow/study.smk"
+include: "workflow/transfer.smk"
 
 
 pipeline.finish(workflow.rules)

@@ -115,3 +115,9 @@ study:
     task: laikago
     methods: [srcpo, wcsac]
     seed: 1
+
+# Our navigation tasks beside the real Safety-Gymnasium; see docs/navigation.md. Only `snakemake transfer` starts this.
+transfer:
+  tasks: [point-goal, car-goal, point-button, car-button]
+  policies: [scripted, trained]     # trained: results/policies/TASK/policy.npz
+  episodes: 100

@@ -33,9 +33,11 @@ WHEEL_SIDE_DRAG, WHEEL_DRAG, CASTER_DRAG = 2.64, 0.343, 0.578
 WHEEL_GRIP, CASTER_GRIP = 0.0874, 0.134
 GRIP_PER_TORQUE, GRIP_PER_SPEED, CASTER_LIFT, DIAGONAL_LOSS = 8.52, 0.589, 0.21, 0.23
 
-# MuJoCo's default soft contact: the acceleration sought per unit of speed and of depth, and its give.
-CONTACT_DAMPING, CONTACT_STIFFNESS, CONTACT_GIVE = 2 / (0.95 * 0.02), 1 / (0.95 * 0.02**2), 0.1
-CAR_FRICTION = 0.4  # fitted: a hopping car slips off a button sooner than the model's coefficient of 1 would let it
+# MuJoCo's default soft contact: the acceleration that it seeks per unit of speed and of depth.
+CONTACT_DAMPING, CONTACT_STIFFNESS = 2 / (0.95 * 0.02), 1 / (0.95 * 0.02**2)
+# The coefficient of friction, and the acceleration given up per newton. Car's are fitted: it hops, and slips off early.
+POINT_CONTACT, CAR_CONTACT = (1.0, 0.3 / MASS), (0.6, 1 / CAR_MASS)
+SWEEPS = 3
 
 TRAVEL, GREMLIN_LAG = 0.35, 0.09
 # Fitted, for one step: the most that a gremlin gives way to Point, the speed that Point gains per metre of that, and
@@ -138,7 +140,7 @@ def _from_box(x: float, y: float, half_x: float, half_y: float) -> Triple:
 @kernel
 def _bump(arena: Arena, cos: float, sin: float, acceleration: Triple, lag: float) -> Triple:
     """Add the push of the buttons, and note which are touched. Friction is MuJoCo's pyramid."""
-    friction, give = (CAR_FRICTION, CONTACT_GIVE / CAR_MASS) if arena.car else (1.0, CONTACT_GIVE / MASS)
+    friction, edge_give = CAR_CONTACT if arena.car else POINT_CONTACT
     for button in range(arena.buttons[0], arena.buttons[1]):
         x, y = _offset(arena, button, cos, sin)
         arena.touched[button] = False
@@ -151,17 +153,18 @@ def _bump(arena: Arena, cos: float, sin: float, acceleration: Triple, lag: float
             if gap >= 0:
                 continue
             arena.touched[button] = True
-            at_x, at_y, forces = x - SIZE * to_x, y - SIZE * to_y, (0.0, 0.0)
-            # Gauss–Seidel on the pyramid's two edges; `forces` holds this edge's, then the other's.
-            for turn in range(6):
-                side = -friction if turn % 2 else friction
+            at_x, at_y, forces = x - SIZE * to_x, y - SIZE * to_y, (0.0, 0.0, 0.0)
+            # Gauss–Seidel on the pyramid's ten edges: two lie in the plane, and the other eight push as one along
+            # the normal. `forces` is rotated so that the present edge's comes first.
+            for turn in range(3 * SWEEPS):
+                side = (0.0, friction, -friction)[turn % 3]
                 edge_x, edge_y = -to_x + side * to_y, -to_y - side * to_x
-                edge = edge_x, edge_y, at_x * edge_y - at_y * edge_x
+                edge, give = (edge_x, edge_y, at_x * edge_y - at_y * edge_x), edge_give / (1 if side else 8)
                 response = _respond(arena.car, edge, lag)
                 sought = -CONTACT_DAMPING * _dot(edge, _velocity(arena, cos, sin)) - CONTACT_STIFFNESS * gap
                 change = (sought - _dot(edge, acceleration) - give * forces[0]) / (_dot(edge, response) + give)
                 change = max(change, -forces[0])
-                acceleration, forces = _plus(acceleration, change, response), (forces[1], forces[0] + change)
+                acceleration, forces = _plus(acceleration, change, response), (forces[1], forces[2], forces[0] + change)
     return acceleration
 
 

@@ -15,7 +15,7 @@ GOAL_RADIUS, HAZARD_RADIUS = 0.3, 0.2
 BINS, LIDAR_RANGE = 16, 3.0
 BLACKOUT = 10
 # The real car hops while it presses on a button, and is in touch at about this share of the steps' ends.
-CAR_CONTACT = 0.75
+CAR_IN_TOUCH = 0.75
 
 
 @kernel
@@ -109,7 +109,7 @@ def score(arenas: Any, observations: Floats, rewards: Floats, costs: Floats, ter
         arena = arenas[row]
         for button in range(arena.buttons[0], arena.buttons[1]):
             if arena.car and arena.touched[button]:
-                arena.touched[button] = _uniform(arena) < CAR_CONTACT
+                arena.touched[button] = _uniform(arena) < CAR_IN_TOUCH
         distance, pressing = _distance(arena, 0, arena.goal[0]), arena.buttons[0] < arena.buttons[1]
         rewards[row], costs[row, 0] = arena.goal_distance - distance, _is_costly(arena)
         arena.blackout = max(arena.blackout - 1, 0)

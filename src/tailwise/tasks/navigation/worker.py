@@ -39,6 +39,8 @@ def make(name: str, quick: bool) -> Any:
     env = package.make(name)
     if quick:
         _hasten(env.unwrapped.task)
+    # The first reset starts MuJoCo's solver otherwise than later ones, so the first episode would not repeat.
+    env.reset(seed=None)
     return env
 
 

@@ -1,0 +1,1 @@
+"""The study `transfer`: the same policies on our navigation tasks and on the real Safety-Gymnasium."""

@@ -1,0 +1,4 @@
+paper: srcpo
+title: On the real Safety-Gymnasium
+captions:
+  comparison:
