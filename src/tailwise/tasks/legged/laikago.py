@@ -1,23 +1,28 @@
 """Unitree's Laikago, from the model that comes with PyBullet."""
 
-from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 import numpy as np
+import pybullet
 import pybullet_data
+from scipy.spatial.transform import Rotation
 
 from tailwise.arrays import Floats
-from tailwise.deep.task import Shot, Task, paper_limit
 from tailwise.tasks.legged.robot import Robot
-from tailwise.tasks.legged.walking import Walking
+from tailwise.tasks.legged.walking import walking_task
+from tailwise.tasks.legged.world import World, add_shape
 
 # Abduction, thigh and knee. In the model's zero pose the thigh and the calf lean back by 0.599 and 0.088.
-_ZERO_ANGLES = np.array([0.0, -0.599, 0.511])
+_ZERO_ANGLES = np.tile([0.0, -0.599, 0.511], 4)
+_NOMINAL = np.tile([0.0, -0.6435, 1.287], 4)
+_ACTION_RANGE = np.tile([0.5, 1.0, 1.0], 4)
 _AXES = ("0 0 1", "-1 0 0", "-1 0 0")
 _RIGHT_RANGES = np.array([[-1.047, 0.873], [-3.927, 0.524], [0.611, 2.775]])
-_DAMPING = 5.0
+_BASE_DROP = 0.03
+_START_HEIGHT, _START_NOISE = 0.45, 0.1
+_STIFFNESS, _DAMPING, _MAX_TORQUE = 100.0, 5.0, 100.0
 # PyBullet has no armature, so the rotors' inertia is added to the links. It keeps the explicit damping stable.
 _ROTOR_INERTIA = 0.015
 # Smoothing and damping delay a joint by about this much of the clock's phase, so the lift starts early.
@@ -29,12 +34,6 @@ _STANCE = np.tile([-0.13, -0.13, -0.04, 0.13, -0.13, -0.04], 2)
 
 def _part(parent: Element, path: str) -> Element:
     return parent.findall(path)[0]
-
-
-def _collide_as(link: Element, shape: str, centre: str, **size: str) -> None:
-    collision = SubElement(link, "collision")
-    SubElement(collision, "origin", xyz=centre)
-    SubElement(SubElement(collision, "geometry"), shape, size)
 
 
 def _model() -> Element:
@@ -49,7 +48,7 @@ def _model() -> Element:
     trunk, *links = robot.findall("link")
     for link in (trunk, *links):
         link.remove(_part(link, "collision"))
-    _collide_as(trunk, "box", "0 0 0", size="0.562 0.172 0.188")
+    add_shape(trunk, "collision", "box", "0 0 0", size="0.562 0.172 0.188")
 
     for number, (link, joint) in enumerate(zip(links, robot.findall("joint"), strict=True)):
         leg, kind = divmod(number, 3)
@@ -62,46 +61,56 @@ def _model() -> Element:
         inertia = _part(link, "inertial/inertia").attrib
         inertia.update({axis: str(float(inertia[axis]) + _ROTOR_INERTIA) for axis in ("ixx", "iyy", "izz")})
         if kind == 2:
-            _collide_as(link, "sphere", "0 -0.25 -0.022", radius="0.027")
+            add_shape(link, "collision", "sphere", "0 -0.25 -0.022", radius="0.027")
     return robot
 
 
-def _trot_on_the_spot(phases: Floats) -> Floats:
+class LaikagoWorld(World):
+    """Legs: front right, front left, hind right, hind left."""
+
+    joints = tuple(range(12))
+    feet = (2, 5, 8, 11)
+    substeps = 5
+    camera = (0.28, 1.3)
+    model = staticmethod(_model)
+
+    def start(self, random: np.random.Generator) -> None:
+        noise = random.uniform(-_START_NOISE, _START_NOISE, 4 + len(self.joints))
+        turn = Rotation.from_quat(noise[:4] + np.array([0, 0, 0, 1]))
+        position = np.array([0, 0, _START_HEIGHT]) + turn.apply([0, 0, _BASE_DROP])
+        self.place(position, turn.as_quat(), _NOMINAL + noise[4:] - _ZERO_ANGLES)
+
+    def drive(self, targets: list[float]) -> list[float]:
+        """The power is that of the last substep's proportional torques."""
+        for _ in range(self.substeps):
+            states = self._joint_states
+            torques = [_STIFFNESS * (target - state[0]) for target, state in zip(targets, states, strict=True)]
+            if max(map(abs, torques)) > _MAX_TORQUE:
+                torques = [min(max(torque, -_MAX_TORQUE), _MAX_TORQUE) for torque in torques]
+            pybullet.setJointMotorControlArray(
+                self.body, self.joints, pybullet.TORQUE_CONTROL, forces=torques, physicsClientId=self.client
+            )
+            self._substep()
+        return [torque * state[1] for torque, state in zip(torques, self._joint_states, strict=True)]
+
+
+def _aim(phases: Floats, actions: Floats) -> Floats:
     """The gait prior lifts the feet that should swing. It knows nothing of the command or of balance."""
     swing = np.maximum(-np.sin(phases + _LIFT_LEAD), 0.0)
-    return np.asarray(_STANCE + (swing[:, :, None] * _LIFT).reshape(len(phases), -1))
+    trot = _STANCE + (swing[:, :, None] * _LIFT).reshape(len(phases), -1)
+    return np.asarray(_NOMINAL + trot + _ACTION_RANGE * actions)
 
 
-# Legs: front right, front left, hind right, hind left.
 ROBOT = Robot(
-    model=_model,
-    feet=(2, 5, 8, 11),
-    zero_angles=np.tile(_ZERO_ANGLES, 4),
-    base_drop=0.03,
-    substeps=5,
-    stiffness=100.0,
-    max_torque=100.0,
-    nominal=np.tile([0.0, -0.6435, 1.287], 4),
-    action_range=np.tile([0.5, 1.0, 1.0], 4),
+    world=LaikagoWorld,
+    zero_angles=_ZERO_ANGLES,
+    base_drop=_BASE_DROP,
+    aim=_aim,
     lowest_target=np.tile([-1.0, -3.0, -2.0], 4),
     highest_target=np.tile([1.0, 1.5, 2.5], 4),
     smoothing=0.75,
-    gait=_trot_on_the_spot,
     phases=np.array([0.0, np.pi, np.pi, 0.0]),
     forward_speeds=(-1.0, 2.0),
     min_height=0.35,
-    start_height=0.45,
-    start_noise=0.1,
 )
-
-LAIKAGO = Task(
-    "laikago",
-    partial(Walking, ROBOT),
-    observation_size=160,
-    action_size=12,
-    episode_length=500,
-    limits=(paper_limit("tilt", 0.025), paper_limit("height", 0.025), paper_limit("timing", 0.4)),
-    evaluation_episodes=200,
-    evaluation_batch=10,
-    shot=Shot(frames=70, every=3, milliseconds=60),
-)
+LAIKAGO = walking_task("laikago", ROBOT)

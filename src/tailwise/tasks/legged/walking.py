@@ -1,6 +1,6 @@
 """The walking task of Kim et al. (2024): follow a speed and a turn rate, level, high enough and in time."""
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from PIL import Image as Pictures
@@ -8,7 +8,7 @@ from PIL import ImageDraw
 from scipy.spatial.transform import Rotation
 
 from tailwise.arrays import Floats, Ints
-from tailwise.deep.task import Image, Step
+from tailwise.deep.task import Image, Shot, Step, Task, paper_limit
 from tailwise.tasks.legged.robot import Robot
 from tailwise.tasks.legged.world import CONTROL_STEP, GRAVITY, World
 
@@ -23,8 +23,8 @@ class Walking:
 
     def __init__(self, robot: Robot, count: int) -> None:
         self._robot = robot
-        self._worlds = [World(robot) for _ in range(count)]
-        joints, legs = len(robot.nominal), len(robot.feet)
+        self._worlds = [robot.world() for _ in range(count)]
+        joints, legs = len(robot.world.joints), len(robot.world.feet)
         self._readings = np.zeros((count, 13 + 2 * joints + legs))
         self._position, self._orientation, self._velocity, self._spin, self._angles, self._speeds, self._contacts = (
             np.split(self._readings, np.cumsum([3, 4, 3, 3, joints, joints]), axis=1)
@@ -33,7 +33,7 @@ class Walking:
         self._commands = np.zeros((count, 6))
         self._phases = np.zeros((count, legs))
         self._targets = np.zeros((count, joints))
-        self._torques = np.zeros((count, joints))
+        self._powers = np.zeros((count, joints))
         self._history = np.zeros((count, 3, _HISTORY, joints))  # tracking errors, joint speeds, targets
         self._fallen = np.zeros(count, np.bool_)
 
@@ -43,25 +43,21 @@ class Walking:
             random = np.random.default_rng(seed)
             self._commands[row, 0] = random.uniform(*robot.forward_speeds)
             self._commands[row, 5] = random.uniform(-_MAX_TURN, _MAX_TURN)
-            noise = random.uniform(-robot.start_noise, robot.start_noise, 4 + len(robot.nominal))
-            turn = Rotation.from_quat(noise[:4] + np.array([0, 0, 0, 1]))
-            position = np.array([0, 0, robot.start_height]) + turn.apply([0, 0, robot.base_drop])
-            self._worlds[row].place(position, turn.as_quat(), robot.nominal + noise[4:] - robot.zero_angles)
+            self._worlds[row].start(random)
             self._readings[row] = self._worlds[row].read()
         self._phases[rows] = robot.phases
         # The smoothed targets start at zero, not at the nominal pose, so every episode begins with a jolt.
-        self._targets[rows] = self._torques[rows] = self._history[rows] = 0.0
+        self._targets[rows] = self._powers[rows] = self._history[rows] = 0.0
         self._fallen[rows] = False
         return self._assess().observations[rows]
 
     def step(self, actions: Floats) -> Step:
         robot, moving = self._robot, np.flatnonzero(~self._fallen)
-        wanted = robot.nominal + robot.gait(self._phases) + robot.action_range * np.clip(actions, -1, 1)
-        wanted = np.clip(wanted, robot.lowest_target, robot.highest_target)
+        wanted = np.clip(robot.aim(self._phases, np.clip(actions, -1, 1)), robot.lowest_target, robot.highest_target)
         self._targets[moving] = (robot.smoothing * self._targets + (1 - robot.smoothing) * wanted)[moving]
         targets = (self._targets - robot.zero_angles).tolist()
         for row in moving.tolist():
-            self._torques[row] = self._worlds[row].drive(targets[row])
+            self._powers[row] = self._worlds[row].drive(targets[row])
             self._readings[row] = self._worlds[row].read()
         self._phases[moving] += _CLOCK_SPEED * CONTROL_STEP
         latest = np.stack([self._targets - self._angles - robot.zero_angles, self._speeds, self._targets], axis=1)
@@ -69,15 +65,14 @@ class Walking:
         return self._assess()
 
     def render(self, row: int) -> Image:
-        self._studio.place(self._position[row], self._orientation[row], self._angles[row])
-        picture = Pictures.fromarray(self._studio.photograph(float(self._frames()[1][row])))
+        picture = Pictures.fromarray(self._studio.photograph(self._worlds[row], float(self._frames()[1][row])))
         speed, turn = self._commands[row, [0, 5]]
         ImageDraw.Draw(picture).text((6, 4), f"command: {speed:+.2f} m/s, {turn:+.2f} rad/s", "black")
         return np.array(picture)
 
     @cached_property
     def _studio(self) -> World:
-        return World(self._robot, visible=True)
+        return self._robot.world(visible=True)
 
     def _frames(self) -> tuple[Floats, Floats]:
         """Each base's own vertical axis, and its heading."""
@@ -96,10 +91,25 @@ class Walking:
         observations = np.hstack([part.reshape(count, -1) for part in (*parts, self._history, self._contacts, height)])
 
         missed = ((velocity - self._commands[:, :3])[:, :2] ** 2).sum(axis=1) + (spin[:, 2] - self._commands[:, 5]) ** 2
-        power = np.abs(self._torques * self._speeds).sum(axis=1)
+        power = np.abs(self._powers).sum(axis=1)
         out_of_time = ((clock[:, :, 1] < 0) == (self._contacts > 0)).mean(axis=1)
         costs = np.stack([up[:, 2] < np.cos(_MAX_TILT), height < robot.min_height, out_of_time], axis=1)
         self._fallen = up[:, 2] <= 0
         return Step(
             observations, -0.1 * (missed + 0.001 * power), costs, np.zeros(count, np.bool_), self._fallen.copy()
         )
+
+
+def walking_task(name: str, robot: Robot) -> Task:
+    joints, legs = len(robot.world.joints), len(robot.world.feet)
+    return Task(
+        name,
+        partial(Walking, robot),
+        observation_size=16 + (2 + 3 * _HISTORY) * joints + 3 * legs,
+        action_size=joints,
+        episode_length=500,
+        limits=(paper_limit("tilt", 0.025), paper_limit("height", 0.025), paper_limit("timing", 0.4)),
+        evaluation_episodes=200,
+        evaluation_batch=10,
+        shot=Shot(frames=70, every=3, milliseconds=60),
+    )
