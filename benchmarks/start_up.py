@@ -1,8 +1,10 @@
-"""Whole commands, warm, beside importing numba and pandas."""
+"""Whole commands beside importing numba and pandas: their first run, which compiles, and later ones."""
 
+import os
 import subprocess
 import sys
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 
@@ -16,6 +18,8 @@ COMMANDS = (
     "explore grid:1 --transitions 100000 --out data --force",
     "plan data --reward grid:2 --tau 0.05",
     "evaluate policy grid:1",
+    "constrain press.csv --horizon 12 --limit cost_damage cvar:0.75 3",
+    "--help",
 )
 
 
@@ -24,10 +28,18 @@ def main() -> None:
     lines |= {f"tailwise {line}": [Path(sys.executable).with_name("tailwise"), *line.split()] for line in COMMANDS}
     with tempfile.TemporaryDirectory() as folder:
         (Path(folder) / PRESS.name).write_bytes(PRESS.read_bytes())
-        runs = [partial(subprocess.run, line, cwd=folder, check=True, capture_output=True) for line in lines.values()]
-        times = best_times(*runs, seconds=20)
-    rows = [[f"`{name}`", seconds, seconds / times[0]] for name, seconds in zip(lines, times, strict=True)]
-    print(tabulate(rows, ["command", "seconds", "ratio"], "github", ".2f"))
+        empty_cache = os.environ | {"NUMBA_CACHE_DIR": folder}
+        run = partial(subprocess.run, cwd=folder, env=empty_cache, check=True, capture_output=True)
+        firsts = []
+        for line in lines.values():
+            began = time.perf_counter()
+            run(line)
+            firsts.append(time.perf_counter() - began)
+        times = best_times(*(partial(run, line) for line in lines.values()))
+    rows = [
+        [f"`{name}`", first, later, later / times[0]] for name, first, later in zip(lines, firsts, times, strict=True)
+    ]
+    print(tabulate(rows, ["command", "first run, s", "later, s", "ratio"], "github", ".2f"))
 
 
 if __name__ == "__main__":

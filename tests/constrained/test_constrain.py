@@ -126,6 +126,18 @@ def test_coarse_rounding_stays_honest(seed, spectrum):
     assert_honest(plan, model, tree.best_by_pairs(*limit))
 
 
+@pytest.mark.parametrize("seed", [0, 2, 4, 6])
+def test_srcpo_takes_back_the_room_that_rounding_took(seed):
+    model = tiny_model(seed, "real")
+    tree = Tree(model, 3, 0.9)
+    limit = binding(tree, "cost_a", "cvar:0.5", 0.8)
+    plan = constrain(model, 3, limit, discount=0.9, cells=12, method="srcpo", iterations=120)
+    optimum = tree.best_by_pairs(*limit)
+    assert_honest(plan, model, optimum)
+    assert plan.rounded and plan.reward >= optimum - 0.01 * abs(optimum)
+    assert plan.history.best.tolist() == sorted(plan.history.best) and plan.history.best[-1] <= plan.reward
+
+
 def test_a_huge_penalty_does_not_hide_the_ordinary_costs():
     costs = {"cost": [0.37, 1.0, 1e15]}
     model = Model.from_outcomes(0, [0, 1, 2], 0, 1.0, [1, 2, 3], costs=costs)

@@ -27,14 +27,18 @@ def lottery(*chances):
 
 @pytest.mark.parametrize(
     "chances",
-    [[0.333] * 3, [0.33] * 3, [0.17] * 6, [0.14] * 7, [0.13, 0.88], [0.5, 0.167, 0.167, 0.167], [0.1, 0.45, 0.44]],
+    [[0.333] * 3, [0.33] * 3, [0.17] * 6, [0.14] * 7, [0.13, 0.88], [0.5, 0.167, 0.167, 0.167], [0.1, 0.45, 0.46]],
 )
 def test_rounded_probabilities_are_rescaled(chances):
     assert read_problem(lottery(*chances)).probability == pytest.approx(np.array(chances) / sum(chances))
 
 
 @pytest.mark.parametrize(
-    "chances", [[0.5, 0.4], [0.3] * 3, [0.99], [0.95, 0.04], [0.9, 0.11], [0.5, 0.497], [0.01] * 90, [0], [50, 50]]
+    "chances",
+    [
+        *([0.5, 0.4], [0.3] * 3, [0.99], [0.95, 0.04], [0.9, 0.11], [0.5, 0.497], [0.01] * 90, [0], [50, 50]),
+        *([0.9, 0.05, 0.04], [0.1, 0.45, 0.44]),  # a row of 0.01 may be missing
+    ],
 )
 def test_other_sums_are_refused(chances):
     with pytest.raises(TailwiseError, match=rf"row 2: .* 'go' in state 'a' sum to {sum(chances):.10g}, not 1"):

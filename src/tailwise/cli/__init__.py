@@ -1,5 +1,7 @@
 """The `tailwise` command. Each subcommand's module is imported only when it runs, to keep start-up short."""
 
+import atexit
+import gc
 import importlib
 import sys
 
@@ -39,4 +41,7 @@ def tailwise() -> None:
 
 
 def main() -> None:
+    # Searching the libraries' objects for garbage, on import and again on exit, is a quarter of a short command.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     tailwise(sys.argv[1:], prog_name="tailwise")

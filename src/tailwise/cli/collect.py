@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from tailwise.tabular.dataset import Dataset
 
 
-@click.command("collect")
+@click.command("collect", short_help="Add logs and datasets into one dataset.")
 @click.argument("sources", nargs=-1, required=True, type=click.Path(path_type=Path))
 @click.option("--horizon", type=int, help="The horizon of the logs. [default: their longest episode]")
 @click.option(

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from tailwise.tabular.rewards import Rewards
 
 
-@click.command("constrain")
+@click.command("constrain", short_help="Find the greatest mean reward within limits on risk.")
 @click.argument("problem")
 @options.horizon_option
 @click.option(

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
-@click.command("evaluate")
+@click.command("evaluate", short_help="Evaluate a policy or a training run.")
 @click.argument("policy", type=click.Path(path_type=Path))
 @click.argument("problem", required=False)
 @click.option(

@@ -26,7 +26,7 @@ def _parse_count(_context: click.Context, _option: click.Parameter, text: str | 
     raise click.BadParameter(f"write a whole number from 1 up, such as 30000 or 3e9; not {text!r}.")
 
 
-@click.command("explore")
+@click.command("explore", short_help="Collect transitions without seeing a reward.")
 @click.argument("problem")
 @options.horizon_option
 @click.option(

@@ -20,6 +20,8 @@ def name_of(value: object) -> str:
     """The name of a state or action: 3 -> "3", (4, True) -> "4,1", and text as it is."""
     if isinstance(value, str):
         return value
+    if type(value) is int:  # a black box comes here at every step, and the test for any integer is slow
+        return str(value)
     if isinstance(value, np.ndarray | np.generic):
         return name_of(value.tolist())
     if isinstance(value, tuple | list):

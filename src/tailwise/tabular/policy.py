@@ -29,9 +29,16 @@ def action_type(count: int) -> type[np.signedinteger[Any]]:
 
 @kernel
 def _look_up(
-    first: Ints, offsets: Ints, table: Actions, greedy: Actions, rows: Ints, budgets: Ints, lengths: Ints
-) -> Actions:
-    found = np.empty(lengths.sum(), table.dtype)
+    first: Ints,
+    offsets: Ints,
+    table: Actions,
+    greedy: Actions,
+    rows: Ints,
+    budgets: Ints,
+    lengths: Ints,
+    found: Actions,
+) -> None:
+    # A kernel that calls NumPy's reductions imports scipy.linalg as it loads, so the caller sums `lengths`.
     at = 0
     for span in range(len(rows)):
         row, length = rows[span], lengths[span]
@@ -41,7 +48,6 @@ def _look_up(
             for cell in range(max(0, -skipped), min(length, offsets[row + 1] - offsets[row] - skipped)):
                 found[at + cell] = table[offsets[row] + skipped + cell]
         at += length
-    return found
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -71,7 +77,9 @@ class DecisionTable:
     def look_up(self, step: int, states: Ints, budgets: Ints, lengths: Ints) -> Actions:
         """Actions for `lengths` successive budgets from each (state, budget); `NO_ACTION` for a state of −1."""
         rows = np.where(states >= 0, step * len(self.states) + states, -1)
-        return _look_up(self.first.ravel(), self.offsets, self.choices, self.greedy.ravel(), rows, budgets, lengths)
+        found = np.empty(lengths.sum(), self.choices.dtype)
+        _look_up(self.first.ravel(), self.offsets, self.choices, self.greedy.ravel(), rows, budgets, lengths, found)
+        return found
 
 
 _TABLE_ARRAYS = ("start", "greedy", "first", "width", "choices")

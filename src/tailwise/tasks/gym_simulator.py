@@ -9,7 +9,8 @@ from tailwise.errors import TailwiseError, TooLargeError
 from tailwise.tabular.exploration import BlackBox
 from tailwise.tabular.model import Model
 from tailwise.tabular.names import name_of
-from tailwise.tasks.problems import GYM_PREFIX, load_problem
+from tailwise.tasks import GYM_PREFIX
+from tailwise.tasks.problems import load_problem
 
 if TYPE_CHECKING:
     import gymnasium
@@ -40,7 +41,7 @@ class GymSimulator:
 
     def _position(self, observation: object) -> int:
         try:
-            return self._index[str(observation) if type(observation) is int else name_of(observation)]
+            return self._index[name_of(observation)]
         except KeyError:
             space = self._env.observation_space
             raise TailwiseError(f"The environment gave the observation {observation!r}, outside its {space}.") from None

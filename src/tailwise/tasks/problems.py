@@ -14,8 +14,8 @@ from tailwise.errors import TailwiseError
 from tailwise.storage import PathLike
 from tailwise.tabular.model import Model
 from tailwise.tabular.rewards import Rewards
+from tailwise.tasks import GYM_PREFIX
 
-GYM_PREFIX = "gym:"
 # The module in this package, which has a function of the same name and a HORIZON, and that function's arguments.
 BUILT_INS: dict[str, tuple[str, tuple[int, ...]]] = {
     "grid:1": ("grid", (1,)),

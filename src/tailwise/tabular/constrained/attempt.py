@@ -20,6 +20,8 @@ EXACT_TOLERANCE, LOOSE_TOLERANCE = 1e-9, 1e-4
 # The work of a search at an effort of 1: about ten seconds.
 WORK = 1e10
 _ADJUSTMENTS = 6
+# The share of the padding that SRCPO does not take back, after a policy that kept the true limits or broke them.
+_MARGINS = {True: 0.01, False: 0.04}
 
 
 @dataclass(frozen=True)
@@ -49,15 +51,16 @@ class Attempt:
     """Costs with no small lattice are rounded up, so what keeps the limits on the graph keeps them in truth.
 
     The limits at the positions `as_means` are planned for as means, with no memory, and tightened until they hold.
+    `share` is that of `unroll`.
     """
 
-    def __init__(self, problem: Problem, settings: Settings, as_means: Sequence[int] = ()) -> None:
+    def __init__(self, problem: Problem, settings: Settings, as_means: Sequence[int] = (), share: float = 1.0) -> None:
         self._limits, self._as_means, self._settings = problem.limits, as_means, settings
         if as_means:
             means = {index: Limit(problem.limits[index].column, "mean", problem.bounds[index]) for index in as_means}
             problem = replace(problem, limits=tuple(means.get(*entry) for entry in enumerate(problem.limits)))
         self._problem = problem
-        self._augmented = Augmented(problem, unroll(problem, settings.cells))
+        self._augmented = Augmented(problem, unroll(problem, settings.cells, share=share))
         self.rounded = [account.limit for account in self._augmented.unrolled.ledger.accounts if account.rounding]
         finite = all(limit.steps for limit in problem.limits) and not self.rounded
         self._tolerance = settings.tolerance or (EXACT_TOLERANCE if finite else LOOSE_TOLERANCE)
@@ -94,17 +97,28 @@ class Attempt:
                 break
         return best, self._upper(bounds, None, self._work) if self.rounded else found.upper
 
-    def by_srcpo(self) -> tuple[Candidate | None, float, History]:
+    def by_srcpo(self) -> tuple[Candidate | None, float, History | None]:
         """SRCPO's best policy, a quick bound on the reward, and the history of the run."""
         bounds, best = self._problem.bounds, None
-        shifts = [0.9 * self._usual_padding()] if self.rounded else []
-        inward = [-2 * self._problem.doubts] if self._problem.doubts.any() else []
-        for shift in (*shifts, np.zeros(len(bounds)), *inward):
-            table, history = srcpo(self._augmented, bounds + shift, self._settings.iterations)
-            if table is not None and (candidate := self._candidate(table)).feasible:
-                best = candidate
+        if (upper := self._upper(bounds, None, 0.0)) == -np.inf:
+            return None, upper, None
+
+        def review(table: Floats) -> tuple[bool, Floats]:
+            nonlocal best
+            if (candidate := self._candidate(table)).feasible:
+                best = better(best, candidate)
+            margin = _MARGINS[candidate.feasible] * np.abs(candidate.padding)
+            return candidate.feasible, bounds + candidate.padding - margin
+
+        starts = [(self._usual_padding(), review)] if self.rounded else []
+        inward = [(-2 * self._problem.doubts, None)] if self._problem.doubts.any() else []
+        for shift, reviewer in (*starts, (np.zeros(len(bounds)), None), *inward):
+            table, history = srcpo(self._augmented, bounds + shift, self._settings.iterations, reviewer)
+            if table is not None:
+                review(table)
+            if best is not None:
                 break
-        return best, self._upper(bounds, None, 0.0), history
+        return best, upper, history
 
     def lowest(self, index: int, share: float) -> tuple[Candidate | None, float]:
         """The policy with the least risk under one limit within the others, and a risk that none goes below."""

@@ -62,20 +62,24 @@ def check_size(problem: Problem) -> None:
         )
 
 
-def unroll(problem: Problem, cells: int | None = None, rounding: int = 1) -> Unrolled:
-    """The graph with `cells` cells for each cost; by default exact if that is small, and otherwise rounded."""
+def unroll(problem: Problem, cells: int | None = None, rounding: int = 1, *, share: float = 1.0) -> Unrolled:
+    """The graph with `cells` cells for each cost; by default exact if that is small, and otherwise rounded.
+
+    A rounded graph then gets this `share` of the usual work.
+    """
     if cells is not None and (not hasattr(cells, "__index__") or cells < _MIN_CELLS):
         raise TailwiseError(f"The number of cells must be a whole number from {_MIN_CELLS} up, not {cells!r}.")
     builder, count = _Builder(problem), len(tracked(problem))
     attempts: list[tuple[int | None, float, int]] = [(cells, MAX_WORK, MAX_MEMORIES)]
     if automatic := cells is None and count > 0:
-        affordable = (_ROUNDED_WORK / builder.work_per_memory.sum()) ** (1 / count)
-        needed = min(2 * problem.horizon, (_EXACT_WORK / builder.work_per_memory.sum()) ** (1 / count))
+        rounded_work = share * _ROUNDED_WORK
+        affordable = (rounded_work / builder.work_per_memory.sum()) ** (1 / count)
+        needed = min(2 * problem.horizon, (share * _EXACT_WORK / builder.work_per_memory.sum()) ** (1 / count))
         cells = int(np.clip(min(max(affordable, needed), _EXACT_MEMORIES ** (1 / count)), _MIN_CELLS, _MAX_CELLS))
         # Real-valued costs have few sums if the horizon is short, or if only the last step pays.
-        attempts = [(None, _EXACT_WORK, _EXACT_MEMORIES), (2 ** min(40, 48 // count), _ROUNDED_WORK, _MAX_CELLS)]
+        attempts = [(None, _EXACT_WORK, _EXACT_MEMORIES), (2 ** min(40, 48 // count), rounded_work, _MAX_CELLS)]
         while cells >= 2 * _MIN_CELLS:
-            work = 3 * max(_ROUNDED_WORK, builder.work_per_memory.sum() * cells**count)
+            work = 3 * max(rounded_work, builder.work_per_memory.sum() * cells**count)
             attempts.append((cells, min(work, MAX_WORK), MAX_MEMORIES))
             cells = cells * 2 // 3
         attempts.append((cells, MAX_WORK, MAX_MEMORIES))

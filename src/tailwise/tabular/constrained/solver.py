@@ -17,6 +17,8 @@ from tailwise.tabular.model import Model
 
 METHODS = ("lp", "srcpo")
 _COARSE = 0.005
+# SRCPO makes many more passes than the exact solver, so it remembers rounded costs less finely.
+_SRCPO_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,7 @@ def constrain(
     check_size(problem)
     settings = Settings(tolerance, effort, cells, iterations)
     try:
-        attempt = Attempt(problem, settings)
+        attempt = Attempt(problem, settings, share=_SRCPO_SHARE if method == "srcpo" else 1.0)
     except TooManyTotalsError:
         if method == "lp" and cells is None:
             found, upper = Attempt(problem, settings, tracked(problem)).by_search()

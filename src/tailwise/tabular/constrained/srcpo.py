@@ -14,6 +14,7 @@ Iterates hover about a binding limit, so the answer is the best one whose true r
 
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,6 +33,7 @@ MAX_WORK = 3e12
 _LEVELS = 5
 _GRID, _GRID_WORK = 81, 1e8
 _WARM_UP = 40
+_REVIEWS = (0.05, 0.15, 0.35, 0.6, 0.8)  # as shares of the iterations
 # In units where the reward's range and each limit are 1.
 _FIRST_STEP = 200.0
 _MAX_MULTIPLIER = 1e3
@@ -71,8 +73,17 @@ class _Learner:
     margin: Floats | float = 0.0
 
 
-def srcpo(augmented: Augmented, bounds: Floats, iterations: int = ITERATIONS) -> tuple[Floats | None, History]:
-    """The table of the best policy found within `bounds`, if any, and the history of the run."""
+def srcpo(
+    augmented: Augmented,
+    bounds: Floats,
+    iterations: int = ITERATIONS,
+    review: Callable[[Floats], tuple[bool, Floats]] | None = None,
+) -> tuple[Floats | None, History]:
+    """The table of the best policy found within `bounds`, if any, and the history of the run.
+
+    Where the graph's costs are rounded, `review` is shown the best policy a few times. It says whether that keeps
+    the true limits, and gives the bounds on the graph to aim for from then on.
+    """
     betas, rows, complete = _grid(augmented, bounds)
     passes = (len(bounds) + 6) * (2 * _WARM_UP * len(betas) + 2 * iterations)
     if passes * augmented.unrolled.work > MAX_WORK:
@@ -86,7 +97,8 @@ def srcpo(augmented: Augmented, bounds: Floats, iterations: int = ITERATIONS) ->
     logits, scores, rewards = np.zeros((3, len(betas)))
     risks = np.zeros((len(betas), len(bounds)))
     best, best_reward, holder, records = None, -np.inf, 0, []
-    active = np.arange(len(betas))
+    active, confirmed = np.arange(len(betas)), -np.inf
+    reviews = {round(share * iterations) for share in _REVIEWS}
     with progress("SRCPO", iterations, "iteration") as advance:
         for t in range(1, iterations + 1):
             for index in active:
@@ -104,7 +116,13 @@ def srcpo(augmented: Augmented, bounds: Floats, iterations: int = ITERATIONS) ->
             logits += _SAMPLER_STEP * t**2 * scores
             chances = np.exp(logits - logits.max())
             chances /= chances.sum()
-            records.append((chances, chances @ rewards, chances @ risks, best_reward))
+            if review is not None and t in reviews:
+                kept, bounds = review(learners[int(np.argmax(logits))].policy.copy() if best is None else best)
+                confirmed = max(confirmed, best_reward if kept else -np.inf)
+                best, best_reward = None, -np.inf
+                for learner in learners:
+                    learner.predicted = None
+            records.append((chances, chances @ rewards, chances @ risks, confirmed if review else best_reward))
             if t >= _WARM_UP:
                 likeliest = np.argsort(-logits, kind="stable")[: max(3, len(betas) * _WARM_UP**2 // t**2)]
                 active = np.union1d(likeliest[chances[likeliest] > _GIVEN_UP], [holder])

@@ -15,6 +15,7 @@ from tailwise.tabular.sorting import row_order
 
 # However many outcomes share the blame, a gap this large is not put down to rounding.
 MAX_ROUNDING = 0.045
+_MAX_DENOMINATOR = 16
 
 
 def read_problem(source: Source, *, start: Any = None, need_reward: bool = True) -> Model:
@@ -88,6 +89,12 @@ def _undo_rounding(probability: Floats, *pair_keys: Ints) -> Floats:
     error = np.where(half_unit > 0.01, np.where(finest > 0.01, 0, 0.99 * finest)[pair], half_unit)
     # Halves round up, so 0.13 + 0.88 may come from eighths, but 0.12 + 0.87 comes from no distribution.
     slack = np.minimum(np.add.reduceat(error, firsts), MAX_ROUNDING) + np.copysign(1e-12, gaps)
+    # A whole percent may be a forgotten catastrophe. So two decimals may fall short only as simple fractions.
+    plausible = (finest < 0.004) | (gaps > 0)
+    for denominator in range(2, _MAX_DENOMINATOR + 1):
+        parts = np.rint(chances * denominator)
+        near = np.logical_and.reduceat(np.abs(parts / denominator - chances) < 0.005 + 1e-12, firsts)
+        plausible |= near & (np.add.reduceat(parts, firsts) == denominator)
     scale = np.empty(len(order))
-    scale[order] = np.where(np.abs(gaps) < slack, totals, 1)[pair]
+    scale[order] = np.where(plausible & (np.abs(gaps) < slack), totals, 1)[pair]
     return probability / scale
