@@ -40,7 +40,7 @@ def least(line: str, prepare: Callable[[], object] = lambda: None) -> float:
 
 
 def forget_a_job() -> None:
-    next(Path("data/problems/evaluate").glob("*/job.json")).unlink()
+    next(Path("data/problems/tables").glob("*/job.json")).unlink()
 
 
 def measure() -> dict[str, float]:

@@ -2,7 +2,7 @@
 executor: slurm
 jobs: 100           # submitted at one time
 keep-going: true
-retries: 2          # with more memory and time; a training carries on from its checkpoint
+retries: 2          # a training carries on from its checkpoint; other jobs get more memory and time
 latency-wait: 60    # seconds for a node's files to show on the login node
 # Otherwise the plugin writes each command, with any --config, inside a shell's double quotes.
 slurm-pass-command-as-script: true

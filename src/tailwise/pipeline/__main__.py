@@ -1,5 +1,7 @@
 """Runs one job: `python -m tailwise.pipeline ORDER LOG`. ORDER is the file in which the Snakefile describes it."""
 
+import atexit
+import gc
 import importlib
 import json
 import shutil
@@ -91,4 +93,7 @@ def _users_fault(error: Exception, order: Mapping[str, Any]) -> str | None:
 
 
 if __name__ == "__main__":
+    # Searching the libraries' objects for garbage would be a quarter of a small job.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     sys.exit(main(*sys.argv[1:]))

@@ -13,7 +13,8 @@ from tailwise.pipeline.section import File, Section, Several, existing_file, typ
 from tailwise.tabular.model import Model
 from tailwise.tabular.names import name_of
 from tailwise.tabular.rewards import Rewards
-from tailwise.tasks.problems import BUILT_INS, GYM_PREFIX, load_problem, load_rewards
+from tailwise.tasks import GYM_PREFIX
+from tailwise.tasks.problems import BUILT_INS, load_problem, load_rewards
 
 
 def _texts(value: Any) -> Iterator[str]:

@@ -7,7 +7,8 @@ from pydantic import BeforeValidator, Field, ValidationError, field_validator, m
 from tailwise.pipeline.reward_free.options import Delta, Discount, Exploring, Horizon, Planning
 from tailwise.pipeline.reward_free.problem import Problem, Reward, Start
 from tailwise.pipeline.section import Count, File, Named, Positive, Section, Several, Sweep, Tau, Whole, fold
-from tailwise.tasks.problems import BUILT_INS, GYM_PREFIX
+from tailwise.tasks import GYM_PREFIX
+from tailwise.tasks.problems import BUILT_INS
 
 MAX_SEEDS = 10_000
 Word = Annotated[str, BeforeValidator(lambda word: str(word).strip().casefold())]
