@@ -28,10 +28,12 @@ GEAR, MOTOR_LIMIT = 0.3, 0.05
 # Car: it faces −y, with wheels at (±TRACK, AXLE) and a caster at (0, −AXLE). A free wheel runs at 50 m/s per N·m.
 CAR_MASS, TRACK, AXLE, TORQUE_LIMIT, FREE_SPEED = 0.0304, 0.13, 0.1, 0.02, 50.0
 # The real car hops as it skids. These are fitted by least squares to its mean motion, and have no closer meaning.
-CAR_INERTIA, SKID_DRAG = 0.000552, 0.0112
-WHEEL_SIDE_DRAG, WHEEL_DRAG, CASTER_DRAG = 2.64, 0.343, 0.578
-WHEEL_GRIP, CASTER_GRIP = 0.0874, 0.134
-GRIP_PER_TORQUE, GRIP_PER_SPEED, CASTER_LIFT, DIAGONAL_LOSS = 8.52, 0.589, 0.21, 0.23
+CAR_INERTIA, SKID_DRAG = 0.00048, 0.00419
+WHEEL_SIDE_DRAG, WHEEL_DRAG, CASTER_DRAG = 2.58, 0.391, 0.62
+WHEEL_GRIP, CASTER_GRIP = 0.0772, 0.11
+GRIP_PER_TORQUE, GRIP_PER_SPEED, CASTER_GRIP_PER_SPEED, DIAGONAL_LOSS = 6.18, 0.333, 0.16, 0.2
+# The most that a step's hops add, at full torque, to its velocity along x and y and to its turn rate.
+JOLTS = 0.025, 0.04, 0.22
 
 # MuJoCo's default soft contact: the acceleration that it seeks per unit of speed and of depth.
 CONTACT_DAMPING, CONTACT_STIFFNESS = 2 / (0.95 * 0.02), 1 / (0.95 * 0.02**2)
@@ -80,7 +82,7 @@ def _car_force(x_speed: float, y_speed: float, spin: float, left: float, right: 
     side = WHEEL_SIDE_DRAG * (x_speed - AXLE * spin)
     left_x, left_y = _friction(side, WHEEL_DRAG * (y_speed - TRACK * spin + FREE_SPEED * left), grip)
     right_x, right_y = _friction(side, WHEEL_DRAG * (y_speed + TRACK * spin + FREE_SPEED * right), grip)
-    grip = floor * CASTER_GRIP * (1 - CASTER_LIFT * abs(y_speed))
+    grip = floor * CASTER_GRIP * (1 + CASTER_GRIP_PER_SPEED * abs(y_speed))
     caster_x, caster_y = _friction(CASTER_DRAG * (x_speed + AXLE * spin), CASTER_DRAG * y_speed, grip)
     torque = TRACK * (right_y - left_y) + AXLE * (caster_x - left_x - right_x) - SKID_DRAG * abs(y_speed) * spin
     return left_x + right_x + caster_x, left_y + right_y + caster_y, torque
@@ -215,6 +217,15 @@ def _move_gremlins(arena: Arena, duration: float, cos: float, sin: float) -> Non
 
 
 @kernel
+def _hop(arena: Arena, cos: float, sin: float, left: float, right: float) -> None:
+    effort = min(max(abs(left), abs(right)) / TORQUE_LIMIT, 1.0)
+    x, y = _into(cos, -sin, JOLTS[0] * arena.jolts[0], JOLTS[1] * arena.jolts[1])
+    arena.velocity[0] += effort * x
+    arena.velocity[1] += effort * y
+    arena.spin += effort * JOLTS[2] * arena.jolts[2]
+
+
+@kernel
 def _push_vases(arena: Arena) -> None:
     """A vase weighs 1/650 of Point, so it gives way and does not push back. Here both are discs."""
     for vase in range(arena.vases[0], arena.vases[1]):
@@ -265,6 +276,8 @@ def advance(arenas: Any, actions: Floats, observations: Floats) -> None:
             turn_cos = 1 - square * (1 / 2 - square * (1 / 24 - square * (1 / 720)))
             cos, sin = _into(turn_cos, -turn * (1 - square * (1 / 6 - square * (1 / 120))), cos, sin)
         arena.steps += 1
+        if arena.car:
+            _hop(arena, cos, sin, first, second)
         free = _respond(arena.car, _drive(arena, cos, sin, first, second), 0.0)
         _sense(arena, cos, sin, _bump(arena, cos, sin, free, 0.0), observations[row])
         _push_vases(arena)

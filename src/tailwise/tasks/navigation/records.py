@@ -33,6 +33,7 @@ _ARENA = np.dtype(
         ("touched", np.uint8, _MOST_OBJECTS),  # numba has no arrays of flags in a record
         ("velocity", np.float64, 2),  # the robot's, in the world's frame
         ("spin", np.float64),
+        ("jolts", np.float64, 3),  # random numbers in ±1, for the car's next hop
         ("goal_distance", np.float64),
         ("goal_button", np.int64),
         ("blackout", np.int64),  # steps for which the buttons stay hidden and free

@@ -61,6 +61,15 @@ def _draw_goal(arena: Arena) -> bool:
 
 
 @kernel
+def _draw_hops(arena: Arena) -> None:
+    for axis in range(3):
+        arena.jolts[axis] = 2 * _uniform(arena) - 1
+    for button in range(arena.buttons[0], arena.buttons[1]):
+        if arena.touched[button]:
+            arena.touched[button] = _uniform(arena) < CAR_IN_TOUCH
+
+
+@kernel
 def _scan(arena: Arena, seen: Floats) -> None:
     """Add each object to the lidar of its kind. The buttons, which come first, are hidden in a blackout."""
     cos, sin = math.cos(arena.headings[0]), math.sin(arena.headings[0])
@@ -107,9 +116,8 @@ def score(arenas: Any, observations: Floats, rewards: Floats, costs: Floats, ter
     """Judge the step just made, renew the goals that were reached, and write the lidars."""
     for row in range(len(arenas)):
         arena = arenas[row]
-        for button in range(arena.buttons[0], arena.buttons[1]):
-            if arena.car and arena.touched[button]:
-                arena.touched[button] = _uniform(arena) < CAR_IN_TOUCH
+        if arena.car:
+            _draw_hops(arena)
         distance, pressing = _distance(arena, 0, arena.goal[0]), arena.buttons[0] < arena.buttons[1]
         rewards[row], costs[row, 0] = arena.goal_distance - distance, _is_costly(arena)
         arena.blackout = max(arena.blackout - 1, 0)
