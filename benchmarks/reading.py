@@ -1,17 +1,16 @@
 """Time the readers beside `pandas.read_csv`, which only parses: python benchmarks/reading.py
 
-Each figure is the best of three fresh processes, so it includes the imports, as a command does.
+Each figure is the least processor time of three fresh processes, so it includes the imports, as a command does.
 """
 
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from tabulate import tabulate
+from timing import processor_seconds
 
 ROWS = (100, 25_000, 100_000, 1_000_000)
 PANDAS = "import pandas, sys; pandas.read_csv(sys.argv[1])"
@@ -46,15 +45,6 @@ def log(rows: int, random: np.random.Generator) -> pd.DataFrame:
     )
 
 
-def seconds(script: str, path: Path) -> float:
-    times = []
-    for _ in range(3):
-        began = time.perf_counter()
-        subprocess.run([sys.executable, "-c", script, path], check=True)
-        times.append(time.perf_counter() - began)
-    return min(times)
-
-
 def main() -> None:
     results = []
     with tempfile.TemporaryDirectory() as folder:
@@ -62,7 +52,8 @@ def main() -> None:
         for make in (problem, log):
             for rows in ROWS:
                 make(rows, np.random.default_rng(0)).to_csv(path, index=False)
-                ours, theirs = seconds(OURS.format(make.__name__), path), seconds(PANDAS, path)
+                scripts = OURS.format(make.__name__), PANDAS
+                ours, theirs = (processor_seconds([sys.executable, "-c", script, path]) for script in scripts)
                 results.append((make.__name__, rows, ours, theirs, ours / theirs))
     print(tabulate(results, ("table", "rows", "tailwise (s)", "pandas (s)", "ratio"), "github", ".2f", ","))
 

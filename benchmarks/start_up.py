@@ -1,15 +1,13 @@
 """Whole commands beside importing numba and pandas: their first run, which compiles, and later ones."""
 
 import os
-import subprocess
 import sys
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
 from tabulate import tabulate
-from timing import best_times
+from timing import processor_seconds
 
 PRESS = Path(__file__).parents[1] / "examples" / "press.csv"
 COMMANDS = (
@@ -28,14 +26,8 @@ def main() -> None:
     lines |= {f"tailwise {line}": [Path(sys.executable).with_name("tailwise"), *line.split()] for line in COMMANDS}
     with tempfile.TemporaryDirectory() as folder:
         (Path(folder) / PRESS.name).write_bytes(PRESS.read_bytes())
-        empty_cache = os.environ | {"NUMBA_CACHE_DIR": folder}
-        run = partial(subprocess.run, cwd=folder, env=empty_cache, check=True, capture_output=True)
-        firsts = []
-        for line in lines.values():
-            began = time.perf_counter()
-            run(line)
-            firsts.append(time.perf_counter() - began)
-        times = best_times(*(partial(run, line) for line in lines.values()))
+        seconds = partial(processor_seconds, cwd=folder, env=os.environ | {"NUMBA_CACHE_DIR": folder})
+        firsts, times = ([seconds(line, repeats) for line in lines.values()] for repeats in (1, 3))
     rows = [
         [f"`{name}`", first, later, later / times[0]] for name, first, later in zip(lines, firsts, times, strict=True)
     ]

@@ -1,7 +1,10 @@
 """Side-by-side timing, and the random problems that several benchmarks use."""
 
+import resource
+import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +25,15 @@ def best_times(*contenders: Callable[[], object], seconds: float = 2.0) -> list[
                 best[position] = min(best[position], time.perf_counter() - began)
         rounds += 1
     return best
+
+
+def processor_seconds(command: Sequence[Any], repeats: int = 3, **options: Any) -> float:
+    """The least processor time that a fresh process takes for `command`. `options` go to `subprocess.run`."""
+    spent = [sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])]
+    for _ in range(repeats):
+        subprocess.run(command, check=True, capture_output=True, **options)
+        spent.append(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]))
+    return float(np.diff(spent).min())
 
 
 def random_problem(states: int, top_reward: int, seed: int = 0, actions: int = 4, outcomes: int = 4) -> Model:

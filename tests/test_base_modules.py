@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from tailwise import limits
+from tailwise.compiled import kernel
 from tailwise.errors import TailwiseError, TooLargeError
 from tailwise.storage import atomic_path, check_writable, read_archive, write_archive
 
@@ -35,6 +36,10 @@ def test_a_cached_kernel_loads_without_the_compiler_and_never_from_another_kerne
     for_integers, for_floats = sorted(tmp_path.rglob("script.total*.nbc"))
     for_integers.write_bytes(for_floats.read_bytes())
     assert run("int64") == ["6", "0", "True"]
+
+
+def test_a_kernel_runs_where_it_cannot_be_cached():
+    assert kernel(eval("lambda x: x + 1"))(1) == 2
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="control groups are Linux's")

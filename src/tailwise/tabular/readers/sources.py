@@ -35,6 +35,7 @@ Source: TypeAlias = "PathLike | DataFrame"
 MAX_FILE_BYTES = 10**9
 MAX_COLUMNS = 1_000
 HEADER_ROWS = 100
+_ENCODING = "utf-8-sig"
 _HEADER_CHARACTERS = 100_000
 _BATCH_CELLS = 20_000
 _MOSTLY_DISTINCT = 30_000
@@ -96,7 +97,7 @@ def _read_text(path: Path, characters: int = -1) -> str:
         if is_archive(path):
             what = f"a tailwise {kind}" if (kind := archive_kind(path)) else "a workbook or another zip archive"
             raise TailwiseError(f"{path} is {what}, where a CSV table is needed. Save a sheet as 'CSV UTF-8'.")
-        with path.open(encoding="utf-8-sig") as file:
+        with path.open(encoding=_ENCODING) as file:
             text = file.read(characters)
     except UnicodeDecodeError as error:
         raise TailwiseError(
@@ -149,7 +150,7 @@ def _from_file(path: Path) -> Table:
     header = read_header(path)
     _check_size(path, len(header.titles))
     text = _read_text(path)
-    if (columns := _plain_columns(text, header)) is not None:
+    if (columns := _plain_columns(path, text, header)) is not None:
         rows = header.line + 1 + np.arange(len(columns[0].codes))
         return Table(str(path), header.titles, columns, rows, header.separator, np.full(len(rows), len(columns)))
     builders = [_ColumnBuilder(title) for title in header.titles]
@@ -163,10 +164,10 @@ def _from_file(path: Path) -> Table:
     return Table(str(path), header.titles, columns, rows, header.separator, row_lengths)
 
 
-def _plain_columns(text: str, header: Header) -> list[Column] | None:
+def _plain_columns(path: Path, text: str, header: Header) -> list[Column] | None:
     """The columns, if every line is a full row, every amount a plain number, and no quote hides a separator."""
-    lines = text.rstrip("\n").split("\n")[header.line :]
-    if not lines or header.separator == " ":
+    count = text.rstrip("\n").count("\n") + 1 - header.line
+    if count < 1 or header.separator == " ":
         return None
     # Between semicolons, 1.234 may be a thousand.
     amounts = [header.separator != ";" and _is_amount(column_name(title)) for title in header.titles]
@@ -174,17 +175,19 @@ def _plain_columns(text: str, header: Header) -> list[Column] | None:
         position: defaultdict(itertools.count().__next__) for position, amount in enumerate(amounts) if not amount
     }
     try:
-        rows = np.loadtxt(
-            lines,
-            np.dtype([("", np.float64 if amount else np.int64) for amount in amounts]),
-            comments=None,
-            delimiter=header.separator,
-            converters={position: cells.__getitem__ for position, cells in shared.items()},
-            ndmin=1,
-        )
+        with path.open(encoding=_ENCODING) as file:
+            rows = np.loadtxt(
+                file,
+                np.dtype([("", np.float64 if amount else np.int64) for amount in amounts]),
+                comments=None,
+                delimiter=header.separator,
+                converters={position: cells.__getitem__ for position, cells in shared.items()},
+                skiprows=header.line,
+                ndmin=1,
+            )
     except ValueError:
         return None
-    if len(rows) < len(lines):
+    if len(rows) != count:
         return None
     columns = []
     for position in range(len(amounts)):
