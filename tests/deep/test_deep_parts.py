@@ -204,3 +204,10 @@ def test_sampler_draws_truncated_normals_and_follows_the_gradient_of_the_sub_ris
 
     gradient = sampler.gradient(sampler.quantile(uniforms), costs)
     np.testing.assert_allclose(gradient, [(sub_risk(d) - sub_risk(-d)) / 2e-7 for d in 1e-7 * np.eye(2)], atol=1e-5)
+
+
+def test_sensors_are_picked_and_raised_to_their_powers():
+    task, chosen = Task("small", None, 3, 1, 10, (LIMIT,)), {"sensors": (2, 0, 2), "sensor_powers": (1, 3, 2)}
+    actor = Actor(task, Settings(augmented=False, **chosen), np.random.default_rng(0))
+    inputs = actor.inputs(np.array([[-2.0, 9, 0.5]]), np.zeros((1, 1)), np.zeros(1), np.zeros((1, 0)))
+    assert inputs.tolist() == [[0.5, -8, 0.25]]

@@ -59,6 +59,7 @@ class Actor(nn.Module):
         self.settings, self.observation_size, self.action_size = settings, task.observation_size, task.action_size
         self.learns_noise = settings.noise is None
         self._sensors = np.array(settings.sensors or range(task.observation_size))
+        self._powers = np.array(settings.sensor_powers, np.float32) if settings.sensor_powers else None
         low, high = np.array((-1, 1) if task.action_bounds is None else task.action_bounds, np.float64)
         self._middle, self._half_range = (high + low) / 2, (high - low) / 2 * np.array(settings.action_scale or 1.0)
         self._discount, self._length = task.discount, task.episode_length
@@ -91,8 +92,10 @@ class Actor(nn.Module):
         if self.settings.augmented:
             clock = self._discount**times if self._discount < 1 else 1 - times / self._length
             past = [np.minimum(spent / self._bounds, 2.0), clock[:, None]]
-        parts = [observations[:, self._sensors], *past, beta / self.beta_bounds]
-        return np.concatenate(parts, axis=1, dtype=np.float32)
+        sensed = observations[:, self._sensors].astype(np.float32)
+        if self._powers is not None:
+            sensed = torch.from_numpy(sensed).pow_(torch.from_numpy(self._powers)).numpy()
+        return np.concatenate([sensed, *past, beta / self.beta_bounds], axis=1, dtype=np.float32)
 
     def standardise(self, inputs: Singles) -> Tensor:
         scale = (self.variance + self.settings.least_deviation**2).rsqrt()

@@ -18,16 +18,16 @@ from tailwise.deep.values import Reading
 from tailwise.errors import TailwiseError
 from tailwise.risk import CVaR, Mean, parse_spectrum
 
-_MAX_MULTIPLIER = 1000.0
+_LEAST_BALANCED, _MAX_MULTIPLIER = 0.1, 1000.0
 
 
 class LagrangianSettings(PpoSettings):
     PAPER: ClassVar[Mapping[str, Any]] = {**PpoSettings.PAPER, "balanced": False, "first_multiplier": 0.0}
 
-    multiplier_rate: PositiveFloat = Field(0.05, description="step size of the multipliers")
-    first_multiplier: NonNegativeFloat = Field(0.5, description="each multiplier at the start")
+    multiplier_rate: PositiveFloat = Field(0.2, description="step size of the multipliers")
+    first_multiplier: NonNegativeFloat = Field(3.0, description="each multiplier at the start")
     threshold_rate: PositiveFloat | None = Field(None, description="step size of ν; null for the batch's own quantile")
-    balanced: bool = Field(True, description="whether multipliers are free of the units of reward and cost")
+    balanced: bool = Field(True, description="standardise each advantage, and move multipliers by factors")
 
 
 OwnSettings = TypeVar("OwnSettings", bound=LagrangianSettings)
@@ -71,8 +71,10 @@ class Lagrangian(Method[OwnSettings]):
         outcomes = outcomes.reshape(len(outcomes), -1)
         excess = self.aims.excess(self.risks(outcomes), progress)
         if settings.balanced:
-            excess = np.clip(excess / self.aims.at(progress), -1, 1)
-        multipliers[:] = np.clip(multipliers + settings.multiplier_rate * excess, 0, _MAX_MULTIPLIER)
+            growth = np.exp(settings.multiplier_rate * np.clip(excess / self.aims.at(progress), -1, 1))
+            multipliers[:] = np.clip(multipliers * growth, _LEAST_BALANCED, _MAX_MULTIPLIER)
+        else:
+            multipliers[:] = np.clip(multipliers + settings.multiplier_rate * excess, 0, _MAX_MULTIPLIER)
         if settings.threshold_rate is None:
             thresholds[:] = [np.quantile(row, 1 - tail) for row, tail in zip(outcomes, self._tails, strict=True)]
         else:

@@ -46,6 +46,9 @@ class Settings(BaseModel):
 
     width: Size = Field(64, description="units in each of the policy's two hidden layers")
     sensors: tuple[NonNegativeInt, ...] | None = Field(None, description="observation channels read; null for all")
+    sensor_powers: tuple[Size, ...] | None = Field(
+        None, description="a power to which each channel read is raised; high ones single out near objects in a lidar"
+    )
     least_deviation: float = Field(1e-3, ge=1e-15, description="a sensor that varies less than this is not amplified")
     action_scale: tuple[Aim, ...] | None = Field(None, description="share of each action's range that is used")
     augmented: bool = Field(True, description="whether the networks see the cost so far and the time")
@@ -122,6 +125,8 @@ def settings_for(task: Task, preset: str = "default", /, method: str = "srcpo", 
 def check_settings(settings: Settings, task: Task) -> None:
     if max(settings.sensors or (0,)) >= task.observation_size:
         raise TailwiseError(f"sensors must be channels from 0 to {task.observation_size - 1}.")
+    if settings.sensor_powers and len(settings.sensor_powers) != len(settings.sensors or range(task.observation_size)):
+        raise TailwiseError("sensor_powers needs a value for each of sensors. Set it to null for none.")
     if task.episode_length % settings.repeat:
         raise TailwiseError(f"repeat must divide the episode's length, {task.episode_length}.")
     if settings.action_scale is not None and len(settings.action_scale) != task.action_size:
