@@ -2,6 +2,7 @@ import json
 import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -31,7 +32,7 @@ def refused(words, *arguments):
 def trained(tmp_path):
     result = run("train", "Gamble", *SHORT, "--out", tmp_path / "run", "--json")
     assert json.loads(result.stdout)["safe"] is False
-    assert "risk/limit" in result.stderr
+    assert "risk at most/limit" in result.stderr
     return tmp_path / "run"
 
 
@@ -40,7 +41,7 @@ def test_an_unsafe_policy_is_marked_everywhere(trained):
     report = json.loads(result.stdout)
     assert (report["safe"], report["episodes"], report["costs"]["cost"]["limit"]) == (False, 20, 1.6)
     assert "UNSAFE" in result.stderr
-    assert "UNSAFE" in run("evaluate", trained, "--episodes", 20).stdout
+    assert "UNSAFE" in run("evaluate", trained / "policy.npz", "--episodes", 20).stdout
     assert "UNSAFE" in run("train", "gamble", *SHORT, "--out", trained).stdout
 
 
@@ -96,6 +97,8 @@ def test_damaged_files_get_a_clear_error(trained, damage):
         ("--discount does not apply", ["gamble", "--discount", "0.9"]),
         ("Give each cost a limit", ["gym:Pendulum-v1"]),
         ("gave no cost", ["gym:Pendulum-v1", "--limit", "cost", "mean", "1"]),
+        ("write gym:Pendulum-v1", ["Pendulum-v1"]),
+        ("write gym:my_env:ID", ["gym:Absent-v0", "--limit", "cost", "mean", "1"]),
         ("KEY=VALUE", ["gamble", "--set", "width"]),
         ("critic_rate", ["gamble", "--set", "critic_rate=nan"]),
         ("must divide", ["gamble", "--set", "repeat=2"]),
@@ -114,7 +117,8 @@ def test_without_torch_it_says_what_to_install(tmp_path):
     arguments = [sys.executable, "-c", script, "train", "point-goal", "--out", tmp_path]
     result = subprocess.run(arguments, capture_output=True, text=True)
     assert result.returncode == 1
-    assert re.search(r"python\S* -m pip install .*'torch>=", result.stderr)
+    extra = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["optional-dependencies"]["deep"]
+    assert set(result.stderr.partition(" -m pip install ")[2].split()) == {re.split("[<=>]", each)[0] for each in extra}
     assert "Traceback" not in result.stderr
 
 

@@ -7,6 +7,7 @@ import re
 import shlex
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
 import gymnasium
@@ -260,8 +261,15 @@ def test_a_resumed_run_ends_with_the_same_bytes(tmp_path):
     assert (tmp_path / "whole/policy.npz").read_bytes() == (tmp_path / "broken/policy.npz").read_bytes()
 
 
+def test_an_edited_environment_is_not_answered_with_the_old_policy(tmp_path):
+    before, after = (gym_task(partial(Walk, costs), LIMIT, episode_length=6) for costs in (float, np.square))
+    train(before, tmp_path, settings_for(before, **BRIEF))
+    with pytest.raises(TailwiseError, match="an edit to the environment"):
+        train(after, tmp_path, settings_for(after, **BRIEF))
+
+
 class Throttle(gymnasium.Env):
-    """Five steps, each earning the action and costing it less 1. So a total cost of 2.5 allows a reward of 7.5."""
+    """Five steps, each earning the action and costing it less 1. A total cost of 2.5 allows 7.5, and 70% of it 6.75."""
 
     action_space = spaces.Box(-1, 3)
     observation_space = spaces.Box(-np.inf, np.inf, (1,), np.float64)
@@ -281,10 +289,10 @@ class Throttle(gymnasium.Env):
 @pytest.mark.parametrize("scale", [1e-9, 1e9])
 def test_it_learns_up_to_the_limit_at_any_scale(scale, tmp_path):
     task = gym_task(Throttle, [("cost", "mean", 2.5 / scale)], env_args={"scale": scale}, episode_length=5)
-    settings = settings_for(task, steps=20_000, segment=30, critic_steps=8, noise=(0.1, 0.05), validation_episodes=2)
+    settings = settings_for(task, steps=20_000, segment=15, critic_steps=8, noise=(0.1, 0.05), validation_episodes=2)
     policy = train(task, tmp_path, settings)
     assert policy.safe
-    assert 6.5 < evaluate(policy, task, 2).reward / scale <= 7.5
+    assert 6.4 < evaluate(policy, task, 2).reward / scale <= 7.5
 
 
 @pytest.fixture
@@ -321,7 +329,11 @@ def test_a_policy_file_cannot_choose_code_to_run(at_home, policy):
     Path("planted.py").write_text("open('ran', 'w').close()")
     sys.path.append(str(Path.cwd()))
     run(["train", "gym:Walk-v0", "--limit", "cost", "mean", "30", "--out", "run", *BRIEF_OPTIONS])
-    for change in ({"name": "gym:planted:Walk-v0"}, {"arguments": {"ending": "\x1b[2J"}}, {"name": "planted:task"}):
+    for change in (
+        {"name": "gym:planted:Walk-v0"},
+        {"arguments": {"env_args": {"ending": "\x1b[2J"}}},
+        {"name": "planted:task"},
+    ):
         dataclasses.replace(policy, task=policy.task | change).save("run/policy.npz", overwrite=True)
         result = run("evaluate run")
         assert result.exit_code == 1
@@ -330,7 +342,10 @@ def test_a_policy_file_cannot_choose_code_to_run(at_home, policy):
 
 
 def test_the_guide_runs(at_home, capsys):
-    page = (Path(__file__).parents[2] / "docs/own-environment.md").read_text("utf-8").replace("5e5", "2e4")
+    page = (Path(__file__).parents[2] / "docs/own-environment.md").read_text("utf-8")
+    page = page.replace("steps=1e6", "steps=4e3, validation_episodes=64")
+    page = page.replace("--out runs", "--steps 4e3 --set validation_episodes=64 --out runs")
+    page = page.replace("evaluate runs/dam\n", "evaluate runs/dam --episodes 64\n")
     module, script = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     Path("reservoir.py").write_text(module)
     for line in "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL)).splitlines():

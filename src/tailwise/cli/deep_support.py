@@ -1,6 +1,5 @@
 """What `tailwise train` and `tailwise evaluate RUN` share."""
 
-import importlib.metadata
 import shlex
 import sys
 import warnings
@@ -30,11 +29,9 @@ def deep_extra() -> Iterator[None]:
             if error.name not in _EXTRA:
                 raise
             # Naming the packages is right wherever tailwise came from; an index may hold another "tailwise".
-            needs = (line.partition(";") for line in importlib.metadata.requires("tailwise") or ())
-            packages = [package.strip() for package, _, marker in needs if "deep" in marker]
             raise TailwiseError(
                 f"This needs {error.name}, from tailwise's extra `deep`. Install that extra's packages with:\n"
-                f"    {shlex.join([sys.executable, '-m', 'pip', 'install', *packages])}"
+                f"    {shlex.quote(sys.executable)} -m pip install torch pybullet"
             ) from error
 
 

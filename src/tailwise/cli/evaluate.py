@@ -58,7 +58,9 @@ def command(
 
     A run is evaluated on its own task, unless PROBLEM names another: a built-in task or gym:ID.
     """
-    if policy.is_dir():
+    from tailwise.storage import archive_kind, check_writable
+
+    if policy.is_dir() or archive_kind(policy) == "deep policy":
         options.refuse_options("to a training run", "tau", "start", "reward", "cost", "other_rewards", "plot")
         from tailwise.cli.evaluate_run import evaluate_run
 
@@ -66,7 +68,6 @@ def command(
         return
 
     from tailwise.limits import check_tau
-    from tailwise.storage import archive_kind, check_writable
     from tailwise.tabular.policy import load_policies, select_policy
     from tailwise.tasks.problems import load_problem, load_rewards
 

@@ -43,28 +43,32 @@ def named_here(name: str, env_args: dict[str, Any]) -> Named:
 
 def environment_for(run: Path, trained: Mapping[str, Any], name: str | None, env_args: dict[str, Any]) -> Named:
     """The environment to evaluate `run` on. `trained` is what its policy file says of its task."""
+    if not isinstance(stored := trained["arguments"].get("env_args", {}), dict):
+        raise TailwiseError(f"The policy in {run} is damaged: its environment's arguments have no names.")
+    command = _command(run, trained["name"], stored)
     if name is None:
         with suppress(OSError, ValueError, SyntaxError, TypeError):
             noted = Named(*ast.literal_eval(_note(run).read_text("utf-8")))
-            if (noted.name, stored_arguments(noted.env_args)) == (trained["name"], trained["arguments"]):
+            if (noted.name, stored_arguments(noted.env_args)) == (trained["name"], stored):
                 return noted._replace(env_args=noted.env_args | env_args)
         raise TailwiseError(
             f"{run} was not trained here, and making its environment would run code that its file chooses. If you "
-            f"trust this one, name it yourself:\n    {_command(run, trained)}"
+            f"trust this one, name it yourself:\n    {command}"
         )
-    if name == trained["name"] and (missing := sorted(trained["arguments"].keys() - env_args.keys())):
+    if name == trained["name"] and (missing := sorted(stored.keys() - env_args.keys())):
         raise TailwiseError(
             f"{run} was trained with the argument {missing[0]!r}. Give it again, with that value or another:\n"
-            f"    {_command(run, trained)}"
+            f"    {command}"
         )
     return named_here(name, env_args)
 
 
 def _note(run: Path) -> Path:
-    return Path(click.get_app_dir("tailwise"), "runs", hashlib.sha256(bytes(run.resolve())).hexdigest())
+    folder = (run if run.is_dir() else run.parent).resolve()
+    return Path(click.get_app_dir("tailwise"), "runs", hashlib.sha256(bytes(folder)).hexdigest())
 
 
-def _command(run: Path, trained: Mapping[str, Any]) -> str:
-    options = (word for key, value in trained["arguments"].items() for word in ("--env-arg", f"{key}={value!r}"))
-    command = shlex.join(["tailwise", "evaluate", str(run), trained["name"], *options])
+def _command(run: Path, name: str, env_args: Mapping[str, Any]) -> str:
+    options = (word for key, value in env_args.items() for word in ("--env-arg", f"{key}={value!r}"))
+    command = shlex.join(["tailwise", "evaluate", str(run), name, *options])
     return command if command.isprintable() else ascii(command)

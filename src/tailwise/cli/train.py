@@ -1,6 +1,7 @@
 """`tailwise train`."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -89,6 +90,8 @@ def command(
             named = named_here(task_name, environment["env_args"])
             named.make_importable()
             task = gym_task(task_name, limits, **environment)
+        elif re.search(r"-v\d+$", task_name):
+            raise TailwiseError(f"For a Gymnasium environment, write {GYM_PREFIX}{task_name}.")
         else:
             task = load_task(task_name).with_limits(limits)
             options.refuse_options("to a built-in task", *environment)

@@ -36,10 +36,11 @@ def blamed(action: str) -> Iterator[None]:
         while isinstance(cause.__cause__, Exception):
             cause = cause.__cause__
         libraries = tuple(str(Path(file).parent) for file in (gymnasium.__file__, np.__file__, __file__))
-        frames = [
-            frame for frame in traceback.extract_tb(cause.__traceback__) if not frame.filename.startswith(libraries)
-        ]
-        place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames and frames[-1].line else ""
+        frames = traceback.extract_tb(cause.__traceback__)
+        own = [frame for frame in frames if frame.line and not frame.filename.startswith(libraries)]
+        place = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
+        if isinstance(cause, gymnasium.error.UnregisteredEnv | ModuleNotFoundError) and not own:
+            place = "\nFor an id that my_env.py registers, write gym:my_env:ID, in that file's folder."
         raise TailwiseError(f"The environment failed {action}. {type(cause).__name__}: {cause}{place}") from error
 
 

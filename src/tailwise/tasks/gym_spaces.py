@@ -53,7 +53,7 @@ class Spaces:
     def actions(self, actions: Floats) -> NDArray[Any]:
         """Flat rows as members of the action space."""
         space = self._actions
-        return np.clip(actions.reshape(-1, *space.shape).astype(space.dtype), space.low, space.high)
+        return np.asarray(actions.reshape(-1, *space.shape).astype(space.dtype).clip(space.low, space.high))
 
 
 class Costs:

@@ -1,5 +1,6 @@
 """A user's Gymnasium environment as a task for deep learners."""
 
+import dataclasses
 import json
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 from tailwise.deep.task import CostLimit, Shot, Simulator, Task, checked_step
 from tailwise.errors import TailwiseError
-from tailwise.limits import check_horizon
+from tailwise.limits import check_discount, check_horizon
 from tailwise.tasks import GYM_PREFIX
 from tailwise.tasks.gym_batches import Copies, VectorRows, blamed, layers
 from tailwise.tasks.gym_spaces import Costs, Env, Spaces, VectorEnv
@@ -19,7 +20,8 @@ from tailwise.tasks.gym_spaces import Costs, Env, Spaces, VectorEnv
 if TYPE_CHECKING:
     from tailwise.deep.policy import DeepPolicy
 
-_COPIES = 16
+_COPIES = 32
+_AIM = 0.7
 _TRIAL_STEPS = 100
 _CLONE_TRIALS = 12
 
@@ -41,6 +43,7 @@ def gym_task(
     checked = tuple(map(_limit, limits))
     if not checked:
         raise TailwiseError("Give each cost a limit, such as --limit cost cvar:0.75 25 or ('cost', 'cvar:0.75', 25).")
+    check_discount(discount)
     if episode_length is not None:
         check_horizon(episode_length)
     arguments = dict(env_args or {})
@@ -76,15 +79,15 @@ def gym_task(
         discount,
         reward_discount=0.99,
         action_bounds=spaces.action_bounds,
-        arguments=stored,
-        tuning=_tuning(length, rows),
+        tuning=_tuning(length, discount, rows),
         published={"environments": min(5, rows), "augmented": True},
-        evaluation_episodes=int(np.clip(100_000 // length, 200, 5000)),
+        evaluation_episodes=2 * _episodes(length),
         evaluation_batch=rows,
         shot=_shot(metadata.get("render_fps") or 25),
     )
-    _try_out(task, min(2, rows))
-    return task
+    # With these among its arguments, a run refuses to resume on an environment that has been edited since.
+    sums = {"sums of a trial, which an edit to the environment changes": _try_out(task, min(2, rows))}
+    return dataclasses.replace(task, arguments={"env_args": stored, **sums})
 
 
 class GymAgent:
@@ -166,7 +169,7 @@ def _refuse_running_statistics(env: Env | VectorEnv) -> None:
 
 
 def _time_limit(env: Env | VectorEnv) -> int:
-    limits = [
+    limits: list[Any] = [
         layer._max_episode_steps for layer in _single_layers(env) if isinstance(layer, gymnasium.wrappers.TimeLimit)
     ]
     if isinstance(env.unwrapped, gymnasium.vector.AsyncVectorEnv):
@@ -181,17 +184,38 @@ def _time_limit(env: Env | VectorEnv) -> int:
     return int(min(limits))
 
 
-def _tuning(length: int, rows: int) -> dict[str, Any]:
+def _tuning(length: int, discount: float, rows: int) -> dict[str, Any]:
     """Settings for an environment of which nothing is known but the length of its episodes."""
+    # A batch holds several episodes, since each gives one sample of the risk.
+    segment = -(-max(4096, 8 * length) // rows)
+    # Two methods limit the mean over visited states of the risk still to come, which is this share of an episode's.
+    totals = np.cumsum(discount ** np.arange(length))
+    from_visited = {"risk_aim": round(_AIM * float(totals.mean() / totals[-1]), 3)}
     return {
-        "steps": 1_000_000,
+        "steps": 250 * segment * rows,
         "environments": rows,
-        # A batch holds several episodes, since each gives one sample of the risk.
-        "segment": -(-max(2048, 8 * length) // rows),
+        "segment": segment,
         "least_deviation": 1e-8,
-        "validations": 5,
-        "validation_episodes": int(np.clip(40_000 // length, 100, 4000)),
+        "trace": 0.95,
+        "advantage_trace": 0.9,
+        "critic_steps": 48,
+        "minibatch": 256,
+        "radius": (0.02, 0.004),
+        "damping": 0.2,
+        "recovery_band": 0.4,
+        "risk_aim": _AIM,
+        # Early caution would settle on doing nothing, before the policy has learned what it is for.
+        "leniency": 5,
+        "validations": 4,
+        "validation_episodes": _episodes(length),
+        "wcsac": from_visited,
+        "sdpo": from_visited,
     }
+
+
+def _episodes(length: int) -> int:
+    """How many to judge a policy on: about 100,000 steps."""
+    return min(max(100_000 // length, 100), 5000)
 
 
 def _shot(frames_per_second: float) -> Shot:
@@ -200,28 +224,35 @@ def _shot(frames_per_second: float) -> Shot:
     return Shot(every=every, milliseconds=round(1000 * every / frames_per_second))
 
 
-def _try_out(task: Task, count: int) -> None:
-    """Play some steps in `count` copies, twice over, to see that they work and whether they follow their seeds."""
+def _try_out(task: Task, count: int) -> str | None:
+    """Play some steps in `count` copies, twice over, to see that they work and whether they follow their seeds.
+
+    If they do, return the sums of what they gave, rounded so that another processor finds the same.
+    """
     assert task.action_bounds is not None
     simulator, rows = task.simulator(count), np.arange(count)
     actions = np.random.default_rng(0).uniform(*task.action_bounds, (_TRIAL_STEPS, 1, task.action_size))
 
     def trial() -> Any:
-        seen, ages = [simulator.reset(rows, rows)], np.zeros_like(rows)
+        seen, ages = [], np.zeros_like(rows)
+        simulator.reset(rows, rows)
         for time, action in enumerate(actions, 1):
             step = checked_step(simulator, action.repeat(count, axis=0))
             ages += 1
-            seen += [step.observations, step.rewards[:, None], step.costs]
+            seen.append(np.column_stack((step.observations, step.rewards, step.costs)))
             if len(ended := rows[step.ended | (ages == task.episode_length)]):
                 simulator.reset(ended, ended + time * count)
                 ages[ended] = 0
-        return np.concatenate(seen, axis=1)
+        return np.stack(seen, axis=1)
 
     first = trial()
     # A vector environment that cannot reset one row alone shows it here.
     simulator.reset(rows[:1], rows[:1])
     if np.array_equal(first, trial()):
-        return
+        sums = np.abs(first).sum(axis=(0, 1))
+        return " ".join(
+            f"{total:.4g}" for total in (sums[: task.observation_size].sum(), *sums[task.observation_size :])
+        )
     advice = "In reset, call super().reset(seed=seed), and take all random numbers from self.np_random."
     simulator = task.simulator(count)
     if count > 1 and all(np.array_equal(*trial()) for _ in range(_CLONE_TRIALS)):
@@ -233,3 +264,4 @@ def _try_out(task: Task, count: int) -> None:
         f"The environment does not repeat an episode from its seed, so runs will not repeat exactly. {advice}",
         stacklevel=3,
     )
+    return None
