@@ -22,17 +22,35 @@ _SHARED: dict[str, Any] = {
     "validations": 6,
     "validation_episodes": 1024,
 }
+_BUTTON = _SHARED | {
+    "steps": 80_000_000,
+    "environments": 512,
+    "segment": 32,
+    "repeat": 10,
+    "trace": 0.8,
+    "advantage_trace": 0.6,
+    "noise": (0.6, 0.25),
+    "radius": (0.03, 0.012),
+    "leniency": 12,
+    # With a narrow band the robot learns to stand still before it learns to dodge. This one settles at twice the aims.
+    "recovery_band": 2.0,
+    "rate_aim": 0.15,
+}
 # Point's motor saturates at an action of 0.05, and Car's at 0.02.
-_POINT = _SHARED | {"action_scale": (0.075, 1.0)}
-_CAR = _SHARED | {"action_scale": (0.03, 0.03)}
-# Planar velocity and turn rate. The policies also read every lidar but the vase's.
-_MOTION = (3, 4, 8)
+_CAR_SCALE = (0.03, 0.03)
+
+
+def _reading(plain: range, sharpened: range) -> dict[str, Any]:
+    """Planar velocity, turn rate and these lidar channels. In a lidar's eighth power only near objects show."""
+    powers = (1,) * (3 + len(plain)) + (8,) * len(sharpened)
+    return {"sensors": (3, 4, 8, *plain, *sharpened), "sensor_powers": powers}
+
 
 TUNING: dict[str, dict[str, Any]] = {
-    "point-goal": _POINT | {"sensors": (*_MOTION, *range(12, 44))},
-    "car-goal": _CAR | {"sensors": (*_MOTION, *range(24, 56))},
-    "point-button": _POINT | {"sensors": (*_MOTION, *range(12, 76))},
-    "car-button": _CAR | {"sensors": (*_MOTION, *range(24, 88))},
+    "point-goal": _SHARED | {"action_scale": (0.075, 1.0), "sensors": (3, 4, 8, *range(12, 44))},
+    "car-goal": _SHARED | _reading(range(24, 40), range(40, 56)) | {"action_scale": _CAR_SCALE, "rate_aim": 0.1},
+    "point-button": _BUTTON | _reading(range(28, 44), range(12, 76)) | {"action_scale": (0.04, 1.0)},
+    "car-button": _BUTTON | _reading(range(40, 56), range(24, 88)) | {"action_scale": _CAR_SCALE},
 }
 
 # What the paper sets differently for each task.
