@@ -65,6 +65,8 @@ constraints:
 policies:
   laikago:
     seeds: [1, 2, 3]
+  cassie:
+    seeds: [1]
   point-goal:
     seeds: [1, 2, 3]
   car-goal:
@@ -85,6 +87,10 @@ study:
       by_method:
         srcpo: {seeds: [1, 2, 3]}
         wcsac: {seeds: [1, 2, 3]}
+    cassie:
+      steps: 3_000_000
+      seeds: [1]
+      figure: figure2
     point-goal:
       steps: 2_500_000
       seeds: [1, 2, 3]

@@ -14,6 +14,7 @@ from matplotlib.ticker import FuncFormatter
 from tailwise.plots.style import GREY, VERMILION, as_text, panels, series, styled
 
 _MARKS_PER_LINE = 6
+_SMOOTHING_PARTS = 20
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,8 @@ def curve_rows(blocks: Sequence[Block], title: str, warning: str = "") -> Figure
             panel.set_axis_off()
         _legend(key, block, "-", loc="center left", title=as_text(block.title), title_fontproperties={"weight": "bold"})
     subtitle = (
-        "Training episodes, with exploration noise. Lines are means over seeds, bands their range, dashes limits."
+        f"Episodes with exploration noise, smoothed over 1/{_SMOOTHING_PARTS} of a run. "
+        "Lines are means over seeds, bands their range, dashes limits."
     )
     return headed(figure, f"{title}\n{subtitle}", warning)
 
@@ -106,7 +108,7 @@ def _draw_curves(panel: Axes, block: Block, column: str, limit: float | None) ->
             continue
         # Seeds may log at different steps, or, if some are stale, for different lengths. None is extended.
         steps = np.unique(np.concatenate([curve["steps"] for curve in curves]))
-        values = np.array([np.interp(steps, curve["steps"], curve[column], np.nan, np.nan) for curve in curves])
+        values = np.array([np.interp(steps, run["steps"], _smoothed(run[column]), np.nan, np.nan) for run in curves])
         style = series(position)
         every = max(len(steps) // _MARKS_PER_LINE, 1)
         marks = (position * every // len(block.curves), every)
@@ -121,13 +123,19 @@ def _draw_curves(panel: Axes, block: Block, column: str, limit: float | None) ->
         _scale_to_limit(panel, "y", limit)
 
 
+def _smoothed(values: "pd.Series[float]") -> "pd.Series[float]":
+    return values.rolling(max(len(values) // _SMOOTHING_PARTS, 1), min_periods=1, center=True).mean()
+
+
 def _scale_to_limit(panel: Axes, name: str, limit: float) -> None:
     """Start at 0. If values go far beyond the limit, the axis turns logarithmic there, to keep the limit legible."""
     top = max(getattr(panel.dataLim, f"{name}max"), limit)
     if top > 5 * limit:
         getattr(panel, f"set_{name}scale")("symlog", linthresh=limit, linscale=0.7)
         axis = getattr(panel, f"{name}axis")
-        axis.set_ticks([0, *(limit * 4**power for power in range(int(np.log(top / limit) / np.log(4)) + 1))])
+        base = 2 if top < 20 * limit else 4
+        axis.set_ticks([0, *(limit * base**power for power in range(int(np.emath.logn(base, top / limit)) + 1))])
+        axis.set_ticks([], minor=True)
         axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     panel.set(**{f"{name}lim": (-0.03 * limit, 1.15 * top)})
 

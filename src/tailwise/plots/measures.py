@@ -12,6 +12,7 @@ from tailwise.plots.comparison import headed, show_missing
 from tailwise.plots.style import GREY, as_text, series, styled
 
 PERCENTILES = {50: ":", 75: "-.", 90: "--", 99: "-"}
+_OFFSETS = ((6, 4), (6, -10), (-22, 4))  # of the levels' labels, which would collide where the levels do alike
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ def risk_measures(
 ) -> Figure:
     """On the left, reward against cost rate. On the right, a row of histograms for each family of spectra."""
     rows, columns = len(families), max(map(len, families.values()))
-    figure = Figure(figsize=(4.4 + 2.6 * columns, max(1.9 * rows, 3) + 0.9), layout="constrained")
+    figure = Figure(figsize=(5.2 + 2.6 * columns, max(1.9 * rows, 3) + 0.9), layout="constrained")
     grid = figure.add_gridspec(rows, 1 + columns, width_ratios=[1.8] + [1] * columns)
     _draw_trade_off(figure.add_subplot(grid[:, 0]), families, limit)
     rates = [rates for levels in families.values() for level in levels for rates in level.rates]
@@ -44,9 +45,9 @@ def risk_measures(
                 show_missing(panel)
                 continue
             _draw_distribution(panel, np.concatenate(level.rates), edges, series(row)["color"])
-            if first is None:
-                first = panel
-                panel.legend(title="percentile", ncols=2, fontsize=7, title_fontsize=7, loc="upper right")
+            first = first or panel
+    if first:
+        figure.legend(*first.get_legend_handles_labels(), title="percentile", loc="outside right center")
     return headed(figure, title, warning)
 
 
@@ -54,11 +55,12 @@ def _draw_trade_off(panel: Axes, families: Mapping[str, Sequence[Level]], limit:
     panel.set_title("small marks are seeds, and large ones their means", fontsize=9)
     for position, (family, levels) in enumerate(families.items()):
         style, means = series(position), []
-        for level in (level for level in levels if level.rates):
+        for rank, level in enumerate(level for level in levels if level.rates):
             rates = [episodes.mean() for episodes in level.rates]
             panel.plot(rates, level.rewards, linestyle="", markersize=3, alpha=0.5, **style)
             means.append((float(np.mean(rates)), float(np.mean(level.rewards))))
-            panel.annotate(level.name, means[-1], (5, 4), textcoords="offset points", color=style["color"], fontsize=8)
+            offset = _OFFSETS[rank % len(_OFFSETS)]
+            panel.annotate(level.name, means[-1], offset, textcoords="offset points", color=style["color"], fontsize=8)
         if means:
             panel.plot(*np.transpose(means), linewidth=1, markersize=7, label=as_text(family), **style)
     if not panel.lines:

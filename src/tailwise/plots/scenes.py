@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image, ImageDraw, ImageSequence
 
@@ -19,7 +20,7 @@ def gallery(pictures: Mapping[str, Picture]) -> Figure:
     columns = min(len(pictures), 3)
     figure, axes = panels(-(-len(pictures) // columns), columns, size=(3.0, 2.8))
     for panel, (title, picture) in zip(axes, pictures.items(), strict=False):
-        panel.imshow(picture, interpolation="none")
+        panel.imshow(picture, interpolation="lanczos")
         panel.set_title(as_text(title))
     for panel in axes:
         panel.set_axis_off()
@@ -37,7 +38,9 @@ def side_by_side(films: Mapping[str, Path], milliseconds: int, path: Path) -> No
             left = place * (width + _GAP)
             frames[-1].paste(reel[min(time, len(reel) - 1)], (left, _CAPTION))
             ImageDraw.Draw(frames[-1]).text((left + 4, 2), caption, "black", font_size=12, spacing=2)
-    palette = frames[0].quantize(_COLOURS, Image.Quantize.MAXCOVERAGE)
+    palette = Image.fromarray(np.concatenate([np.asarray(frame)[::3, ::3] for frame in frames])).quantize(
+        _COLOURS, Image.Quantize.MAXCOVERAGE
+    )
     first, *others = (frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames)
     with atomic_path(path) as scratch:
         first.save(scratch, "gif", save_all=True, append_images=others, duration=milliseconds, loop=0)

@@ -46,7 +46,7 @@ def animate(filmed: Group, path: Path) -> None:
             task = TaskSource(**run.evaluation.arguments["source"]).load()
             caption = (
                 f"{method_title(run.method)}: {Group([record]).steps()}, {Group([record]).seeds()}\n"
-                f"reward {found['reward']:.1f}, {'keeps' if found['feasible'] else 'breaks'} its limits"
+                f"mean reward {found['reward']:.1f}, {'keeps' if found['feasible'] else 'breaks'} its limits"
             )
             films[caption] = Path(folder, f"{run.method}.gif")
             film(DeepPolicy.load(record.folder), task, films[caption], run.evaluation.arguments["seed"])

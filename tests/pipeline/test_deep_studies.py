@@ -1,0 +1,136 @@
+"""The studies `policies` and `study`, through Snakemake, on tiny real runs."""
+
+import csv
+import json
+import shutil
+
+import pytest
+
+pytest.importorskip("torch")
+
+PARAMS = """
+policies:
+  gamble: {seeds: 1, episodes: 40, settings: {steps: 2e3, environments: 50, validation_episodes: 50}}
+study:
+  methods: [srcpo, cppo]
+  settings: {beta_spread: 0.02}
+  by_method:
+    srcpo: {settings: {validation_episodes: 50, environments: 50}}
+    cppo: {settings: {validation_episodes: 50, environments: 50}}
+  tasks:
+    gamble: {steps: "2,000", seeds: [1, 2], episodes: 40}
+  animation: {task: gamble, methods: [srcpo, cppo], seed: 1}
+"""
+OWN_ENVIRONMENT = """
+import gymnasium
+import numpy as np
+
+
+class Push(gymnasium.Env):
+    observation_space = action_space = gymnasium.spaces.Box(-1.0, 1.0, (1,))
+
+    def __init__(self, price):
+        self.price = price
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        return np.zeros(1, np.float32), float(action[0]), False, False, {"cost": self.price * self.np_random.random()}
+
+
+gymnasium.register("Push-v0", Push, max_episode_steps=4)
+"""
+
+
+def run(project, *options, runs="", fails=False):
+    project.env["RUNS"] = runs
+    return project.run("snakemake", *options, fails=fails)
+
+
+def table(project, name):
+    return list(csv.DictReader((project / f"results/study/{name}.csv").read_text("utf-8").splitlines()))
+
+
+@pytest.fixture(scope="module")
+def trained(new_project):
+    """A study of which the first seed has been run."""
+    project = new_project(PARAMS)
+    assert run(project, "study", runs="seed-1") == ["srcpo_eval"] * 2 + ["srcpo_train"] * 2
+    return project
+
+
+@pytest.fixture
+def clone(trained, tmp_path):
+    """What git holds of it."""
+    project = trained.copy(tmp_path / "clone")
+    for folder in ("data/trainings", ".snakemake"):
+        shutil.rmtree(project / folder)
+    return project
+
+
+def test_part_of_the_study_is_reported_as_a_part(trained):
+    assert "Missing: methods/gamble/cppo, seed-2" in trained.output
+    assert [(row["method"], row["seed"], row["steps"]) for row in table(trained, "summary")] == [
+        ("srcpo", "1", "2000"),
+        ("cppo", "1", "2000"),
+    ]
+    assert "INCOMPLETE: 2 of 4" in (trained / "results/study/claims.md").read_text("utf-8")
+    assert {row["layers"] for row in table(trained, "networks") if row["method"] == "SRCPO"} == {
+        "4–16–16–1",
+        "4–32–32–16",
+    }
+    assert all(float(row["cpu_minutes"]) > 0 and row["processor"] for row in table(trained, "timing/training-time"))
+    assert (trained / "figures/study/animation.gif").exists()
+
+
+def test_policies_share_a_run_with_the_study_and_no_default_target_trains(trained, tmp_path):
+    project = trained.copy(tmp_path / "copy")
+    assert "srcpo" not in project.sh("snakemake", "--dry-run", "--forceall")
+    assert run(project, "policies") == ["plot", "srcpo_ship", "tables"]
+    shipped = json.loads((project / "results/policies/metrics.json").read_text())["gamble"]["seed 1"]
+    assert shipped["reward"] == float(table(project, "summary")[0]["reward"])
+    recorded = project / "results/study/runs/methods/gamble/srcpo/seed-1/policy.npz"
+    assert (project / "results/policies/gamble/policy.npz").read_bytes() == recorded.read_bytes()
+
+
+def test_a_clone_redraws_the_same_bytes_and_trains_nothing_that_is_recorded(trained, clone):
+    shutil.rmtree(clone / "figures/study")
+    (clone / "results/study/summary.csv").unlink()
+    assert run(clone, "study", runs="seed-1") == []
+    assert clone.contents() == trained.contents()
+
+
+def test_a_run_trained_again_from_nothing_has_the_recorded_bytes(clone):
+    assert run(clone, "retrain", runs="methods/gamble/srcpo/seed-1") == ["srcpo_eval", "srcpo_train"]
+    assert "the same bytes in checkpoint.npz, curve.csv, episodes.csv, evaluation.json, policy.npz" in clone.output
+
+
+def test_changed_code_and_parameters_make_only_their_own_records_stale(clone):
+    with (clone.own_code() / "deep/methods/cppo.py").open("a") as source:
+        source.write("EDITED = True\n")
+    assert run(clone, "redraw") == []
+    assert "Stale: methods/gamble/cppo/seed-1; changed since it was made: code (tailwise.deep.methods.cppo)" in (
+        clone.output
+    )
+    assert [row["status"] for row in table(clone, "summary")] == ["current", "stale"]
+    clone.edit("params.yaml", "srcpo: {settings: {", "srcpo: {settings: {width: 8, ")
+    clone.env["RUNS"] = "srcpo seed-1"
+    assert "srcpo_train" in clone.sh("snakemake", "study", "--dry-run")
+
+
+def test_a_users_environment_is_trained_and_hashed(new_project):
+    settings = "{steps: 200, environments: 4, segment: 25, validation_episodes: 8, critic_steps: 2}"
+    project = new_project(
+        "policies:\n  mine:\n    task: gym:push:Push-v0\n    env_args: {price: 0.5}\n    method: SDAC\n"
+        f"    limits: {{cost: [cvar:0.75, 5]}}\n    episodes: 10\n    settings: {settings}\n"
+    )
+    (project / "push.py").write_text(OWN_ENVIRONMENT)
+    run(project, "policies")
+    assert (
+        0.5 < json.loads((project / "results/policies/metrics.json").read_text())["mine"]["seed 0"]["cost"]["risk"] < 2
+    )
+    assert (project / "results/policies/mine/policy.npz").exists()
+    project.edit("push.py", "self.price *", "2 * self.price *")
+    assert "srcpo_train" in project.sh("snakemake", "policies", "--dry-run")
