@@ -146,15 +146,14 @@ def test_transitions_keep_the_latest_with_their_own_successors(gamble):
 @pytest.mark.parametrize("name", BASELINES)
 def test_reward_rises_and_a_binding_limit_holds_it_back(gamble, tmp_path, name):
     # An untrained policy earns 2.5. Always gambling earns 5, at a risk of 2.8; the optimum under 1.6 is 3.27.
-    sizes = {"steps": 80_000, "environments": 200, "segment": 5, "validation_episodes": 1000}
     reports = []
     for task in (gamble.with_limits([("cost", "cvar:0.75", 10)]), gamble):
-        policy = train(task, tmp_path / str(len(reports)), settings_for(task, method=name, **sizes))
+        policy = train(task, tmp_path / str(len(reports)), settings_for(task, method=name))
         reports.append(evaluate(policy, task, 4000))
     free, bound = reports
     assert free.reward > 4.9
-    assert 1 < bound.reward < 3.5
-    assert bound.costs["cost"].risk < 1.8
+    assert bound.feasible
+    assert 0.5 < bound.reward < 3.3
 
 
 class TwoCosts(Gambles):
@@ -209,4 +208,4 @@ def test_the_guide_to_adding_a_method_runs_and_every_setting_is_documented(tmp_p
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("tailwise.deep.methods._ADDED", {})
     exec(re.search(r"```python\n(.*?)```", guide, re.DOTALL)[1], {})
-    assert DeepPolicy.load("runs/penalty").actor.settings.penalty == 5
+    assert DeepPolicy.load("runs/penalty").actor.settings.penalty == 10

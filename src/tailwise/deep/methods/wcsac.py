@@ -18,7 +18,7 @@ from tailwise.deep.method import Method
 from tailwise.deep.networks import descend
 from tailwise.deep.replay import Transitions
 from tailwise.deep.rollout import Batch, Episodes
-from tailwise.deep.settings import Aim, Count, Settings
+from tailwise.deep.settings import Aim, Count, Schedule, Settings
 from tailwise.deep.task import Task
 from tailwise.deep.values import StateRisks
 
@@ -36,15 +36,16 @@ class WcsacSettings(Settings):
         "polyak": 0.005,
         "policy_rate": 3e-4,
         "multiplier_rate": 1e-3,
-        "first_multiplier": 1.0,
     }
 
+    # With fixed noise there is no entropy to stop a young critic from driving the policy into a corner.
+    noise: Schedule | None = None
     capacity: Count = Field(100_000, description="decisions kept for replay")
     decisions_per_step: Count = Field(32, description="new decisions for each Adam step of the critics and the policy")
-    polyak: Aim = Field(0.05, description="share of the way that the target critics follow at each step")
+    polyak: Aim = Field(0.2, description="share of the way that the target critics follow at each step")
     policy_rate: PositiveFloat = Field(3e-4, description="the policy's learning rate")
     multiplier_rate: PositiveFloat = Field(3e-3, description="learning rate of the multipliers' logarithms")
-    first_multiplier: PositiveFloat = Field(0.03, description="each multiplier, and the temperature, at the start")
+    first_multiplier: PositiveFloat = Field(1.0, description="each multiplier, and the temperature, at the start")
     entropy: float = Field(-1.0, description="entropy aimed at for each action, where the noise is learned")
 
     @property

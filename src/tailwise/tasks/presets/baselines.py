@@ -4,12 +4,14 @@ from typing import Any
 
 Amendments = dict[str, dict[str, Any]]
 
+_SMALL: dict[str, Any] = {"steps": 100_000, "environments": 200, "segment": 5, "validation_episodes": 2000}
 # Undiscounted, the cost still to come from visited states is well below that of the whole episode.
 _GAMBLE: Amendments = {
-    "wcsac": {"risk_aim": 0.8, "decisions_per_step": 100, "first_multiplier": 1.0, "multiplier_rate": 0.01},
-    "cvar-cpo": {"risk_aim": 0.8, "radius": (0.005, 0.002), "first_multiplier": 10},
-    "cppo": {"radius": (0.005, 0.002), "first_multiplier": 10},
-    "sdpo": {"risk_aim": 0.68},
+    "wcsac": _SMALL | {"risk_aim": 0.8, "decisions_per_step": 100, "multiplier_rate": 0.01},
+    "cvar-cpo": _SMALL | {"risk_aim": 0.75, "multiplier_rate": 0.05, "first_multiplier": 6},
+    "cppo": _SMALL | {"risk_aim": 0.85, "multiplier_rate": 0.1, "first_multiplier": 6},
+    "sdac": _SMALL | {"risk_aim": 0.8, "radius": (0.02, 0.002)},
+    "sdpo": _SMALL | {"risk_aim": 0.68},
 }
 
 TUNING: dict[str, Amendments] = {"gamble": _GAMBLE}
