@@ -1,1 +1,1 @@
-"""Safety-Gymnasium's navigation tasks, batched in numba."""
+"""Safety-Gymnasium's navigation tasks, batched in numba, and a bridge to the real ones."""

@@ -146,4 +146,4 @@ def _pipes(command: list[str], messages: IO[bytes]) -> Iterator[tuple[IO[bytes],
 
 
 for _name in REAL_IDS.values():
-    gymnasium.register(f"real/{_name}", RealEnv, max_episode_steps=1000, kwargs={"name": _name})
+    gymnasium.register(f"real/{_name}", f"{__name__}:RealEnv", max_episode_steps=1000, kwargs={"name": _name})

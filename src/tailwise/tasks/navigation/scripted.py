@@ -27,10 +27,10 @@ class Beeline:
         return self
 
     def act(self, observation: ArrayLike) -> Floats:
-        bearing = np.angle(np.einsum("...c,c", observation, self._weights))
+        bearing = np.angle(np.einsum("...c,c", np.asarray(observation), self._weights))
         speed, turn = np.maximum(np.cos(bearing), 0) ** 3, np.clip(2 * bearing, -1, 1)
         if self._car:
-            return TORQUE_LIMIT * np.stack([speed + 1.5 * turn, speed - 1.5 * turn], axis=-1)
+            return np.stack([TORQUE_LIMIT * (speed + side * turn) for side in (1.5, -1.5)], axis=-1)
         return np.stack([MOTOR_LIMIT * speed, turn], axis=-1)
 
     def observe(self, costs: ArrayLike) -> None:
