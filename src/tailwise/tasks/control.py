@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 TASKS = {
     "laikago": "legged.laikago:LAIKAGO",
+    "cassie": "legged.cassie:CASSIE",
     "point-goal": "navigation.arena:POINT_GOAL",
     "car-goal": "navigation.arena:CAR_GOAL",
     "point-button": "navigation.arena:POINT_BUTTON",

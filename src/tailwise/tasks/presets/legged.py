@@ -2,27 +2,40 @@
 
 from typing import Any
 
+_BOTH: dict[str, Any] = {
+    "steps": 3_000_000,
+    "augmented": False,
+    "critic_width": 96,
+    "trace": 0.95,
+    "critic_steps": 48,
+    "minibatch": 256,
+    "advantage_trace": 0.85,
+    "radius": (0.028, 0.01),
+    "damping": 0.3,
+    "leniency": 6,
+    "validation_episodes": 160,
+}
+
 TUNING: dict[str, dict[str, Any]] = {
     "laikago": {
-        "steps": 3_000_000,
+        **_BOTH,
         # The commands, the body, the joints, one leg's clock, the latest tracking errors, contacts and height.
         "sensors": (0, *range(5, 41), *range(71, 83), *range(155, 160)),
-        "augmented": False,
         "noise": (0.18, 0.09),
-        "critic_width": 96,
-        "trace": 0.95,
-        "critic_steps": 48,
-        "minibatch": 256,
-        "advantage_trace": 0.85,
-        "radius": (0.028, 0.01),
-        "damping": 0.3,
         "risk_aim": 0.65,
         "rate_aim": 0.6,
-        "leniency": 6,
         "validations": 5,
-        "validation_episodes": 160,
+    },
+    "cassie": {
+        **_BOTH,
+        # The same without the tracking errors, which its motors turn into joint speeds.
+        "sensors": (0, 5, 6, 7, *range(9, 37), *range(129, 132)),
+        "noise": (0.14, 0.06),
+        "risk_aim": 0.8,
+        "rate_aim": 0.8,
+        "validations": 4,
     },
 }
 
 # What the paper sets differently for each task.
-PUBLISHED: dict[str, dict[str, Any]] = {"laikago": {"noise": (0.135, 0.135)}}
+PUBLISHED: dict[str, dict[str, Any]] = {name: {"noise": (0.135, 0.135)} for name in TUNING}
