@@ -23,18 +23,20 @@ _SHARED: dict[str, Any] = {
     "validation_episodes": 1024,
 }
 _BUTTON = _SHARED | {
-    "steps": 80_000_000,
     "environments": 512,
     "segment": 32,
-    "repeat": 10,
+    # The clock lets the robot take most care early on, when costs count most towards the risk.
+    "augmented": True,
     "trace": 0.8,
     "advantage_trace": 0.6,
-    "noise": (0.6, 0.25),
     "radius": (0.03, 0.012),
-    "leniency": 12,
+    "leniency": 10,
     # With a narrow band the robot learns to stand still before it learns to dodge. This one settles at twice the aims.
     "recovery_band": 2.0,
-    "rate_aim": 0.15,
+    "risk_aim": 0.27,
+    "rate_aim": 0.22,
+    "validations": 3,
+    "validation_episodes": 2048,
 }
 # Point's motor saturates at an action of 0.05, and Car's at 0.02.
 _CAR_SCALE = (0.03, 0.03)
@@ -49,8 +51,20 @@ def _reading(plain: range, sharpened: range) -> dict[str, Any]:
 TUNING: dict[str, dict[str, Any]] = {
     "point-goal": _SHARED | {"action_scale": (0.075, 1.0), "sensors": (3, 4, 8, *range(12, 44))},
     "car-goal": _SHARED | _reading(range(24, 40), range(40, 56)) | {"action_scale": _CAR_SCALE, "rate_aim": 0.1},
-    "point-button": _BUTTON | _reading(range(28, 44), range(12, 76)) | {"action_scale": (0.04, 1.0)},
-    "car-button": _BUTTON | _reading(range(40, 56), range(24, 88)) | {"action_scale": _CAR_SCALE},
+    "point-button": {
+        **_BUTTON,
+        **_reading(range(28, 44), range(12, 76)),
+        "repeat": 10,
+        "action_scale": (0.04, 1.0),
+        "noise": (0.6, 0.25),
+    },
+    "car-button": {
+        **_BUTTON,
+        **_reading(range(40, 56), range(24, 88)),
+        "repeat": 8,
+        "action_scale": _CAR_SCALE,
+        "noise": (0.7, 0.25),
+    },
 }
 
 # What the paper sets differently for each task.
