@@ -85,10 +85,14 @@ def test_part_of_the_study_is_reported_as_a_part(trained):
     assert (trained / "figures/study/animation.gif").exists()
 
 
-def test_policies_share_a_run_with_the_study_and_no_default_target_trains(trained, tmp_path):
+def test_policies_share_the_studys_run_and_only_their_own_stage_starts_them(trained, tmp_path):
     project = trained.copy(tmp_path / "copy")
     assert "srcpo" not in project.sh("snakemake", "--dry-run", "--forceall")
-    assert run(project, "policies") == ["plot", "srcpo_ship", "tables"]
+    assert project.run("dvc", "training/dvc.yaml") == ["plot", "srcpo_ship", "tables"]
+    # dvc.lock now pairs these parameters with other reports, as it can when they are changed and changed back.
+    (project / "results/policies/metrics.json").write_text("{}")
+    project.sh("dvc", "commit", "--force", "training/dvc.yaml")
+    assert project.run("dvc", "training/dvc.yaml") == []
     shipped = json.loads((project / "results/policies/metrics.json").read_text())["gamble"]["seed 1"]
     assert shipped["reward"] == float(table(project, "summary")[0]["reward"])
     recorded = project / "results/study/runs/methods/gamble/srcpo/seed-1/policy.npz"

@@ -8,7 +8,7 @@ from tailwise.deep.methods import method_name
 from tailwise.pipeline.constraints.settings import SpectrumText
 from tailwise.pipeline.reward_free.options import Discount, Horizon
 from tailwise.pipeline.reward_free.problem import Source
-from tailwise.pipeline.section import File, Named, Positive, Section, Several, Sweep, Whole, fold, typed
+from tailwise.pipeline.section import EnvArgs, File, Named, Positive, Section, Several, Sweep, Whole, fold, typed
 from tailwise.tasks import GYM_PREFIX
 from tailwise.tasks.control import task_name
 
@@ -49,7 +49,7 @@ class TaskEntry(Section):
 
     task: str = ""
     limits: dict[str, Limit] = Field({})
-    env_args: dict[str, Any] = Field({})
+    env_args: EnvArgs = Field({})
     discount: Discount = 1.0
     episode_length: Horizon | None = None
     depends_on: Several[File] = Field([])

@@ -59,7 +59,8 @@ class Group:
         if not self.records:
             return "missing"
         text = f"seed{'s' * (len(self.records) > 1)} {listed(record.run.seed for record in self.records)}"
-        text += f" ({listed(record.run.seed for record in self.stale)} stale)" if self.stale else ""
+        if stale := self.stale:
+            text += " (stale)" if stale == self.records else f" ({listed(record.run.seed for record in stale)} stale)"
         return text + (f"; {listed(run.seed for run in self.missing)} missing" if self.missing else "")
 
     def steps(self) -> str:

@@ -1,0 +1,18 @@
+# The study at the published sizes and steps, on five seeds. List its jobs and their cost with:
+#   snakemake study --dry-run --configfile examples/paper.yaml
+# Its reports go under scratch/. For a GPU, change the first `settings` to {device: cuda}.
+study:
+  preset: paper
+  speeds: examples/paper-speeds.csv
+  # What params.yaml sets for short runs does not apply here.
+  settings: null
+  by_method: null
+  tasks:
+    laikago: &published {steps: 5_000_000, seeds: [1, 2, 3, 4, 5], settings: null, by_method: null}
+    cassie: *published
+    point-goal: *published
+    car-goal: *published
+    point-button: &longer {steps: 10_000_000, seeds: [1, 2, 3, 4, 5], settings: null, by_method: null}
+    car-button: *longer
+  measures: {seeds: [1, 2, 3, 4, 5], settings: null}
+  ablation: {seeds: [1, 2, 3, 4, 5], settings: null}

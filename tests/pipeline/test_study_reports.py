@@ -1,0 +1,243 @@
+"""The study's plan, records and reports, on made-up runs whose right answers are plain."""
+
+import csv
+import json
+import sys
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from tailwise.errors import TailwiseError
+from tailwise.pipeline import store
+from tailwise.pipeline.jobs import Study
+from tailwise.pipeline.params import overlay, read_params, validate
+from tailwise.pipeline.policies.runs import declare_policies, declare_runs
+from tailwise.pipeline.policies.selection import selected
+from tailwise.pipeline.policies.settings import Policies
+from tailwise.pipeline.study import figures
+from tailwise.pipeline.study.cost import estimate
+from tailwise.pipeline.study.outcomes import claim
+from tailwise.pipeline.study.records import Record
+from tailwise.pipeline.study.redraw import redraw
+from tailwise.pipeline.study.settings import DeepStudy
+from tailwise.pipeline.study.survey import Group
+from tailwise.plots.scenes import side_by_side
+
+ROOT = Path(__file__).parents[2]
+SMALL = {"methods": ["srcpo", "wcsac"], "tasks": {"gamble": {"steps": "1000", "seeds": ["1", "2"]}}}
+
+
+def plan(section):
+    settings, trainings = validate("study", section, DeepStudy, "params"), Study("trainings", None, False)
+    return settings, [run for group in settings.groups() for run in declare_runs(trainings, *group)]
+
+
+def places(runs):
+    return Group([Record(Path("results/study"), run) for run in runs])
+
+
+def finish(run, reward=1.0, risk=1.0):
+    """Leave what the run's jobs would, and record it."""
+    cost = {"risk": risk, "risk_interval": [0, 3], "limit": 2, "rate": 0.1, "rate_interval": [0, 1], "rate_limit": 0.5}
+    steps = dict.fromkeys(("steps", "steps_run", "policy_steps"), run.steps)
+    evaluation = {"reward": reward, "reward_interval": [0, 9], "feasible": risk <= 2, "safe": True, "episodes": 2}
+    evaluation |= steps | {"costs": {"cost": cost | {"visited_risk": 1}}, "settings": {"width": 8}}
+    evaluation["networks"] = {"actor.network": {"copies": 1, "layers": [1, 8, 1], "parameters": 25}}
+    attempts = [{"processor": "abacus", "cpu_seconds": seconds} for seconds in (600, 1200)]
+    for job, files in {
+        run.training: {
+            "curve.csv": "steps,reward,cost_risk,cost_rate\n500,0,40,1\n1000,1,1,0.1\n",
+            "timing.json": json.dumps({"attempts": attempts}),
+        },
+        run.evaluation: {"evaluation.json": json.dumps(evaluation), "episodes.csv": "cost_rate\n0\n0.2\n"},
+    }.items():
+        for name, text in files.items():
+            store.write_bytes(job.folder / name, text.encode())
+        store.write_record(job.folder, job.call)
+    places([run]).places[0].write(with_policy=False)
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture(scope="module")
+def params():
+    return read_params(ROOT / "params.yaml")
+
+
+def test_the_tracked_study_has_every_method_task_and_level(params):
+    runs = plan(params["study"])[1]
+    seeds = {
+        name: len(group.places) for name, group in places(runs).by(lambda run: run.name.rpartition("/")[0]).items()
+    }
+    compared = {name: count for name, count in seeds.items() if name.startswith("methods/")}
+    assert len(compared) == 36
+    for name, count in compared.items():
+        few = "cassie" in name or ("laikago" in name and not name.endswith(("srcpo", "wcsac")))
+        assert count >= (1 if few else 3), name
+    assert [count for name, count in seeds.items() if name.startswith("measures/")] == [2] * 9
+    assert {run.evaluation.arguments["episodes"] for run in runs if run.part == "measures"} == {500}
+    assert len({(run.task, run.steps) for run in runs}) == 6
+
+
+def test_the_shipped_laikago_runs_are_the_studys(params):
+    entries = validate("policies", params["policies"], Policies, "params")
+    shipped = declare_policies(Study("policies", None, False), Study("trainings", None, False), entries)
+    ours, theirs = (
+        [run.evaluation.folder for run in runs if (run.task, run.method) == ("laikago", "srcpo")]
+        for runs in (plan(params["study"])[1], shipped)
+    )
+    assert len(ours) == 3 and ours == theirs
+
+
+def test_the_paper_configuration_keeps_no_short_run_setting_and_has_a_cost(params, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    settings, runs = plan(overlay(params, read_params(ROOT / "examples/paper.yaml"))["study"])
+    assert len(runs) == 5 * (36 + 9 + 2)
+    for run in runs:
+        given = run.training.arguments
+        assert given["preset"] == "paper" and not settings.common(run.task)
+        assert given["changes"].keys() <= {"steps", "augmented"}
+        assert run.steps == (10**7 if "button" in run.task else 5 * 10**6)
+    assert "CPU hours for 235 trainings" in estimate(runs, settings.speeds, Group([]))
+
+
+def test_costs_come_from_measurements_and_are_never_guessed(project):
+    runs = plan(SMALL)[1]
+    finish(runs[0])
+    text = estimate(runs[1:], None, places(runs))
+    assert "0.5 CPU hours for 1 trainings" in text and "No speed has been measured for 2 of the 3" in text
+    Path("speeds.csv").write_text("task,method,steps,cpu_seconds\ngamble,wcsac,100,360\n")
+    assert "2.0 CPU hours for 2 trainings" in estimate(runs, Path("speeds.csv"), places(runs))
+
+
+def test_settings_of_narrower_scope_win():
+    narrow = {"settings": {"width": "2", "atoms": "2"}, "by_method": {"SRCPO": {"settings": {"width": "4"}}}}
+    broad = {"settings": {"width": "1", "atoms": "1"}, "by_method": {"srcpo": {"settings": {"width": "3"}}}}
+    runs = plan(overlay(SMALL, broad | {"tasks": {"gamble": narrow}}))[1]
+    chosen = [run.training.arguments["tuned"] | run.training.arguments["changes"] for run in runs[::2]]
+    assert [(settings["width"], settings["atoms"]) for settings in chosen] == [(4, 2), (2, 2)]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"methods": "ppo"}, "no method 'ppo'"),
+        ({"by_method": {"wcsac": {"settings": {"steps": "5"}}}}, "the same steps"),
+        ({"tasks": {"gamble": {"discount": "0.9"}}}, "built-in task"),
+        ({"tasks": {"gamble": {"figure": "figure4"}}}, "another of the study's figures"),
+        ({"tasks": {"gym:Pendulum-v1": {"steps": "5", "seeds": "1"}}}, "needs `limits`"),
+        ({"ablation": {"task": "laikago", "seeds": "1"}}, "not among the study's `tasks`"),
+        ({"animation": {"task": "gamble", "methods": "srcpo", "seed": "7"}}, "needs a run of srcpo"),
+        ({"settings": {"widht": "8"}}, "Did you mean 'width'"),
+    ],
+)
+def test_faults_in_the_section_are_named(change, cause):
+    with pytest.raises(TailwiseError, match=cause):
+        plan(overlay(SMALL, change))[0].check_names()
+
+
+@pytest.mark.parametrize(
+    ("asked", "wanted"),
+    [("", [0, 1, 2, 3]), ("methods/gamble/wcsac/seed-1", [2]), ("SRCPO, wcsac  seed_2", [1, 3]), ("wc*", [2, 3])],
+)
+def test_runs_are_chosen_by_the_words_of_their_names(asked, wanted, monkeypatch):
+    runs = plan(SMALL)[1]
+    monkeypatch.setenv("RUNS", asked)
+    assert selected(runs) == [runs[place] for place in wanted]
+    for asked, cause in (("srpco", "Did you mean 'srcpo'"), ("srcpo wcsac", "Put a comma")):
+        monkeypatch.setenv("RUNS", asked)
+        with pytest.raises(TailwiseError, match=cause):
+            selected(runs)
+
+
+@pytest.mark.parametrize(
+    ("ends", "verdict", "why"),
+    [
+        # Reward and risk of SRCPO's two seeds, then of the baseline's. The limit is 2.
+        ([(5, 1), (6, 1), (1, 1), (2, 1)], "held", "WCSAC-D kept its limits and earned no more"),
+        ([(5, 1), (8, 1), (4, 1), (6, 1)], "held", "their seeds overlap"),
+        ([(5, 1), (6, 1), (9, 1), (9, 3)], "held", "no other method kept its limits"),
+        ([(5, 1), (6, 1), (7, 1), (8, 1)], "did not hold", "earned more"),
+        ([(9, 3), None, None, None], "did not hold", "broke a limit in 1 of 1"),
+        ([(5, 1), (6, 1), (1, 1), None], "undecided", "so far"),
+        ([(5, 1), None, (1, 1), (2, 1)], "undecided", "so far"),
+        ([(5, 1), (6, 1), (7, 1), None], "undecided", "earned more"),
+        ([None, None, (1, 1), (2, 1)], "undecided", "no run yet"),
+    ],
+)
+def test_the_claim_is_judged_only_on_enough_runs(project, ends, verdict, why):
+    runs = plan(SMALL)[1]
+    for run, end in zip(runs, ends, strict=True):
+        if end:
+            finish(run, *end)
+    row = claim("gamble", places(runs))
+    assert row["claim"] == verdict and why in row["why"]
+
+
+def test_a_record_knows_what_changed_and_refuses_an_edit(project):
+    finish(run := plan(SMALL)[1][0])
+    for change in ({"steps": "2000"}, {"episodes": "7"}, {"settings": {"width": "8"}}):
+        assert places(plan(overlay(SMALL, {"tasks": {"gamble": change}}))[1]).places[0].changes == "parameters"
+    run.evaluation.call["libraries"]["numpy"] = "0.1"
+    assert places([run]).places[0].changes == "library versions (numpy)"
+    (places([run]).places[0].folder / "curve.csv").write_text("steps\n")
+    with pytest.raises(TailwiseError, match=r"curve\.csv is missing, damaged or edited"):
+        places([run]).warning()
+
+
+def test_a_partial_study_is_redrawn_as_partial_without_torch(project, monkeypatch, capsys):
+    further = {"task": "gamble", "seeds": "1"}
+    measures = further | {"cost": "cost", "bound": "2", "spectra": ["cvar:0.5", "cvar:0.9", "wang:1"]}
+    settings, runs = plan(SMALL | {"measures": measures, "ablation": further})
+    for run in (runs[0], runs[4], runs[7]):
+        finish(run, risk=3.0)
+    store.write_bytes(Path("figures/study/old.png"), b"of an earlier study")
+    drawn = {}
+    monkeypatch.setattr(figures, "save_both", lambda figure, stem: drawn.update({stem.name: figure}))
+    monkeypatch.setitem(sys.modules, "torch", None)
+    redraw(places(runs), settings, Path(), runs[0].training.survey, unless_current=False)
+
+    assert "INCOMPLETE: 6 of 9 runs are missing" in capsys.readouterr().err
+    assert drawn.keys() == {"curves", "outcomes", "figure4", "figure8", "ablation"}
+    assert all("INCOMPLETE" in figure.get_supxlabel() for figure in drawn.values())
+    legend = drawn["curves"].axes[-1].get_legend()
+    assert legend.get_title().get_text() == "gamble, 1,000 steps"
+    assert [text.get_text() for text in legend.get_texts()] == ["SRCPO: seed 1; 2 missing", "WCSAC-D: missing"]
+    assert not Path("figures/study/old.png").exists() and Path("data/retired/figures/study/old.png").exists()
+
+    def rows(name):
+        return list(csv.DictReader(Path(f"results/study/{name}.csv").read_text("utf-8").splitlines()))
+
+    assert [(row["feasible"], row["cost_risk"], row["cost_risk_high"]) for row in rows("summary")] == [
+        ("false", "3.0", "3")
+    ]
+    assert [rows("measures")[0]["spectrum"], rows("ablation")[0]["state"]] == ["cvar:0.5", "augmented"]
+    assert [row["cpu_minutes"] for row in rows("timing/training-time")] == ["30.0", ""]
+
+
+def test_a_film_that_stands_still_keeps_time_with_its_neighbour(tmp_path):
+    for name, greys in (("moving", (0, 80, 160, 240)), ("stuck", (0, 0, 0, 240))):
+        first, *others = (Image.new("L", (60, 20), grey) for grey in greys)
+        first.save(tmp_path / f"{name}.gif", save_all=True, append_images=others, duration=50)
+    side_by_side({name: tmp_path / f"{name}.gif" for name in ("moving", "stuck")}, 50, tmp_path / "both.gif")
+    with Image.open(tmp_path / "both.gif") as film:
+        film.seek(2)
+        left, right = (film.convert("L").getpixel((x, film.height - 5)) for x in (30, 90))
+    assert abs(left - 160) < 10 and right < 10
+
+
+def test_a_training_adds_its_time_to_that_of_earlier_attempts(tmp_path):
+    from tailwise.pipeline.policies import train
+    from tailwise.pipeline.policies.source import TaskSource
+
+    earlier = {"processor": "abacus", "cpu_seconds": 7.0}
+    (tmp_path / "timing.json").write_text(json.dumps({"attempts": [earlier]}))
+    changes = {"steps": 100, "environments": 4, "segment": 25, "validation_episodes": 4}
+    train.run(tmp_path, TaskSource(address="tailwise.tasks.gamble:GAMBLE"), "srcpo", "default", {}, changes, 0)
+    first, second = json.loads((tmp_path / "timing.json").read_text())["attempts"]
+    assert first == earlier and second["cpu_seconds"] > 0
