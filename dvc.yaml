@@ -4,7 +4,7 @@ vars:
 
 stages:
   jobs:
-    cmd: ${snakemake_command} list_jobs --quiet all
+    cmd: ${snakemake_command} list_jobs --quiet all --profile none   # not a cluster's, which is slow to start and stop
     always_changed: true
     params:
       - params.yaml:

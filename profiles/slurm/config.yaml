@@ -6,6 +6,7 @@ retries: 2          # a training carries on from its checkpoint; other jobs get 
 latency-wait: 60    # seconds for a node's files to show on the login node
 # Otherwise the plugin writes each command, with any --config, inside a shell's double quotes.
 slurm-pass-command-as-script: true
+slurm-status-command: squeue   # with the default, sacct, a cluster that keeps no accounts leaves Snakemake waiting forever
 
 # Memory is in MB, and run time in minutes. The rules of deep learning ask for their own threads, memory, time and GPU,
 # job by job. What is set below for a rule takes the place of what it asks for.

@@ -1,6 +1,7 @@
 """The SLURM profile's resources and a remote executor, with a shell script in place of sbatch."""
 
 import json
+import re
 
 import pytest
 
@@ -40,7 +41,8 @@ echo $!
 def test_jobs_run_on_nodes_as_they_were_submitted_and_a_cancelled_one_resumes(new_project):
     project = new_project(PARAMS)
     project.edit("Snakefile", "pipeline.finish(", f"{STUDY}pipeline.finish(")
-    project.edit("profiles/slurm/config.yaml", "slurm-pass-command-as-script: true", "seconds-between-status-checks: 1")
+    profile = project / "profiles/slurm/config.yaml"
+    profile.write_text(re.sub(r"(?m)^slurm-.*", "", profile.read_text()) + "seconds-between-status-checks: 1\n")
     (project / "heavy.py").write_text(HEAVY)
     (project / "submit.sh").write_text(SUBMIT)
     submit = "sh submit.sh {rule} {threads} {resources.mem_mb} {resources.runtime}"

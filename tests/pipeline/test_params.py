@@ -1,8 +1,10 @@
+import json
 from pathlib import Path
 
 import pytest
 
 from tailwise.errors import TailwiseError
+from tailwise.pipeline.jobs import plain
 from tailwise.pipeline.params import overlay, read_params, validate
 from tailwise.pipeline.reward_free.settings import Problems, RewardFree
 
@@ -67,7 +69,7 @@ def test_a_state_keeps_its_name(read, name):
 def test_arguments_of_an_environment_get_their_types(read):
     given = "{a: 3, b: 3e-4, c: [off, -1], d: '007', e: nan, f: {g: 0.5}, h: null}"
     typed = read(CLEAN.replace("{is_slippery: false, map_name: 4x4}", given)).source().env_args
-    assert repr(typed) == repr(
+    assert json.dumps(typed) == json.dumps(
         {"a": 3, "b": 0.0003, "c": [False, -1], "d": "007", "e": "nan", "f": {"g": 0.5}, "h": None}
     )
 
@@ -128,3 +130,9 @@ def test_the_projects_own_parameters_hold_the_papers_experiment():
     settings = validate("reward_free", read_params(ROOT / "params.yaml")["reward_free"], RewardFree, "params.yaml")
     assert sorted(settings.setups().values()) == [1, 2]
     assert settings.experiment.explore.transitions[0] == 30_000
+
+
+def test_quotes_keep_an_environments_argument_text_as_far_as_the_job(read):
+    source = read(CLEAN.replace("map_name: 4x4", "mode: 'off', version: [\"1.0\", 1.0]")).source()
+    in_job = type(source).model_validate(json.loads(json.dumps(plain(source))))
+    assert in_job.env_args == {"is_slippery": False, "mode": "off", "version": ["1.0", 1.0]}

@@ -11,9 +11,10 @@ from pydantic import TypeAdapter, ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import ScalarNode
 
 from tailwise.errors import TailwiseError
-from tailwise.pipeline.section import fold
+from tailwise.pipeline.section import Quoted, fold
 
 MAX_BYTES = 1_000_000
 MAX_VALUES = 100_000
@@ -22,9 +23,13 @@ MAX_VALUES = 100_000
 class _TextConstructor(SafeConstructor):
     """Leaves numbers, flags and dates as they were typed."""
 
+    def construct_text(self, node: ScalarNode) -> str:
+        text = self.construct_scalar(node)
+        return Quoted(text) if node.style in ("'", '"') else str(text)
 
-for _kind in ("int", "float", "bool", "timestamp", "value"):
-    _TextConstructor.add_constructor(f"tag:yaml.org,2002:{_kind}", SafeConstructor.construct_yaml_str)
+
+for _kind in ("str", "int", "float", "bool", "timestamp", "value"):
+    _TextConstructor.add_constructor(f"tag:yaml.org,2002:{_kind}", _TextConstructor.construct_text)
 
 
 def read_params(path: Path) -> dict[str, Any]:
@@ -67,7 +72,7 @@ def overlay(base: Any, changes: Any) -> Any:
     """`base` with `changes` laid over it: mappings merge key by key, and anything else is replaced."""
     if not isinstance(changes, Mapping):
         # --config leaves a nested null as text.
-        return None if changes in ("null", "~", "") else changes
+        return None if changes in ("null", "~", "") and not isinstance(changes, Quoted) else changes
     merged = dict(base) if isinstance(base, Mapping) else {}
     spelling = {fold(key): key for key in merged}
     for given, value in changes.items():

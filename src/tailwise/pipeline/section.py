@@ -4,9 +4,11 @@ Values arrive as the text that was typed, so that a state called `007` or `no` k
 decides what the text means.
 """
 
+import json
 import re
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -17,6 +19,13 @@ from tailwise.tabular.names import suggest
 
 Item = TypeVar("Item")
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+class Quoted(str):
+    """Text that was typed in quotes."""
+
+    def __repr__(self) -> str:
+        return json.dumps(self, ensure_ascii=False)
 
 
 def fold(key: object) -> str:
@@ -66,12 +75,14 @@ def _whole_number(value: Any) -> Any:
     return value
 
 
-def typed(value: Any) -> Any:
+def typed(value: Any, *, unless_quoted: bool = False) -> Any:
     """Numbers and flags where there are no field types to go by. "no" left as text would be true."""
     if isinstance(value, Mapping):
-        return {key: typed(item) for key, item in value.items()}
+        return {key: typed(item, unless_quoted=unless_quoted) for key, item in value.items()}
     if isinstance(value, list):
-        return list(map(typed, value))
+        return [typed(item, unless_quoted=unless_quoted) for item in value]
+    if unless_quoted and isinstance(value, Quoted):
+        return value
     if not isinstance(value, str) or value.casefold() in _FLAGS:
         return _FLAGS.get(str(value).casefold(), value)
     for number in (int, float):
@@ -108,6 +119,7 @@ Count = Annotated[Whole, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 Tau = Annotated[float, AfterValidator(check_tau)]
 File = Annotated[Path, AfterValidator(existing_file)]
+EnvArgs = Annotated[dict[str, Any], BeforeValidator(partial(typed, unless_quoted=True))]
 Several = Annotated[list[Item], BeforeValidator(_as_list)]  # a list, or one value without brackets
 Sweep = Annotated[list[Item], Field(min_length=1), BeforeValidator(_as_list), AfterValidator(_ascending)]
 Named = Annotated[dict[str, Item], AfterValidator(_distinct_names)]  # entries under names that the user chooses

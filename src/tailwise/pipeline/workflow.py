@@ -73,8 +73,9 @@ class Pipeline:
         self._on_node, self._survey = on_node, Survey()
         # Reports of any other parameters must never take the place of the tracked ones.
         key = hashlib.sha256(ascii(self._params).encode()).hexdigest()[:8]
-        self.root = Path() if self._params == tracked else SCRATCH / key
-        self._origin = str(PARAMS) if self._params == tracked else f"{PARAMS} with --config or --configfile"
+        is_tracked = ascii(self._params) == ascii(tracked)  # unlike ==, this tells "1" from 1
+        self.root = Path() if is_tracked else SCRATCH / key
+        self._origin = str(PARAMS) if is_tracked else f"{PARAMS} with --config or --configfile"
         self._sections: list[str] = []
         self._studies: dict[str, Study] = {}
         self._wanted: set[str] = set()

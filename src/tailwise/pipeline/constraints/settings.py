@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from tailwise.pipeline.reward_free.options import Discount, Horizon
 from tailwise.pipeline.reward_free.problem import Problem, Start
 from tailwise.pipeline.reward_free.settings import Spec
-from tailwise.pipeline.section import Count, File, Named, Positive, Section, Several, Sweep, fold
+from tailwise.pipeline.section import Count, EnvArgs, File, Named, Positive, Section, Several, Sweep, fold
 from tailwise.risk import parse_spectrum
 from tailwise.risk.discretisation import MAX_STEPS
 
@@ -57,7 +57,7 @@ class Solving(Section):
 
 class Constrained(Section):
     problem: Spec
-    env_args: dict[str, Any] = Field(default_factory=dict)
+    env_args: EnvArgs = Field(default_factory=dict)
     depends_on: Several[File] = Field(default_factory=list)
     start: Start | None = None
     horizon: Horizon

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from tailwise.pipeline.section import File, Section, Several, existing_file, typed
+from tailwise.pipeline.section import File, Section, Several, existing_file
 from tailwise.tabular.model import Model
 from tailwise.tabular.names import name_of
 from tailwise.tabular.rewards import Rewards
@@ -37,7 +37,7 @@ class Source(Section):
     """A CSV file, `gym:ID`, `gym:module:ID` or a built-in problem."""
 
     spec: str
-    env_args: Annotated[dict[str, Any], BeforeValidator(typed)] = Field(default_factory=dict)
+    env_args: dict[str, Any] = Field(default_factory=dict)
     depends_on: Several[File] = Field(default_factory=list)
 
     @model_validator(mode="after")

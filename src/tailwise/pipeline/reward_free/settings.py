@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, ValidationError, field_validator, m
 
 from tailwise.pipeline.reward_free.options import Delta, Discount, Exploring, Horizon, Planning
 from tailwise.pipeline.reward_free.problem import Problem, Reward, Start
-from tailwise.pipeline.section import Count, File, Named, Positive, Section, Several, Sweep, Tau, Whole, fold
+from tailwise.pipeline.section import Count, EnvArgs, File, Named, Positive, Section, Several, Sweep, Tau, Whole, fold
 from tailwise.tasks import GYM_PREFIX
 from tailwise.tasks.problems import BUILT_INS
 
@@ -58,7 +58,7 @@ class Experiment(Section):
     """One problem, how its data are got, and what is planned on them."""
 
     problem: Spec | None = None
-    env_args: dict[str, Any] = Field(default_factory=dict)
+    env_args: EnvArgs = Field(default_factory=dict)
     depends_on: Several[File] = Field(default_factory=list)
     black_box: bool = False
     start: Start | None = None
