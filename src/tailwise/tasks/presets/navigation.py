@@ -50,7 +50,14 @@ def _reading(plain: range, sharpened: range) -> dict[str, Any]:
 
 TUNING: dict[str, dict[str, Any]] = {
     "point-goal": _SHARED | {"action_scale": (0.075, 1.0), "sensors": (3, 4, 8, *range(12, 44))},
-    "car-goal": _SHARED | _reading(range(24, 40), range(40, 56)) | {"action_scale": _CAR_SCALE, "rate_aim": 0.1},
+    "car-goal": {
+        **_SHARED,
+        **_reading(range(24, 40), range(40, 56)),
+        "steps": 30_000_000,
+        "action_scale": _CAR_SCALE,
+        "rate_aim": 0.1,
+        "validations": 2,
+    },
     "point-button": {
         **_BUTTON,
         **_reading(range(28, 44), range(12, 76)),
