@@ -38,7 +38,9 @@ def test_the_page_holds_every_committed_report_offline_and_users_text_stays_text
         shutil.copytree(ROOT / kind, project / kind)
     write_tables(project / "results/mine/table", [{"name": MARKUP}], MARKUP)
     write_csv(project / "results/mine/rows.csv", [{"name": MARKUP}])
-    (project / "workflow/report/mine.yaml").write_text(json.dumps({"title": MARKUP, "captions": {"rows": MARKUP}}))
+    write_csv(project / "results/mine/records.csv", [{"name": MARKUP}])
+    captions = {"title": MARKUP, "captions": {"rows.csv": MARKUP, "*": "A figure."}}
+    (project / "workflow/report/mine.yaml").write_text(json.dumps(captions))
     project.edit("params.yaml", "horizon: 12", "horizon: 13")
 
     assert project.run("snakemake", "--report") == []

@@ -92,15 +92,15 @@ def read_captions(study: str) -> Captions:
 
 
 def items_of(root: Path, study: str, captions: Captions) -> list[Item]:
-    """Each PNG, GIF and Markdown table, and each other CSV file that has a caption."""
+    """Each PNG, GIF and Markdown table, and each other CSV file that is captioned under its full name."""
     folders = [root / kind / study for kind in KINDS]
     files = {path.relative_to(folder): path for folder in folders for path in store.files_under(folder)}
 
     def shown() -> Iterator[Item]:
         for name, path in files.items():
-            caption = captions.find(name)[1]
-            has_twin = any(name.with_suffix(suffix) in files for suffix in (".md", ".png"))
-            if name.suffix in _FORMATS and (name.suffix != ".csv" or (caption and not has_twin)):
+            # A broad pattern for figures must not bring in every file of records.
+            caption = captions.captions.get(name.as_posix()) if name.suffix == ".csv" else captions.find(name)[1]
+            if name.suffix in _FORMATS and (caption or name.suffix != ".csv"):
                 others = [other for suffix in _FORMATS[name.suffix] if (other := files.get(name.with_suffix(suffix)))]
                 # A table brings its own caption, and leaves the listed one to a figure of its name.
                 yield Item(path, name, None if name.suffix == ".md" else caption, others)
