@@ -13,8 +13,5 @@ _PUBLISHED = legged.PUBLISHED | navigation.PUBLISHED
 
 def presets_for(task: str, method: str | None = None) -> dict[str, dict[str, Any]]:
     """A task's `tuning` and `published`, with the amendments for one method or for all."""
-    presets = {"tuning": (_TUNING, baselines.TUNING), "published": (_PUBLISHED, baselines.PUBLISHED)}
-    return {
-        name: shared.get(task, {}) | {key: own for key, own in amended.get(task, {}).items() if method in (None, key)}
-        for name, (shared, amended) in presets.items()
-    }
+    amendments = {name: own for name, own in baselines.TUNING.get(task, {}).items() if method in (None, name)}
+    return {"tuning": _TUNING.get(task, {}) | amendments, "published": _PUBLISHED.get(task, {})}

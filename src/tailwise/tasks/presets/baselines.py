@@ -14,5 +14,30 @@ _GAMBLE: Amendments = {
     "sdpo": _SMALL | {"risk_aim": 0.68},
 }
 
-TUNING: dict[str, Amendments] = {"gamble": _GAMBLE}
-PUBLISHED: dict[str, Amendments] = {}
+_NAVIGATION: Amendments = {
+    "wcsac": {"risk_aim": 0.7, "leniency": 2, "first_multiplier": 0.1, "minibatch": 256},
+    "cvar-cpo": {"risk_aim": 0.7, "leniency": 1, "first_multiplier": 4, "multiplier_rate": 0.012},
+    # CPPO charges a step for its whole episode, so it needs long segments.
+    "cppo": {
+        "risk_aim": 0.6,
+        "leniency": 1,
+        "first_multiplier": 20,
+        "multiplier_rate": 0.05,
+        "environments": 16,
+        "segment": 100,
+    },
+    "sdac": {"risk_aim": 0.8, "leniency": 4},
+    "sdpo": {"risk_aim": 0.7, "leniency": 5, "barrier": 0.03, "policy_steps": 5},
+}
+_LEGGED: Amendments = {
+    "wcsac": {"first_multiplier": 0.1, "decisions_per_step": 64, "policy_rate": 1e-4},
+    "cvar-cpo": {"first_multiplier": 0.5, "multiplier_rate": 0.012},
+    "cppo": {"first_multiplier": 0.3, "multiplier_rate": 0.005},
+    "sdpo": {"barrier": 0.03, "policy_steps": 5},
+}
+
+TUNING: dict[str, Amendments] = {
+    "gamble": _GAMBLE,
+    **dict.fromkeys(("point-goal", "car-goal", "point-button", "car-button"), _NAVIGATION),
+    **dict.fromkeys(("laikago", "cassie"), _LEGGED),
+}
