@@ -64,7 +64,7 @@ constraints:
 # Deep SRCPO; docs/deep.md describes the keys. Only `snakemake policies` starts these long runs.
 policies:
   laikago:
-    seeds: [1, 2, 3]
+    seeds: [5, 6, 7]
   cassie:
     seeds: [1]
   point-goal:
@@ -82,11 +82,11 @@ study:
   tasks:
     laikago:
       steps: 3_000_000
-      seeds: [1]
+      seeds: [5]
       figure: figure2
       by_method:
-        srcpo: {seeds: [1, 2, 3]}
-        wcsac: {seeds: [1, 2, 3]}
+        srcpo: {seeds: [5, 6, 7]}
+        wcsac: {seeds: [5, 6, 7]}
     cassie:
       steps: 3_000_000
       seeds: [1]
@@ -135,14 +135,14 @@ study:
     spectra: [cvar:0.5, cvar:0.75, cvar:0.9, pow:0.5, pow:0.75, pow:0.9, wang:0.5, wang:1.0, wang:1.5]
     seeds: [1, 2]
     episodes: 500
-    settings: {rate_aim: 0.45, smoothing: 0.9}   # a tight aim for the rate would decide the policy, not the spectrum
+    settings: {risk_aim: 0.35, rate_aim: 0.4, smoothing: 0.9}   # a tight aim for the rate would decide the policy, not the spectrum
   ablation:
     task: point-goal
     seeds: [1, 2, 3]
   animation:
     task: laikago
     methods: [srcpo, wcsac]
-    seed: 1
+    seed: 5
 
 # Our navigation tasks beside the real Safety-Gymnasium; see docs/navigation.md. Only `snakemake transfer` starts this.
 transfer:

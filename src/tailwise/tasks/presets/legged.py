@@ -13,6 +13,8 @@ _BOTH: dict[str, Any] = {
     "radius": (0.028, 0.01),
     "damping": 0.3,
     "leniency": 6,
+    "risk_aim": 0.8,
+    "rate_aim": 0.8,
     "validation_episodes": 160,
 }
 
@@ -21,9 +23,8 @@ TUNING: dict[str, dict[str, Any]] = {
         **_BOTH,
         # The commands, the body, the joints, one leg's clock, the latest tracking errors, contacts and height.
         "sensors": (0, *range(5, 41), *range(71, 83), *range(155, 160)),
-        "noise": (0.18, 0.09),
-        "risk_aim": 0.65,
-        "rate_aim": 0.6,
+        # Falls are too rare to learn from once the noise fades. While it stays, the mean action keeps a margin.
+        "noise": (0.17, 0.17),
         "validations": 5,
     },
     "cassie": {
@@ -31,8 +32,6 @@ TUNING: dict[str, dict[str, Any]] = {
         # The same without the tracking errors, which its motors turn into joint speeds.
         "sensors": (0, 5, 6, 7, *range(9, 37), *range(129, 132)),
         "noise": (0.14, 0.06),
-        "risk_aim": 0.8,
-        "rate_aim": 0.8,
         "validations": 4,
     },
 }
