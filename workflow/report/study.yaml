@@ -3,6 +3,9 @@ title: SRCPO beside five baselines
 captions:
   claims:
   methods:
+  summary.csv: Each run of the comparison on fresh episodes, with the 95% interval and the limit of each risk and rate.
+  measures.csv: The same for SRCPO under each risk measure.
+  ablation.csv: The same for SRCPO with and without the cost-augmented state.
   outcomes: Each run on fresh episodes. Its reward is set against the largest share that it uses of any limit.
   figure2: Figure 2. Reward and cost rates over training on the legged tasks. Legends give the steps and the seeds.
   figure3: Figure 3. Reward, cost rate and risk over training on the navigation tasks.
