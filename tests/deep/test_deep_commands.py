@@ -90,6 +90,8 @@ def test_damaged_files_get_a_clear_error(trained, damage):
         ("Choose from: laikago", ["laikgo"]),
         ("steps", ["gamble", "--steps", "0"]),
         ("steps", ["gamble", "--steps", "many"]),
+        ("separate thousands", ["gamble", "--steps", "2,5e6"]),
+        ("less than or equal to 100000000000", ["gamble", "--steps", "200,000,000,000"]),
         ("no cost 'tilt'", ["gamble", "--limit", "tilt", "mean", "1"]),
         ("above 0", ["gamble", "--limit", "cost", "mean", "0"]),
         ("one --limit at most", ["gamble", *["--limit", "cost", "mean", "1"] * 2]),

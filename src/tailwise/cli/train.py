@@ -135,7 +135,12 @@ def _changes(assignments: Sequence[str], method: str, steps: str | None) -> dict
         if not equals:
             raise TailwiseError(f"Write --set KEY=VALUE, not {assignment!r}.")
         changes[key.strip().lower().replace("-", "_")] = value.strip()
-    return changes if steps is None else changes | {"steps": steps.replace(",", "_")}
+    if steps is not None:
+        # Dropping a decimal comma would make 2,5e6 ten times as many.
+        if "," in steps and not re.fullmatch(r"\s*[1-9]\d{0,2}(,\d{3})+\s*", steps):
+            raise TailwiseError(f"In --steps a comma can only separate thousands. Write 2.5e6, say, not {steps!r}.")
+        changes["steps"] = steps.replace(",", "")
+    return changes
 
 
 def _with_rates(task: "Task", rates: dict[str, float]) -> "Task":
