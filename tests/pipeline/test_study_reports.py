@@ -37,20 +37,25 @@ def places(runs):
     return Group([Record(Path("results/study"), run) for run in runs])
 
 
-def finish(run, reward=1.0, risk=1.0):
+def finish(run, reward=1.0, risk=1.0, other_cost=False):
     """Leave what the run's jobs would, and record it."""
     cost = {"risk": risk, "risk_interval": [0, 3], "limit": 2, "rate": 0.1, "rate_interval": [0, 1], "rate_limit": 0.5}
     steps = dict.fromkeys(("steps", "steps_run", "policy_steps"), run.steps)
     evaluation = {"reward": reward, "reward_interval": [0, 9], "feasible": risk <= 2, "safe": True, "episodes": 2}
     evaluation |= steps | {"costs": {"cost": cost | {"visited_risk": 1}}, "settings": {"width": 8}}
+    if other_cost:
+        evaluation["costs"]["other"] = evaluation["costs"]["cost"] | {"rate_limit": 0.25}
     evaluation["networks"] = {"actor.network": {"copies": 1, "layers": [1, 8, 1], "parameters": 25}}
     attempts = [{"processor": "abacus", "cpu_seconds": seconds} for seconds in (600, 1200)]
     for job, files in {
         run.training: {
-            "curve.csv": "steps,reward,cost_risk,cost_rate\n500,0,40,1\n1000,1,1,0.1\n",
+            "curve.csv": "steps,reward,cost_risk,cost_rate,other_rate\n500,0,40,1,-3\n1000,1,1,0.1,-3\n",
             "timing.json": json.dumps({"attempts": attempts}),
         },
-        run.evaluation: {"evaluation.json": json.dumps(evaluation), "episodes.csv": "cost_rate\n0\n0.2\n"},
+        run.evaluation: {
+            "evaluation.json": json.dumps(evaluation),
+            "episodes.csv": "cost_rate,other_rate\n0,-2\n0.2,-4\n",
+        },
     }.items():
         for name, text in files.items():
             store.write_bytes(job.folder / name, text.encode())
@@ -183,6 +188,9 @@ def test_a_record_knows_what_changed_and_refuses_an_edit(project):
     finish(run := plan(SMALL)[1][0])
     for change in ({"steps": "2000"}, {"episodes": "7"}, {"settings": {"width": "8"}}):
         assert places(plan(overlay(SMALL, {"tasks": {"gamble": change}}))[1]).places[0].changes == "parameters"
+    edited = plan(SMALL)[1][0]
+    edited.training.shell = "OMP_NUM_THREADS=4 RUN"
+    assert places([edited]).places[0].changes == "parameters"
     run.evaluation.call["libraries"]["numpy"] = "0.1"
     assert places([run]).places[0].changes == "library versions (numpy)"
     (places([run]).places[0].folder / "curve.csv").write_text("steps\n")
@@ -218,6 +226,19 @@ def test_a_partial_study_is_redrawn_as_partial_without_torch(project, monkeypatc
     ]
     assert [rows("measures")[0]["spectrum"], rows("ablation")[0]["state"]] == ["cvar:0.5", "augmented"]
     assert [row["cpu_minutes"] for row in rows("timing/training-time")] == ["30.0", ""]
+
+
+def test_the_measures_show_the_cost_whose_spectrum_is_varied_even_below_zero(project, monkeypatch):
+    measures = {"task": "gamble", "seeds": "1", "cost": "other", "bound": "2", "spectra": "cvar:0.5"}
+    settings, runs = plan(SMALL | {"measures": measures})
+    finish(runs[-1], other_cost=True)
+    drawn = {}
+    monkeypatch.setattr(figures, "save_both", lambda figure, stem: drawn.update({stem.name: figure}))
+    figures.draw_figures(places(runs[-1:]), settings, Path())
+    trade_off, histogram = drawn["figure4"].axes
+    assert [line.get_xdata()[0] for line in trade_off.lines] == [-3, -3, 0.25]
+    assert histogram.patches[0].get_data().values.sum() == 1
+    assert trade_off.get_xlim()[0] < -3 and drawn["figure8"].axes[2].get_ylim()[0] < -3
 
 
 def test_a_film_that_stands_still_keeps_time_with_its_neighbour(tmp_path):

@@ -128,7 +128,8 @@ def _smoothed(values: "pd.Series[float]") -> "pd.Series[float]":
 
 
 def _scale_to_limit(panel: Axes, name: str, limit: float) -> None:
-    """Start at 0. If values go far beyond the limit, the axis turns logarithmic there, to keep the limit legible."""
+    """Include 0. If values go far beyond the limit, the axis turns logarithmic there, to keep the limit legible."""
+    bottom = min(1.15 * getattr(panel.dataLim, f"{name}min"), -0.03 * limit)
     top = max(getattr(panel.dataLim, f"{name}max"), limit)
     if top > 5 * limit:
         getattr(panel, f"set_{name}scale")("symlog", linthresh=limit, linscale=0.7)
@@ -137,7 +138,7 @@ def _scale_to_limit(panel: Axes, name: str, limit: float) -> None:
         axis.set_ticks([0, *(limit * base**power for power in range(int(np.emath.logn(base, top / limit)) + 1))])
         axis.set_ticks([], minor=True)
         axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-    panel.set(**{f"{name}lim": (-0.03 * limit, 1.15 * top)})
+    panel.set(**{f"{name}lim": (bottom, 1.15 * top)})
 
 
 def _legend(panel: Axes, block: Block, line: Literal["-", ""], **placing: Any) -> None:

@@ -35,7 +35,8 @@ def risk_measures(
     grid = figure.add_gridspec(rows, 1 + columns, width_ratios=[1.8] + [1] * columns)
     _draw_trade_off(figure.add_subplot(grid[:, 0]), families, limit)
     rates = [rates for levels in families.values() for level in levels for rates in level.rates]
-    edges = np.linspace(0, max(np.concatenate([[0.0], *rates]).max(), limit or 0) or 1, 41)
+    shown = np.concatenate([[0.0, limit or 0.0], *rates])
+    edges = np.histogram_bin_edges(shown if shown.any() else [0, 1], 40)
     first = None
     for row, levels in enumerate(families.values()):
         for column, level in enumerate(levels):
@@ -68,7 +69,7 @@ def _draw_trade_off(panel: Axes, families: Mapping[str, Sequence[Level]], limit:
         return
     if limit is not None:
         panel.axvline(limit, color=GREY, linestyle="--", linewidth=1, label="limit on the rate")
-    panel.set(xlabel="mean cost rate", ylabel="reward sum", xlim=(0, None))
+    panel.set(xlabel="mean cost rate", ylabel="reward sum", xlim=(min(1.15 * panel.dataLim.xmin, 0), None))
     panel.legend()
 
 

@@ -23,8 +23,8 @@ def draw_figures(study: Group, settings: DeepStudy, figures: Path) -> None:
     if compared.places:
         drawn = outcomes(_task_blocks(compared), "The methods' policies", compared.warning())
         save_both(drawn, figures / "outcomes")
-    if (measured := study.part("measures")).places:
-        _draw_measures(measured, figures)
+    if settings.measures:
+        _draw_measures(study.part("measures"), settings.measures.cost, figures)
     if (ablated := study.part("ablation")).places:
         block = _block(ablated.places[0].run.task, ablated, lambda run: run.variant)
         title = "SRCPO with the cost-augmented state, and with the plain one"
@@ -62,26 +62,25 @@ def _level(run: Run) -> str:
     return run.variant.partition(":")[2]
 
 
-def _draw_measures(measured: Group, figures: Path) -> None:
+def _draw_measures(measured: Group, cost: str, figures: Path) -> None:
     task, families = measured.places[0].run.task, measured.by(_family)
     blocks = [_block(name, runs, lambda run: f"{_family(run)} {_level(run)}") for name, runs in families.items()]
     title = f"SRCPO on {task}, by risk measure and level"
     save_both(curve_rows(blocks, title, measured.warning()), figures / "figure8")
 
     levels = {
-        name: [_distributions(name, level, group) for level, group in runs.by(_level).items()]
+        name: [_distributions(name, level, group, cost) for level, group in runs.by(_level).items()]
         for name, runs in families.items()
     }
     episodes = listed(run["episodes"] for run in measured.evaluations)
     title += f": {measured.steps()}" + f", {episodes} fresh episodes for each seed" * bool(episodes)
-    limit = next((cost["rate_limit"] for run in measured.evaluations for cost in run["costs"].values()), None)
+    limit = next((run["costs"][cost]["rate_limit"] for run in measured.evaluations if cost in run["costs"]), None)
     save_both(risk_measures(levels, limit, title, measured.warning()), figures / "figure4")
 
 
-def _distributions(family: str, level: str, group: Group) -> Level:
-    """Of a task with several costs, the first is shown."""
-    rates = [
-        pd.read_csv(record.folder / "episodes.csv")[f"{next(iter(record.evaluation['costs']))}_rate"].to_numpy()
-        for record in group.records
-    ]
-    return Level(level, f"{family} {level}: {group.seeds()}", [run["reward"] for run in group.evaluations], rates)
+def _distributions(family: str, level: str, group: Group, cost: str) -> Level:
+    """Of the cost whose spectrum is varied, which a stale run may lack."""
+    records = [record for record in group.records if cost in record.evaluation["costs"]]
+    rates = [pd.read_csv(record.folder / "episodes.csv")[f"{cost}_rate"].to_numpy() for record in records]
+    rewards = [record.evaluation["reward"] for record in records]
+    return Level(level, f"{family} {level}: {group.seeds()}", rewards, rates)

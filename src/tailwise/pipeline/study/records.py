@@ -124,8 +124,9 @@ def _sources(run: Run) -> dict[str, dict[str, Any]]:
     training, evaluation = run.training.call, run.evaluation.call
     judging = {name: evaluation["arguments"][name] for name in ("episodes", "seed")}
     code = training["modules"] | training["assets"] | evaluation["modules"] | evaluation["assets"]
+    commands = {f"shell of {job.rule}": job.shell for job in (run.training, run.evaluation) if job.shell}
     return {
-        "parameters": training["arguments"] | {"files": training["files"], "evaluation": judging},
+        "parameters": training["arguments"] | {"files": training["files"], "evaluation": judging} | commands,
         "code": {name: digest[: store.KEY_LENGTH] for name, digest in sorted(code.items())},
         "libraries": training["libraries"] | evaluation["libraries"],
     }

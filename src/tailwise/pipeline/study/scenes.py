@@ -34,7 +34,10 @@ def animate(filmed: Group, path: Path) -> None:
     if lacking := [
         place.run.name for place in filmed.places if not (place.exists and (place.folder / POLICY).exists())
     ]:
-        raise TailwiseError(f"It needs the policy of {' and of '.join(lacking)}.")
+        raise TailwiseError(
+            f"It needs the policy of {' and of '.join(lacking)}. Delete any record of that name, which was made "
+            "without one, and run `snakemake study`."
+        )
     from tailwise.deep.film import film
     from tailwise.deep.policy import DeepPolicy, UnsafePolicyWarning
 
