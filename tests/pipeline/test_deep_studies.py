@@ -114,6 +114,8 @@ def test_a_run_trained_again_from_nothing_has_the_recorded_bytes(clone):
 def test_changed_code_and_parameters_make_only_their_own_records_stale(clone):
     with (clone.own_code() / "deep/methods/cppo.py").open("a") as source:
         source.write("EDITED = True\n")
+    assert run(clone, "--report") == []
+    assert (clone / "report.html").read_text("utf-8").count("Out of date") == 1
     assert run(clone, "redraw") == []
     assert "Stale: methods/gamble/cppo/seed-1; changed since it was made: code (tailwise.deep.methods.cppo)" in (
         clone.output

@@ -5,6 +5,7 @@ import hashlib
 import shutil
 import sys
 import uuid
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,7 +38,11 @@ class Publication:
         used = self._folder("results") / "params.json"
         if used.exists() and used.read_bytes() != self.settings:
             return True
-        return self.study.default and bool(store.job_folders(self.study.name)) and not self.is_current()
+        if self.study.default:
+            return bool(store.job_folders(self.study.name)) and not self.is_current()
+        # A clone may hold jobs of --config runs and none of these long ones, so only the reports' own maker tells.
+        superseded = any(map(self._has_published, self._unwanted_jobs()))
+        return superseded and not all(job.was_finished for job in self.study.jobs)
 
     def flag_if_outdated(self) -> None:
         """Change one of the study's DVC outputs, so that DVC cannot skip it.
@@ -112,14 +117,23 @@ class Publication:
         """The source and digest of each report, by its fixed name."""
         reports: dict[Path, tuple[Path, str]] = {}
         for folder in self.study.by_folder:
-            for name, digest in store.read_record(folder)["made"].items():
-                kind, _, rest = name.partition("/")
-                if kind in KINDS:
-                    path = self._folder(kind) / rest
-                    if path in reports:
-                        raise TailwiseError(f"Both {reports[path][0]} and {folder / name} would become {path}.")
-                    reports[path] = folder / name, digest
+            for path, source, digest in self._reports_of(folder):
+                if path in reports:
+                    raise TailwiseError(f"Both {reports[path][0]} and {source} would become {path}.")
+                reports[path] = source, digest
         return reports
+
+    def _reports_of(self, folder: Path) -> Iterator[tuple[Path, Path, str]]:
+        """The fixed name, source and digest of each report of a finished job."""
+        for name, digest in store.read_record(folder)["made"].items():
+            kind, _, rest = name.partition("/")
+            if kind in KINDS:
+                yield self._folder(kind) / rest, folder / name, digest
+
+    def _has_published(self, folder: Path) -> bool:
+        reports = list(self._reports_of(folder)) if (folder / store.RECORD).exists() else []
+        same = (path.is_file() and store.file_digest(path) == digest for path, _, digest in reports)
+        return bool(reports) and all(same)
 
     def _unwanted_jobs(self) -> list[Path]:
         """Jobs of other parameters or code. Left in place, they would make `dvc.lock` depend on the past."""

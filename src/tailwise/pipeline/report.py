@@ -6,7 +6,7 @@ It shows the published files and computes nothing, so it also holds studies that
 import base64
 import csv
 import mimetypes
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -19,7 +19,7 @@ from pydantic import Field
 from tailwise.pipeline import store
 from tailwise.pipeline.jobs import Study
 from tailwise.pipeline.params import read_params, validate
-from tailwise.pipeline.publish import KINDS, Publication
+from tailwise.pipeline.publish import KINDS
 from tailwise.pipeline.section import Section
 
 CAPTIONS = Path("workflow/report")
@@ -67,7 +67,7 @@ class Chapter:
     outdated: bool
 
 
-def write_page(root: Path, studies: Sequence[Study]) -> Path:
+def write_page(root: Path, studies: Sequence[Study], is_outdated: Callable[[Study], bool]) -> Path:
     """Write the reports under `root` as one piece of HTML that needs no other file, and say where it is."""
     declared = {study.name: study for study in studies}
     found = {folder.name for kind in KINDS for folder in (root / kind).glob("*") if folder.is_dir()}
@@ -76,7 +76,7 @@ def write_page(root: Path, studies: Sequence[Study]) -> Path:
         captions, study = read_captions(name), declared.get(name)
         items = items_of(root, name, captions)
         if items or (study and study.default and study.jobs):
-            outdated = bool(items and study and Publication(study, root).is_known_to_be_outdated())
+            outdated = bool(items and study and is_outdated(study))
             parts[PAPERS[captions.paper]].append(Chapter(name, captions.title or name, items, outdated))
     pages = Environment(loader=PackageLoader(__name__, "."), autoescape=True, undefined=StrictUndefined)
     pages.filters |= {"embedded": _embedded, "from_markdown": _from_markdown, "rows": _rows}

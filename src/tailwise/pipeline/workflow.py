@@ -78,6 +78,7 @@ class Pipeline:
         self._origin = str(PARAMS) if is_tracked else f"{PARAMS} with --config or --configfile"
         self._sections: list[str] = []
         self._studies: dict[str, Study] = {}
+        self._staleness: dict[str, Callable[[], bool]] = {}
         self._wanted: set[str] = set()
         self._locks = ExitStack()
         self._began = time.time()
@@ -101,8 +102,14 @@ class Pipeline:
             except ValueError as error:
                 raise TailwiseError(f"{self._origin}: {error}") from error
 
-    def study(self, name: str, settings: Any, *, default: bool = True) -> Study:
-        """Declare a study. Bare `snakemake` runs those that are `default`."""
+    def study(
+        self, name: str, settings: Any, *, default: bool = True, is_stale: Callable[[], bool] = lambda: False
+    ) -> Study:
+        """Declare a study. Bare `snakemake` runs those that are `default`.
+
+        `is_stale` speaks for a study whose reports are not made by jobs of its own.
+        """
+        self._staleness[name] = is_stale
         self._studies[name] = Study(name, settings, default, self._survey)
         return self._studies[name]
 
@@ -165,7 +172,7 @@ class Pipeline:
             from tailwise.pipeline.report import write_page
 
             with one_message():
-                return write_page(self.root, list(self._studies.values())).as_posix()
+                return write_page(self.root, list(self._studies.values()), self._is_outdated).as_posix()
 
         # Snakemake keeps records of the jobs that ran here, and warns of each other one. The page needs none.
         logger.addFilter(lambda record: not str(record.msg).startswith("Missing metadata for file"))
@@ -183,6 +190,9 @@ class Pipeline:
         for text in dict.fromkeys(log.read_text("utf-8") for log in logs):
             if text.startswith("Error: "):
                 print(f"\n{text}", file=sys.stderr)
+
+    def _is_outdated(self, study: Study) -> bool:
+        return Publication(study, self.root).is_known_to_be_outdated() or self._staleness[study.name]()
 
     def _stamp(self, study: Study) -> str:
         """The output of the rule that publishes `study`. It exists only if the reports are up to date just now."""

@@ -32,7 +32,7 @@ class Targets:
     def __init__(self, pipeline: Pipeline, trainings: Study, policy_runs: Sequence[Run]) -> None:
         self._section: DeepStudy | None = pipeline.section(NAME, DeepStudy)
         self._root, self._policy_runs = pipeline.root, policy_runs
-        self._survey = pipeline.study(NAME, self._section, default=False).survey
+        self._survey = pipeline.study(NAME, self._section, default=False, is_stale=self._has_stale_runs).survey
         groups = self._section.groups() if self._section else ()
         self._runs = {run.name: run for group in groups for run in declare_runs(trainings, *group)}
         again = pipeline.study("retrained", None, default=False)
@@ -127,6 +127,9 @@ class Targets:
         """Under --config, the tracked record serves a run that the changes have not touched."""
         own, tracked = (Record(root / "results" / NAME, run) for root in (self._root, Path()))
         return tracked if self._root != Path() and not own.is_current and tracked.is_current else own
+
+    def _has_stale_runs(self) -> bool:
+        return bool(Group(list(map(self._place, self._runs.values()))).stale)
 
     def _is_recorded(self, run: Run) -> bool:
         return run.name in self._runs and self._place(run).is_current
