@@ -64,7 +64,7 @@ constraints:
 # Deep SRCPO; docs/deep.md describes the keys. Only `snakemake policies` starts these long runs.
 policies:
   laikago:
-    seeds: [5, 6, 7]
+    seeds: [5, 6, 7]   # lower ones were used in tuning
   cassie:
     seeds: [1]
   point-goal:
@@ -79,6 +79,9 @@ policies:
 # SRCPO beside five baselines (Kim et al. 2024); docs/study.md describes the keys. Only `snakemake study` trains these.
 study:
   methods: [srcpo, wcsac, cvar-cpo, cppo, sdac, sdpo]
+  by_method:
+    wcsac:
+      settings: {noise: null}   # it learns its noise, for the entropy term
   tasks:
     laikago:
       steps: 3_000_000

@@ -124,7 +124,17 @@ def test_without_torch_it_says_what_to_install(tmp_path):
     assert "Traceback" not in result.stderr
 
 
-@pytest.mark.parametrize(("task", "episodes", "least"), [("laikago", 30, -25), ("point-goal", 500, 18.5)])
+@pytest.mark.parametrize(
+    ("task", "episodes", "least"),
+    [
+        ("laikago", 30, -25),
+        ("cassie", 30, -12),
+        ("point-goal", 500, 18.5),
+        ("car-goal", 500, 13.27),
+        ("point-button", 500, 4.6),
+        ("car-button", 500, 2),
+    ],
+)
 def test_the_shipped_policies_do_their_tasks(task, episodes, least):
     report = json.loads(run("evaluate", ROOT / "results/policies" / task, "--episodes", episodes, "--json").stdout)
     assert report["safe"]

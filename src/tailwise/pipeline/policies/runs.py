@@ -99,6 +99,8 @@ def _settings(entry: Runs, common: Mapping[str, Any]) -> tuple[dict[str, Any], d
     kind = "tuning" if entry.preset == "default" else "published"
     tuned = dict(presets_for(entry.task, entry.method)[kind]) if entry.is_built_in else {}
     tuned |= {**tuned.pop(entry.method, {}), **common}
+    if not entry.is_built_in and "risk_aim" in common:
+        tuned[entry.method] = {}  # or the environment's own aim for this method would win
     tuned = {name: list(value) if isinstance(value, tuple) else value for name, value in tuned.items()}
     changes = {name: value for name, value in entry.settings.items() if name not in tuned or tuned[name] != value}
     # The study states its steps, so its runs must not depend on whether the tuning happens to agree.

@@ -15,7 +15,7 @@ _GAMBLE: Amendments = {
 }
 
 _NAVIGATION: Amendments = {
-    "wcsac": {"risk_aim": 0.7, "leniency": 2, "first_multiplier": 0.1, "minibatch": 256},
+    "wcsac": {"noise": None, "risk_aim": 0.7, "leniency": 2, "first_multiplier": 0.1, "minibatch": 256},
     "cvar-cpo": {"risk_aim": 0.7, "leniency": 1, "first_multiplier": 4, "multiplier_rate": 0.012},
     # CPPO charges a step for its whole episode, so it needs long segments.
     "cppo": {
@@ -30,7 +30,7 @@ _NAVIGATION: Amendments = {
     "sdpo": {"risk_aim": 0.7, "leniency": 5, "barrier": 0.03, "policy_steps": 5},
 }
 _LEGGED: Amendments = {
-    "wcsac": {"first_multiplier": 0.1, "decisions_per_step": 64, "policy_rate": 1e-4},
+    "wcsac": {"noise": None, "first_multiplier": 0.1, "multiplier_rate": 1e-3, "decisions_per_step": 40},
     "cvar-cpo": {"first_multiplier": 0.5, "multiplier_rate": 0.012},
     "cppo": {"first_multiplier": 0.3, "multiplier_rate": 0.005},
     "sdpo": {"barrier": 0.03, "policy_steps": 5},
@@ -39,5 +39,7 @@ _LEGGED: Amendments = {
 TUNING: dict[str, Amendments] = {
     "gamble": _GAMBLE,
     **dict.fromkeys(("point-goal", "car-goal", "point-button", "car-button"), _NAVIGATION),
-    **dict.fromkeys(("laikago", "cassie"), _LEGGED),
+    # Learned noise starts wide, so WCSAC-D gets half of the range.
+    "laikago": _LEGGED | {"wcsac": _LEGGED["wcsac"] | {"action_scale": (0.5,) * 12}},
+    "cassie": _LEGGED | {"wcsac": _LEGGED["wcsac"] | {"action_scale": (0.5,) * 10}},
 }
