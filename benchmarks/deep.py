@@ -1,20 +1,32 @@
-"""Speed and memory of deep SRCPO on one core, and its distance from a known optimum. Run: python benchmarks/deep.py"""
+"""Speed and memory of deep learning on one core, and SRCPO's distance from a known optimum.
+
+Run: python benchmarks/deep.py [methods] [playing] [paper] [gamble]
+"""
 
 import resource
+import subprocess
+import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 from tabulate import tabulate
 
 from tailwise.deep.evaluation import evaluate
+from tailwise.deep.film import film
 from tailwise.deep.learner import Learner
+from tailwise.deep.methods import METHODS
+from tailwise.deep.policy import DeepPolicy
 from tailwise.deep.settings import settings_for
 from tailwise.deep.states import torch_threads
 from tailwise.deep.training import train
 from tailwise.tabular.constrained import constrain
 from tailwise.tasks.control import load_task
 from tailwise.tasks.gamble import gamble_model
+
+POLICIES = Path(__file__).parents[1] / "results" / "policies"
+PAIR = ["point-goal", "laikago"]
 
 
 def seconds_per_update(task, settings, skipped, timed):
@@ -24,22 +36,51 @@ def seconds_per_update(task, settings, skipped, timed):
         learner.warm_up()
         for _ in range(skipped):
             learner.advance()
-        began = time.process_time()
-        for _ in range(timed):
-            learner.advance()
-    return (time.process_time() - began) / timed
+        return sum(seconds(learner.advance) for _ in range(timed)) / timed
+
+
+def seconds(action):
+    began = time.process_time()
+    action()
+    return time.process_time() - began
+
+
+def command_seconds(*arguments):
+    """CPU time of a whole command, its start included."""
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    subprocess.run([Path(sys.executable).with_name("tailwise"), *map(str, arguments)], check=True, capture_output=True)
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+
+
+def playing(name):
+    """The shipped policy, through the library and through the command line."""
+    task, run = load_task(name), POLICIES / name
+    policy, episodes = DeepPolicy.load(run), task.evaluation_batch
+    evaluate(policy, task, 2)
+    row = {"task": name, "episodes": episodes, "evaluate, s": seconds(lambda: evaluate(policy, task, episodes))}
+    row["as a command, s"] = command_seconds("evaluate", run, "--episodes", episodes)
+    with tempfile.TemporaryDirectory() as folder:
+        row["film, s"] = seconds(lambda: film(policy, task, Path(folder) / "film.gif"))
+    return row
+
+
+def methods(name):
+    """Steps per second of each method's default preset."""
+    task, row = load_task(name), {"task": name}
+    for method in METHODS:
+        settings = settings_for(task, method=method)
+        row[method] = round(settings.batch / seconds_per_update(task, settings, 1, -(-20_000 // settings.batch) + 1))
+    return row
 
 
 def speeds(name):
     task = load_task(name)
     default = settings_for(task)
-    row = {"task": name, "default, steps/s": default.batch / seconds_per_update(task, default, 2, 10)}
-    row["peak GB"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    every_step = settings_for(task, repeat=1)
-    row["acting at every step, steps/s"] = every_step.batch / seconds_per_update(task, every_step, 2, 10)
+    seconds_per_update(task, default, 0, 2)
+    row = {"task": name, "peak GB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6}
     # The replay must first hold the ten segments of a full batch.
     paper = settings_for(task, "paper", width=128, critic_width=128)
-    row["paper's update at width 128, s"] = seconds_per_update(task, paper, paper.replayed - 1, 2)
+    row["paper's update at width 128, s"] = seconds_per_update(task, paper, paper.replayed - 1, 1)
     return row
 
 
@@ -57,7 +98,13 @@ def gambles(seed):
 
 
 if __name__ == "__main__":
-    for measure, cases in ((speeds, ["point-goal", "laikago"]), (gambles, [1, 2, 3])):
+    parts = {
+        "methods": (methods, PAIR),
+        "playing": (playing, PAIR),
+        "paper": (speeds, PAIR),
+        "gamble": (gambles, [1, 2, 3]),
+    }
+    for measure, cases in map(parts.__getitem__, sys.argv[1:] or parts):
         # A process each, so that the peak memory is that case's own.
         with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
             print(tabulate(pool.map(measure, cases), "keys", floatfmt=",.3f"), end="\n\n", flush=True)
