@@ -8,7 +8,16 @@ _SMALL: dict[str, Any] = {"steps": 100_000, "environments": 200, "segment": 5, "
 # Undiscounted, the cost still to come from visited states is well below that of the whole episode.
 _GAMBLE: Amendments = {
     "wcsac": _SMALL | {"risk_aim": 0.8, "decisions_per_step": 100, "multiplier_rate": 0.01},
-    "cvar-cpo": _SMALL | {"steps": 170_000, "risk_aim": 0.75, "multiplier_rate": 0.05, "first_multiplier": 6},
+    # A quick multiplier swings the policy to always gambling, where the noise no longer finds a way back.
+    "cvar-cpo": {
+        **_SMALL,
+        "steps": 220_000,
+        "noise": (0.6, 0.4),
+        "radius": (0.005, 0.003),
+        "risk_aim": 0.75,
+        "multiplier_rate": 0.013,
+        "first_multiplier": 3.5,
+    },
     "cppo": _SMALL | {"risk_aim": 0.85, "multiplier_rate": 0.1, "first_multiplier": 6},
     "sdac": _SMALL | {"risk_aim": 0.8, "radius": (0.02, 0.002)},
     "sdpo": _SMALL | {"risk_aim": 0.68},
