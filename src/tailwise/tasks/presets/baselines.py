@@ -39,7 +39,14 @@ _NAVIGATION: Amendments = {
     "sdpo": {"risk_aim": 0.7, "leniency": 5, "barrier": 0.03, "policy_steps": 5},
 }
 _LEGGED: Amendments = {
-    "wcsac": {"noise": None, "first_multiplier": 0.1, "multiplier_rate": 1e-3, "decisions_per_step": 40},
+    # Quick multipliers grow huge while the robot still falls, when the worst atoms show no way out.
+    "wcsac": {
+        "noise": None,
+        "first_multiplier": 0.05,
+        "multiplier_rate": 1.5e-4,
+        "decisions_per_step": 40,
+        "polyak": 0.03,
+    },
     "cvar-cpo": {"first_multiplier": 0.5, "multiplier_rate": 0.012},
     "cppo": {"first_multiplier": 0.3, "multiplier_rate": 0.005},
     "sdpo": {"barrier": 0.03, "policy_steps": 5},
@@ -48,7 +55,7 @@ _LEGGED: Amendments = {
 TUNING: dict[str, Amendments] = {
     "gamble": _GAMBLE,
     **dict.fromkeys(("point-goal", "car-goal", "point-button", "car-button"), _NAVIGATION),
-    # Learned noise starts wide, so WCSAC-D gets half of the range.
-    "laikago": _LEGGED | {"wcsac": _LEGGED["wcsac"] | {"action_scale": (0.5,) * 12}},
-    "cassie": _LEGGED | {"wcsac": _LEGGED["wcsac"] | {"action_scale": (0.5,) * 10}},
+    # Learned noise starts wide, so WCSAC-D gets a narrower range.
+    "laikago": _LEGGED | {"wcsac": _LEGGED["wcsac"] | {"action_scale": (0.3,) * 12}},
+    "cassie": _LEGGED | {"wcsac": _LEGGED["wcsac"] | {"action_scale": (0.3,) * 10}},
 }
