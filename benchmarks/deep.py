@@ -4,7 +4,6 @@ Run: python benchmarks/deep.py [methods] [playing] [paper] [gamble]
 """
 
 import resource
-import subprocess
 import sys
 import tempfile
 import time
@@ -12,6 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from tabulate import tabulate
+from timing import processor_seconds
 
 from tailwise.deep.evaluation import evaluate
 from tailwise.deep.film import film
@@ -45,20 +45,14 @@ def seconds(action):
     return time.process_time() - began
 
 
-def command_seconds(*arguments):
-    """CPU time of a whole command, its start included."""
-    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    subprocess.run([Path(sys.executable).with_name("tailwise"), *map(str, arguments)], check=True, capture_output=True)
-    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
-
-
 def playing(name):
     """The shipped policy, through the library and through the command line."""
     task, run = load_task(name), POLICIES / name
     policy, episodes = DeepPolicy.load(run), task.evaluation_batch
     evaluate(policy, task, 2)
     row = {"task": name, "episodes": episodes, "evaluate, s": seconds(lambda: evaluate(policy, task, episodes))}
-    row["as a command, s"] = command_seconds("evaluate", run, "--episodes", episodes)
+    command = [Path(sys.executable).with_name("tailwise"), "evaluate", run, "--episodes", str(episodes)]
+    row["as a command, s"] = processor_seconds(command, repeats=1)
     with tempfile.TemporaryDirectory() as folder:
         row["film, s"] = seconds(lambda: film(policy, task, Path(folder) / "film.gif"))
     return row

@@ -1,8 +1,6 @@
 """What Snakemake and DVC add: whole commands in a new project, warm, as the least of three in CPU seconds."""
 
 import os
-import resource
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
@@ -10,6 +8,7 @@ from itertools import count
 from pathlib import Path
 
 from tabulate import tabulate
+from timing import processor_seconds
 
 PARAMS = "problems: {press: {problem: examples/press.csv, horizon: 12, taus: 0.05}}\n"
 EMPTY_JOBS = """
@@ -25,10 +24,7 @@ EMPTY_MODULE = "from pathlib import Path\ndef run(out: Path, number: int, turn: 
 
 
 def cpu_seconds(line: str) -> float:
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    subprocess.run(line, shell=True, check=True, capture_output=True)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    return processor_seconds([line], repeats=1, shell=True)
 
 
 def least(line: str, prepare: Callable[[], object] = lambda: None) -> float:
