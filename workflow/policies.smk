@@ -1,11 +1,16 @@
 """Deep policies, which take an hour or more: the section `policies` of params.yaml. Only its own target starts it."""
 
-from tailwise.pipeline.policies.runs import declare_policies
+from tailwise.pipeline.policies.runs import declare_policies, stale_policies
 from tailwise.pipeline.policies.settings import Policies
 
 # Every deep run is made here, whichever study asks for it.
 TRAININGS = pipeline.study("trainings", None, default=False)
-POLICIES = pipeline.study("policies", pipeline.section("policies", Policies) or {}, default=False)
+POLICIES = pipeline.study(
+    "policies",
+    pipeline.section("policies", Policies) or {},
+    default=False,
+    is_stale=lambda: bool(stale_policies(pipeline.root, POLICY_RUNS)),
+)
 POLICY_RUNS = declare_policies(POLICIES, TRAININGS, POLICIES.settings)
 
 

@@ -98,6 +98,19 @@ def test_policies_share_the_studys_run_and_only_their_own_stage_starts_them(trai
     recorded = project / "results/study/runs/methods/gamble/srcpo/seed-1/policy.npz"
     assert (project / "results/policies/gamble/policy.npz").read_bytes() == recorded.read_bytes()
 
+    # Git alone must tell whether the shipped policies match the code.
+    for folder in ("data/trainings", "data/policies", ".snakemake"):
+        shutil.rmtree(project / folder)
+    assert run(project, "redraw") == []
+    assert "The policies in results/policies/ are current." in project.output
+    with (project.own_code() / "deep/methods/srcpo.py").open("a") as source:
+        source.write("EDITED = True\n")
+    assert run(project, "redraw") == []
+    assert "Stale: policies/gamble/srcpo/seed-1; changed since it was made: code (tailwise.deep.methods.srcpo)" in (
+        project.output
+    )
+    assert "are STALE" in project.output
+
 
 def test_a_clone_redraws_the_same_bytes_and_trains_nothing_that_is_recorded(trained, clone):
     shutil.rmtree(clone / "figures/study")

@@ -12,7 +12,8 @@ from tailwise.errors import TailwiseError
 from tailwise.pipeline import store
 from tailwise.pipeline.jobs import Study
 from tailwise.pipeline.params import overlay, read_params, validate
-from tailwise.pipeline.policies.runs import declare_policies, declare_runs
+from tailwise.pipeline.policies.origin import write_origins
+from tailwise.pipeline.policies.runs import declare_policies, declare_runs, stale_policies
 from tailwise.pipeline.policies.selection import selected
 from tailwise.pipeline.policies.settings import Policies
 from tailwise.pipeline.study import figures
@@ -196,6 +197,26 @@ def test_a_record_knows_what_changed_and_refuses_an_edit(project):
     (places([run]).places[0].folder / "curve.csv").write_text("steps\n")
     with pytest.raises(TailwiseError, match=r"curve\.csv is missing, damaged or edited"):
         places([run]).warning()
+
+
+def test_shipped_policies_are_stale_under_other_settings_or_seeds(project):
+    def shipped(**entry):
+        entries = validate("policies", {"gamble": {"seeds": "1", "settings": {"steps": "1000"}} | entry}, Policies, "p")
+        return declare_policies(Study("policies", None, False), Study("trainings", None, False), entries)
+
+    (run,) = shipped()
+    assert stale_policies(Path(), [run]) is None
+    finish(run)
+    file = Path("results/policies/origin.json")
+    write_origins(file, {run.name: (run.training.folder, run.evaluation.folder)})
+    assert stale_policies(Path(), shipped()) == {}
+    assert stale_policies(Path(), shipped(episodes="7")) == {run.name: "parameters"}
+    assert stale_policies(Path(), shipped(seeds="2")) == {
+        f"policies/gamble/srcpo/seed-{seed}": "the list of runs" for seed in (1, 2)
+    }
+    file.write_text("[")
+    with pytest.raises(TailwiseError, match="is damaged"):
+        stale_policies(Path(), [run])
 
 
 def test_a_partial_study_is_redrawn_as_partial_without_torch(project, monkeypatch, capsys):

@@ -107,7 +107,7 @@ class Pipeline:
     ) -> Study:
         """Declare a study. Bare `snakemake` runs those that are `default`.
 
-        `is_stale` speaks for a study whose reports are not made by jobs of its own.
+        `is_stale` tells from its tracked files, with no jobs at hand, whether its reports are out of date.
         """
         self._staleness[name] = is_stale
         self._studies[name] = Study(name, settings, default, self._survey)

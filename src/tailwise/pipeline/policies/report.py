@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from tailwise.pipeline.policies.origin import ORIGIN, write_origins
 from tailwise.pipeline.policies.titles import method_title
 from tailwise.pipeline.tables import write_metrics, write_tables
 from tailwise.plots.style import save_both
@@ -17,7 +18,7 @@ def _evaluation(folder: Path) -> Any:
     return json.loads((folder / "evaluation.json").read_bytes())
 
 
-def tables(out: Path, evaluated: dict[str, list[Path]]) -> None:
+def tables(out: Path, evaluated: dict[str, list[Path]], jobs: dict[str, list[Path]]) -> None:
     rows: list[dict[str, object]] = []
     metrics: dict[str, dict[str, object]] = {task: {} for task in evaluated}
     for task, folders in evaluated.items():
@@ -34,6 +35,7 @@ def tables(out: Path, evaluated: dict[str, list[Path]]) -> None:
     caption = "Each run's policy on fresh episodes. Risks are of the upper tail, with 95% intervals."
     write_tables(out / "results" / "summary", rows, caption, {"safe": "passed validation"})
     write_metrics(out / "results" / "metrics.json", metrics)
+    write_origins(out / "results" / ORIGIN, jobs)
 
 
 def curves(out: Path, name: str, trained: list[Path], evaluated: list[Path]) -> None:

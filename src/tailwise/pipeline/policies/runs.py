@@ -1,12 +1,14 @@
 """Declaring deep runs. Both deep studies keep their trainings in one place, so a run that they share is made once."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from tailwise.deep.methods import method_address
 from tailwise.pipeline.jobs import Job, Study
 from tailwise.pipeline.names import slug
+from tailwise.pipeline.policies import origin
 from tailwise.pipeline.policies.settings import Runs, TaskEntry
 from tailwise.tasks.control import task_address
 from tailwise.tasks.presets import presets_for
@@ -37,6 +39,10 @@ class Run:
     def steps(self) -> int:
         """Known for the study's runs, which always state them."""
         return int(self.training.arguments["changes"]["steps"])
+
+    @property
+    def sources(self) -> origin.Sources:
+        return origin.sources(self.training.call, self.evaluation.call)
 
 
 def task_arguments(entry: TaskEntry, *addresses: str) -> dict[str, Any]:
@@ -90,8 +96,15 @@ def declare_policies(policies: Study, trainings: Study, entries: Mapping[str, Ru
         policies.job("plot", name, f"{_JOBS}.report:curves", **shared, evaluated=evaluated[name])
         declared += runs
     if entries:
-        policies.job("tables", "all", f"{_JOBS}.report:tables", evaluated=evaluated)
+        jobs = {run.name: (run.training, run.evaluation) for run in declared}
+        policies.job("tables", "all", f"{_JOBS}.report:tables", evaluated=evaluated, jobs=jobs)
     return declared
+
+
+def stale_policies(root: Path, runs: Sequence[Run]) -> dict[str, str] | None:
+    """What has changed since each stale run behind `results/policies/` was made; None if there are no such results."""
+    file = root / "results" / "policies" / origin.ORIGIN
+    return origin.outdated(file, {run.name: run.sources for run in runs}) if file.exists() else None
 
 
 def _settings(entry: Runs, common: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

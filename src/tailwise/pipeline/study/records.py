@@ -9,9 +9,10 @@ from typing import Any
 
 from tailwise.errors import TailwiseError
 from tailwise.pipeline import store
+from tailwise.pipeline.policies.origin import ORIGIN, changes
 from tailwise.pipeline.policies.runs import Run
 
-ORIGIN, TIMING, POLICY = "origin.json", "timing.json", "policy.npz"
+TIMING, POLICY = "timing.json", "policy.npz"
 _KEPT = {"curve.csv", "validation.csv", "evaluation.json", "episodes.csv"}
 _FORMAT = 1
 
@@ -73,16 +74,7 @@ class Record:
     @cached_property
     def changes(self) -> str:
         """What has changed since the run was made, in words; empty if the record is current."""
-        then, now = self.origin, _sources(self.run)
-        found = ["parameters"] if then["parameters"] != now["parameters"] else []
-        if modules := _differing(then["code"], now["code"]):
-            more = f" and {len(modules) - 3} more" if len(modules) > 3 else ""
-            found.append(f"code ({', '.join(modules[:3])}{more})")
-        # Redrawing needs no torch, so a library that is not installed has not changed.
-        versions = {name: version for name, version in now["libraries"].items() if version != "absent"}
-        if libraries := _differing({name: then["libraries"].get(name) for name in versions}, versions):
-            found.append(f"library versions ({', '.join(libraries)})")
-        return "; ".join(found)
+        return changes(self.origin, self.run.sources)
 
     @property
     def is_current(self) -> bool:
@@ -101,7 +93,7 @@ class Record:
         store.write_bytes(self.timing_file, (self.run.training.folder / TIMING).read_bytes())
         names = {"format": _FORMAT, "hash": self.run.evaluation.folder.name[-store.KEY_LENGTH :]}
         digests = {"made": {name: digest for name, (_, digest) in made.items()}}
-        store.write_bytes(self.folder / ORIGIN, store.json_bytes(names | _sources(self.run) | digests))
+        store.write_bytes(self.folder / ORIGIN, store.json_bytes(names | self.run.sources | digests))
 
     def _damaged(self, file: Path) -> TailwiseError:
         return TailwiseError(
@@ -117,20 +109,3 @@ def outputs(run: Run) -> dict[str, tuple[Path, str]]:
         made = store.read_record(job.folder)["made"]
         found |= {name: (job.folder / name, digest) for name, digest in made.items() if name != TIMING}
     return found
-
-
-def _sources(run: Run) -> dict[str, dict[str, Any]]:
-    """All that the two jobs' hashes cover, in parts, so that a change can be named."""
-    training, evaluation = run.training.call, run.evaluation.call
-    judging = {name: evaluation["arguments"][name] for name in ("episodes", "seed")}
-    code = training["modules"] | training["assets"] | evaluation["modules"] | evaluation["assets"]
-    commands = {f"shell of {job.rule}": job.shell for job in (run.training, run.evaluation) if job.shell}
-    return {
-        "parameters": training["arguments"] | {"files": training["files"], "evaluation": judging} | commands,
-        "code": {name: digest[: store.KEY_LENGTH] for name, digest in sorted(code.items())},
-        "libraries": training["libraries"] | evaluation["libraries"],
-    }
-
-
-def _differing(first: dict[str, Any], second: dict[str, Any]) -> list[str]:
-    return sorted(name for name in first | second if first.get(name) != second.get(name))

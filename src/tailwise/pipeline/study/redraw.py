@@ -10,7 +10,7 @@ from tailwise.errors import TailwiseError
 from tailwise.pipeline import store
 from tailwise.pipeline.fingerprint import Survey
 from tailwise.pipeline.jobs import plain
-from tailwise.pipeline.study.records import ORIGIN
+from tailwise.pipeline.policies.origin import ORIGIN
 from tailwise.pipeline.study.settings import DeepStudy
 from tailwise.pipeline.study.survey import Group
 

@@ -14,7 +14,7 @@ from snakemake_interface_common.exceptions import WorkflowError
 from tailwise.errors import TailwiseError
 from tailwise.pipeline import store
 from tailwise.pipeline.jobs import Study
-from tailwise.pipeline.policies.runs import Run, declare_runs
+from tailwise.pipeline.policies.runs import Run, declare_runs, stale_policies
 from tailwise.pipeline.policies.selection import selected
 from tailwise.pipeline.study.cost import estimate
 from tailwise.pipeline.study.records import POLICY, Record, outputs
@@ -76,6 +76,11 @@ class Targets:
                 if (lacks_policy or not place.is_current) and run.evaluation.was_finished:
                     self._write(run)
             redraw(Group(list(map(self._place, runs))), settings, self._root, self._survey, unless_current)
+            if (stale := stale_policies(self._root, self._policy_runs)) is not None:
+                for name, changed in stale.items():
+                    print(f"Stale: {name}; changed since it was made: {changed}", file=sys.stderr)
+                verdict = "STALE. `snakemake policies` makes them again" if stale else "current"
+                print(f"The policies in {self._root / 'results' / 'policies'}/ are {verdict}.", file=sys.stderr)
 
     def compare(self) -> None:
         with _as_failure():
