@@ -79,9 +79,6 @@ policies:
 # SRCPO beside five baselines (Kim et al. 2024); docs/study.md describes the keys. Only `snakemake study` trains these.
 study:
   methods: [srcpo, wcsac, cvar-cpo, cppo, sdac, sdpo]
-  by_method:
-    wcsac:
-      settings: {noise: null}   # it learns its noise, for the entropy term
   tasks:
     laikago:
       steps: 3_000_000
@@ -98,39 +95,9 @@ study:
       steps: 2_500_000
       seeds: [1, 2, 3]
       figure: figure3
-      # The tasks' own settings are for ten or twenty times as many steps. These give about 250 updates.
-      settings:
-        <<: &short
-          environments: 64
-          segment: 16
-          repeat: 10
-          minibatch: 256
-          critic_steps: 16
-          trace: 0.8
-          advantage_trace: 0.6
-          damping: 0.1
-          fisher_samples: 512
-          validations: 4
-          validation_episodes: 512
-        sensor_powers: [1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 8, 8, 8, 8, 8, 8, 8, 8, 8, 8, 8, 8, 8, 8, 8, 8]
-        action_scale: [0.05, 1]
-        noise: [0.6, 0.25]
-      by_method:
-        srcpo:
-          settings: {smoothing: 0.8, recovery_band: 2, risk_aim: 0.45, rate_aim: 0.13, leniency: 10}
-        cppo: &long_segments
-          settings: {environments: 16, segment: 100}
-    car-goal:
-      <<: *navigation
-      settings: *short
-    point-button: &button
-      <<: *navigation
-      settings: *short
-      by_method:
-        srcpo:
-          settings: {smoothing: 0.8, leniency: 4, risk_aim: 0.22}
-        cppo: *long_segments
-    car-button: *button
+    car-goal: *navigation
+    point-button: *navigation
+    car-button: *navigation
   measures:
     task: point-goal
     cost: hazard
@@ -138,7 +105,8 @@ study:
     spectra: [cvar:0.5, cvar:0.75, cvar:0.9, pow:0.5, pow:0.75, pow:0.9, wang:0.5, wang:1.0, wang:1.5]
     seeds: [1, 2]
     episodes: 500
-    settings: {risk_aim: 0.35, rate_aim: 0.4, smoothing: 0.9}   # a tight aim for the rate would decide the policy, not the spectrum
+    # A tight aim for the rate would decide the policy, and so would a clock, with which it takes care only early on.
+    settings: {augmented: false, risk_aim: 0.35, rate_aim: 0.45, smoothing: 0.9}
   ablation:
     task: point-goal
     seeds: [1, 2, 3]

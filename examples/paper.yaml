@@ -4,15 +4,12 @@
 study:
   preset: paper
   speeds: examples/paper-speeds.csv
-  # What params.yaml sets for short runs does not apply here.
-  settings: null
-  by_method: null
   tasks:
-    laikago: &published {steps: 5_000_000, seeds: [1, 2, 3, 4, 5], settings: null, by_method: null}
+    laikago: &published {steps: 5_000_000, seeds: [1, 2, 3, 4, 5], by_method: null}
     cassie: *published
     point-goal: *published
     car-goal: *published
-    point-button: &longer {steps: 10_000_000, seeds: [1, 2, 3, 4, 5], settings: null, by_method: null}
+    point-button: &longer {steps: 10_000_000, seeds: [1, 2, 3, 4, 5]}
     car-button: *longer
   measures: {seeds: [1, 2, 3, 4, 5], settings: null}
-  ablation: {seeds: [1, 2, 3, 4, 5], settings: null}
+  ablation: {seeds: [1, 2, 3, 4, 5]}

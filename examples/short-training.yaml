@@ -1,4 +1,4 @@
-# A real training of about two minutes: snakemake policies --configfile examples/short-training.yaml
+# A real training of under a minute: snakemake policies --configfile examples/short-training.yaml
 # Its reports go under scratch/, and leave the tracked ones alone.
 policies:
   laikago: null
@@ -8,4 +8,4 @@ policies:
   car-button: null
   point-goal:
     seeds: 0
-    settings: {steps: 3e7, validations: 4}
+    settings: {steps: 2.5e6}

@@ -3,41 +3,30 @@
 from typing import Any
 
 _SHARED: dict[str, Any] = {
-    "steps": 60_000_000,
-    "environments": 256,
-    "segment": 64,
-    "repeat": 5,
-    "augmented": False,
-    "noise": (0.8, 0.3),
-    "trace": 0.9,
-    "advantage_trace": 0.8,
-    "minibatch": 1024,
-    "fisher_samples": 2048,
-    "radius": (0.02, 0.008),
-    "leniency": 5,
-    # The rate's gradient draws on every step, the risk's on the first fifth of an episode. So a rate well inside its
-    # limit is the quickest way to a low risk.
-    "risk_aim": 0.9,
-    "rate_aim": 0.18,
-    "validations": 6,
-    "validation_episodes": 1024,
-}
-_BUTTON = _SHARED | {
-    "environments": 512,
-    "segment": 32,
+    "steps": 10_000_000,
+    "environments": 64,
     # The clock lets the robot take most care early on, when costs count most towards the risk.
     "augmented": True,
-    "trace": 0.8,
+    "noise": (0.6, 0.25),
+    "minibatch": 256,
+    "critic_steps": 32,
+    # Few steps have a cost, so the score gradient of a batch is mostly noise. Critics of the action pool many batches.
+    "gradient": "critic",
+    "replay": 50,
+    "replayed": 4,
     "advantage_trace": 0.6,
-    "radius": (0.03, 0.012),
-    "leniency": 10,
-    # With a narrow band the robot learns to stand still before it learns to dodge. This one settles at twice the aims.
+    "radius": (0.008, 0.002),
+    "damping": 0.1,
+    "fisher_samples": 512,
+    "smoothing": 0.8,
+    "leniency": 12,
+    # With a narrow band the robot learns to stand still before it learns to dodge. This one settles above the aims.
     "recovery_band": 2.0,
-    "risk_aim": 0.27,
-    "rate_aim": 0.22,
-    "validations": 3,
-    "validation_episodes": 2048,
+    "validations": 4,
+    "validation_episodes": 512,
 }
+_GOAL = _SHARED | {"repeat": 5, "segment": 32, "trace": 0.9, "risk_aim": 0.38, "rate_aim": 0.27}
+_BUTTON = _SHARED | {"repeat": 10, "segment": 16, "trace": 0.8, "risk_aim": 0.3, "rate_aim": 0.4}
 # Point's motor saturates at an action of 0.05, and Car's at 0.02.
 _CAR_SCALE = (0.03, 0.03)
 
@@ -49,29 +38,10 @@ def _reading(plain: range, sharpened: range) -> dict[str, Any]:
 
 
 TUNING: dict[str, dict[str, Any]] = {
-    "point-goal": _SHARED | {"action_scale": (0.075, 1.0), "sensors": (3, 4, 8, *range(12, 44))},
-    "car-goal": {
-        **_SHARED,
-        **_reading(range(24, 40), range(40, 56)),
-        "steps": 30_000_000,
-        "action_scale": _CAR_SCALE,
-        "rate_aim": 0.1,
-        "validations": 2,
-    },
-    "point-button": {
-        **_BUTTON,
-        **_reading(range(28, 44), range(12, 76)),
-        "repeat": 10,
-        "action_scale": (0.04, 1.0),
-        "noise": (0.6, 0.25),
-    },
-    "car-button": {
-        **_BUTTON,
-        **_reading(range(40, 56), range(24, 88)),
-        "repeat": 8,
-        "action_scale": _CAR_SCALE,
-        "noise": (0.7, 0.25),
-    },
+    "point-goal": {**_GOAL, **_reading(range(12, 28), range(28, 44)), "action_scale": (0.075, 1.0)},
+    "car-goal": {**_GOAL, **_reading(range(24, 40), range(40, 56)), "action_scale": _CAR_SCALE},
+    "point-button": {**_BUTTON, **_reading(range(28, 44), range(12, 76)), "action_scale": (0.04, 1.0)},
+    "car-button": {**_BUTTON, **_reading(range(40, 56), range(24, 88)), "action_scale": _CAR_SCALE},
 }
 
 # What the paper sets differently for each task.
