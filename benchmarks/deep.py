@@ -63,14 +63,15 @@ def methods(name):
     task, row = load_task(name), {"task": name}
     for method in METHODS:
         settings = settings_for(task, method=method)
-        row[method] = round(settings.batch / seconds_per_update(task, settings, 1, -(-20_000 // settings.batch) + 1))
+        # After three updates, a replay holds all the batches that an update draws.
+        row[method] = round(settings.batch / seconds_per_update(task, settings, 3, -(-10_000 // settings.batch) + 1))
     return row
 
 
 def speeds(name):
     task = load_task(name)
     default = settings_for(task)
-    seconds_per_update(task, default, 0, 2)
+    seconds_per_update(task, default, 0, default.replay if default.gradient == "critic" else 2)
     row = {"task": name, "peak GB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6}
     # The replay must first hold the ten segments of a full batch.
     paper = settings_for(task, "paper", width=128, critic_width=128)

@@ -245,6 +245,10 @@ def test_a_partial_study_is_redrawn_as_partial_without_torch(project, monkeypatc
     assert [(row["feasible"], row["cost_risk"], row["cost_risk_high"]) for row in rows("summary")] == [
         ("false", "3.0", "3")
     ]
+    assert [(row["largest_share_of_a_limit"], row["from_all_states"]) for row in rows("methods")] == [
+        ("1.5", "0.5"),
+        ("", ""),
+    ]
     assert [rows("measures")[0]["spectrum"], rows("ablation")[0]["state"]] == ["cvar:0.5", "augmented"]
     assert [row["cpu_minutes"] for row in rows("timing/training-time")] == ["30.0", ""]
 

@@ -34,7 +34,10 @@ def write_outcomes(study: Group, results: Path) -> None:
         for task, runs in tasks.items()
         for method, group in runs.by(lambda run: run.method).items()
     ]
-    caption = "Each method on fresh episodes: the mean and range over seeds. A run keeps its limits up to a share of 1."
+    caption = (
+        "Each method on fresh episodes: the mean and range over seeds. A run keeps its limits up to a share of 1. "
+        "The last column is the largest share for the risk from all visited states, which the limits leave free."
+    )
     write_tables(results / "methods", rows, f"{caption} {warning}")
     if any(place.run.method == PROPOSED for place in study.part("methods").places):
         caption = (
@@ -106,6 +109,7 @@ def _status(place: Record) -> Row:
 
 def _method_row(task: str, method: str, group: Group) -> Row:
     rewards = _rewards(group)
+    visited = [cost["visited_risk"] / cost["limit"] for run in group.evaluations for cost in run["costs"].values()]
     return {
         "task": task,
         "method": method_title(method),
@@ -116,6 +120,7 @@ def _method_row(task: str, method: str, group: Group) -> Row:
         "most": max(rewards, default=None),
         "runs_within_limits": f"{_kept(group)} of {len(rewards)}" if rewards else None,
         "largest_share_of_a_limit": max(map(largest_share, group.evaluations), default=None),
+        "from_all_states": max(visited, default=None),
     }
 
 
