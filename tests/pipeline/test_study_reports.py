@@ -5,6 +5,7 @@ import json
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -23,6 +24,7 @@ from tailwise.pipeline.study.records import Record
 from tailwise.pipeline.study.redraw import redraw
 from tailwise.pipeline.study.settings import DeepStudy
 from tailwise.pipeline.study.survey import Group
+from tailwise.plots.measures import Level, risk_measures
 from tailwise.plots.scenes import side_by_side
 
 ROOT = Path(__file__).parents[2]
@@ -256,14 +258,24 @@ def test_a_partial_study_is_redrawn_as_partial_without_torch(project, monkeypatc
 def test_the_measures_show_the_cost_whose_spectrum_is_varied_even_below_zero(project, monkeypatch):
     measures = {"task": "gamble", "seeds": "1", "cost": "other", "bound": "2", "spectra": "cvar:0.5"}
     settings, runs = plan(SMALL | {"measures": measures})
-    finish(runs[-1], other_cost=True)
+    finish(runs[-1], risk=3.0, other_cost=True)
     drawn = {}
     monkeypatch.setattr(figures, "save_both", lambda figure, stem: drawn.update({stem.name: figure}))
     figures.draw_figures(places(runs[-1:]), settings, Path())
     trade_off, histogram = drawn["figure4"].axes
     assert [line.get_xdata()[0] for line in trade_off.lines] == [-3, -3, 0.25]
     assert histogram.patches[0].get_data().values.sum() == 1
+    assert histogram.get_title().endswith("over a limit: seed 1")
     assert trade_off.get_xlim()[0] < -3 and drawn["figure8"].axes[2].get_ylim()[0] < -3
+
+
+def test_one_extreme_episode_neither_squeezes_a_histogram_nor_drops_out_of_it():
+    rates = np.append(np.linspace(0, 0.05, 499), 0.86)
+    histogram = risk_measures({"CVaR": [Level("0.5", "CVaR 0.5", [1.0], [rates])]}, 0.025, "title").axes[1]
+    shares, edges, _ = histogram.patches[0].get_data()
+    assert 0.05 < edges[-1] < 0.1
+    assert (shares.sum(), shares[-1]) == pytest.approx((1, 1 / 500))
+    assert [text.get_text() for text in histogram.texts] == ["last bin: up to 0.86"]
 
 
 def test_a_film_that_stands_still_keeps_time_with_its_neighbour(tmp_path):

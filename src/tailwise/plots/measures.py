@@ -12,7 +12,7 @@ from tailwise.plots.comparison import headed, show_missing
 from tailwise.plots.style import GREY, as_text, series, styled
 
 PERCENTILES = {50: ":", 75: "-.", 90: "--", 99: "-"}
-_OFFSETS = ((6, 4), (6, -10), (-22, 4))  # of the levels' labels, which would collide where the levels do alike
+_OFFSETS = ((-2, 7), (7, -3), (5, -11))  # of each family's labels, which would collide where families do alike
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,9 @@ def risk_measures(
     figure = Figure(figsize=(5.2 + 2.6 * columns, max(1.9 * rows, 3) + 0.9), layout="constrained")
     grid = figure.add_gridspec(rows, 1 + columns, width_ratios=[1.8] + [1] * columns)
     _draw_trade_off(figure.add_subplot(grid[:, 0]), families, limit)
-    rates = [rates for levels in families.values() for level in levels for rates in level.rates]
-    shown = np.concatenate([[0.0, limit or 0.0], *rates])
-    edges = np.histogram_bin_edges(shown if shown.any() else [0, 1], 40)
+    edges = _edges(
+        [np.concatenate(level.rates) for levels in families.values() for level in levels if level.rates], limit
+    )
     first = None
     for row, levels in enumerate(families.values()):
         for column, level in enumerate(levels):
@@ -56,11 +56,11 @@ def _draw_trade_off(panel: Axes, families: Mapping[str, Sequence[Level]], limit:
     panel.set_title("small marks are seeds, and large ones their means", fontsize=9)
     for position, (family, levels) in enumerate(families.items()):
         style, means = series(position), []
-        for rank, level in enumerate(level for level in levels if level.rates):
+        for level in (level for level in levels if level.rates):
             rates = [episodes.mean() for episodes in level.rates]
             panel.plot(rates, level.rewards, linestyle="", markersize=3, alpha=0.5, **style)
             means.append((float(np.mean(rates)), float(np.mean(level.rewards))))
-            offset = _OFFSETS[rank % len(_OFFSETS)]
+            offset = _OFFSETS[position % len(_OFFSETS)]
             panel.annotate(level.name, means[-1], offset, textcoords="offset points", color=style["color"], fontsize=8)
         if means:
             panel.plot(*np.transpose(means), linewidth=1, markersize=7, label=as_text(family), **style)
@@ -73,9 +73,22 @@ def _draw_trade_off(panel: Axes, families: Mapping[str, Sequence[Level]], limit:
     panel.legend()
 
 
+def _edges(samples: Sequence[Floats], limit: float | None) -> Floats:
+    """Bins that end a little past the highest marked percentile, or one stuck robot would squeeze all else into one."""
+    shown = np.concatenate([[0.0, limit or 0.0], *samples])
+    highest = max([0.0, limit or 0.0, *(np.percentile(rates, max(PERCENTILES)) for rates in samples)])
+    shown = np.minimum(shown, 1.4 * highest) if highest else shown
+    return np.histogram_bin_edges(shown if shown.any() else [0, 1], 40)
+
+
 def _draw_distribution(panel: Axes, rates: Floats, edges: Floats, colour: str) -> None:
-    shares = np.histogram(rates, edges)[0] / len(rates)
+    shares = np.histogram(np.minimum(rates, edges[-1]), edges)[0] / len(rates)
     panel.stairs(shares, edges, fill=True, color=colour, alpha=0.7)
     for percentile, line in PERCENTILES.items():
         panel.axvline(np.percentile(rates, percentile), color="black", linestyle=line, linewidth=0.9, label=percentile)
+    if rates.max() > edges[-1]:
+        note = f"last bin: up to {rates.max():.2g}"
+        panel.annotate(
+            note, (0.98, 0.95), xycoords="axes fraction", ha="right", va="top", fontsize=7, backgroundcolor="white"
+        )
     panel.set(yscale="log", xlabel="cost rate of an episode", ylabel="share of episodes")

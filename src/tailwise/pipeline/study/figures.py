@@ -83,4 +83,7 @@ def _distributions(family: str, level: str, group: Group, cost: str) -> Level:
     records = [record for record in group.records if cost in record.evaluation["costs"]]
     rates = [pd.read_csv(record.folder / "episodes.csv")[f"{cost}_rate"].to_numpy() for record in records]
     rewards = [record.evaluation["reward"] for record in records]
-    return Level(level, f"{family} {level}: {group.seeds()}", rewards, rates)
+    label = f"{family} {level}: {group.seeds()}"
+    if broken := [record.run.seed for record in records if not record.evaluation["feasible"]]:
+        label += f"\nover a limit: seed {listed(broken)}"
+    return Level(level, label, rewards, rates)
