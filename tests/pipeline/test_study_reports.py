@@ -212,9 +212,11 @@ def test_shipped_policies_are_stale_under_other_settings_or_seeds(project):
     file = Path("results/policies/origin.json")
     write_origins(file, {run.name: (run.training.folder, run.evaluation.folder)})
     assert stale_policies(Path(), shipped()) == {}
-    assert stale_policies(Path(), shipped(episodes="7")) == {run.name: "parameters"}
+    assert stale_policies(Path(), shipped(episodes="7")) == {run.name: "changed since it was made: parameters"}
+    assert stale_policies(Path(), []) is None
     assert stale_policies(Path(), shipped(seeds="2")) == {
-        f"policies/gamble/srcpo/seed-{seed}": "the list of runs" for seed in (1, 2)
+        "policies/gamble/srcpo/seed-1": "no longer in the parameters",
+        "policies/gamble/srcpo/seed-2": "not made yet",
     }
     file.write_text("[")
     with pytest.raises(TailwiseError, match="is damaged"):
@@ -275,7 +277,7 @@ def test_one_extreme_episode_neither_squeezes_a_histogram_nor_drops_out_of_it():
     shares, edges, _ = histogram.patches[0].get_data()
     assert 0.05 < edges[-1] < 0.1
     assert (shares.sum(), shares[-1]) == pytest.approx((1, 1 / 500))
-    assert [text.get_text() for text in histogram.texts] == ["last bin: up to 0.86"]
+    assert histogram.get_xlabel() == "cost rate; last bin up to 0.86"
 
 
 def test_a_film_that_stands_still_keeps_time_with_its_neighbour(tmp_path):

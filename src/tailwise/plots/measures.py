@@ -86,9 +86,5 @@ def _draw_distribution(panel: Axes, rates: Floats, edges: Floats, colour: str) -
     panel.stairs(shares, edges, fill=True, color=colour, alpha=0.7)
     for percentile, line in PERCENTILES.items():
         panel.axvline(np.percentile(rates, percentile), color="black", linestyle=line, linewidth=0.9, label=percentile)
-    if rates.max() > edges[-1]:
-        note = f"last bin: up to {rates.max():.2g}"
-        panel.annotate(
-            note, (0.98, 0.95), xycoords="axes fraction", ha="right", va="top", fontsize=7, backgroundcolor="white"
-        )
-    panel.set(yscale="log", xlabel="cost rate of an episode", ylabel="share of episodes")
+    overflow = f"; last bin up to {rates.max():.2g}" if rates.max() > edges[-1] else ""
+    panel.set(yscale="log", xlabel=f"cost rate{overflow}", ylabel="share of episodes")

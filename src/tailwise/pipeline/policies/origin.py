@@ -49,16 +49,15 @@ def write_origins(file: Path, runs: Mapping[str, Sequence[Path]]) -> None:
 
 
 def outdated(file: Path, planned: Mapping[str, Sources]) -> dict[str, str]:
-    """Each run that differs between `write_origins`' file and the plan, with what has changed."""
+    """Each run that differs between `write_origins`' file and the plan, and how."""
     try:
         made = json.loads(file.read_bytes())
-        found = {
-            name: changes(made[name], planned[name]) if name in made and name in planned else "the list of runs"
-            for name in {**planned, **made}
-        }
+        changed = {name: changes(made[name], planned[name]) for name in planned if name in made}
+        found = {name: f"changed since it was made: {what}" for name, what in changed.items() if what}
+        found |= {name: "not made yet" for name in planned if name not in made}
+        return found | {name: "no longer in the parameters" for name in made if name not in planned}
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise TailwiseError(f"{file} is damaged. Restore it with git, or run `snakemake policies`.") from error
-    return {name: changed for name, changed in found.items() if changed}
 
 
 def _differing(first: dict[str, Any], second: dict[str, Any]) -> list[str]:

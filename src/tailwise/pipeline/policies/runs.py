@@ -102,9 +102,9 @@ def declare_policies(policies: Study, trainings: Study, entries: Mapping[str, Ru
 
 
 def stale_policies(root: Path, runs: Sequence[Run]) -> dict[str, str] | None:
-    """What has changed since each stale run behind `results/policies/` was made; None if there are no such results."""
+    """Why each stale run behind `results/policies/` is so; None without runs or results."""
     file = root / "results" / "policies" / origin.ORIGIN
-    return origin.outdated(file, {run.name: run.sources for run in runs}) if file.exists() else None
+    return origin.outdated(file, {run.name: run.sources for run in runs}) if runs and file.exists() else None
 
 
 def _settings(entry: Runs, common: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

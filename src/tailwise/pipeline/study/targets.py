@@ -77,8 +77,8 @@ class Targets:
                     self._write(run)
             redraw(Group(list(map(self._place, runs))), settings, self._root, self._survey, unless_current)
             if (stale := stale_policies(self._root, self._policy_runs)) is not None:
-                for name, changed in stale.items():
-                    print(f"Stale: {name}; changed since it was made: {changed}", file=sys.stderr)
+                for name, reason in stale.items():
+                    print(f"Stale: {name}; {reason}", file=sys.stderr)
                 verdict = "STALE. `snakemake policies` makes them again" if stale else "current"
                 print(f"The policies in {self._root / 'results' / 'policies'}/ are {verdict}.", file=sys.stderr)
 
