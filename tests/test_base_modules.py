@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from tailwise import limits
+from tailwise import checks
 from tailwise.compiled import kernel
 from tailwise.errors import TailwiseError, TooLargeError
 from tailwise.storage import atomic_path, check_writable, read_archive, write_archive
@@ -52,8 +52,8 @@ def test_the_memory_cap_of_a_cluster_job_is_seen(tmp_path, monkeypatch, line, fi
     (tmp_path / file).parent.mkdir(parents=True)
     (tmp_path / file).write_text("1000000\n")
     (tmp_path / "memory.max").write_text("max\n")
-    monkeypatch.setattr(limits, "_OWN_GROUPS", tmp_path / "own")
-    monkeypatch.setattr(limits, "_GROUP_ROOT", tmp_path)
+    monkeypatch.setattr(checks, "_OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(checks, "_GROUP_ROOT", tmp_path)
     with pytest.raises(TooLargeError, match=r"0\.00 GB is free"):
         limits.require_memory(5e7, "This", "")
 

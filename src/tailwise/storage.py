@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tailwise.checks import require_memory
 from tailwise.errors import TailwiseError
-from tailwise.limits import require_memory
 
 PathLike = str | os.PathLike[str]
 _HEADER = "header"

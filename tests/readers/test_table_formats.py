@@ -239,7 +239,7 @@ def test_files_that_are_not_tables(tmp_path):
 def test_oversized_files_are_refused_unread(saved, monkeypatch):
     monkeypatch.setattr(sources, "_batches", None)
     path = saved(PROBLEM + "NA,go,NA,0,0\n" * 100_000)
-    monkeypatch.setattr("tailwise.limits.available_memory", lambda: 10**7)
+    monkeypatch.setattr("tailwise.checks.available_memory", lambda: 10**7)
     with pytest.raises(TooLargeError, match="100,004 rows"):
         read_problem(path)
     monkeypatch.setattr(sources, "MAX_FILE_BYTES", 10**6)

@@ -67,7 +67,7 @@ def command(
         evaluate_run(policy, problem, env_args, episodes, seed, gif, force, as_json)
         return
 
-    from tailwise.limits import check_tau
+    from tailwise.checks import check_tau
     from tailwise.tabular.policy import load_policies, select_policy
     from tailwise.tasks.problems import load_problem, load_rewards
 

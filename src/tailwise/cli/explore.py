@@ -97,7 +97,7 @@ def command(
     if epsilon is None:
         data = exploration.explore(simulator, steps, transitions or 0, **settings)
     elif not rewards:
-        from tailwise.limits import check_tau
+        from tailwise.checks import check_tau
 
         data = exploration.explore_until_pac(simulator, steps, epsilon, min(map(check_tau, taus)), **settings)
     else:

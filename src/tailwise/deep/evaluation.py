@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from tailwise.arrays import Bools, Floats, Ints
+from tailwise.checks import require_memory
 from tailwise.deep.policy import DeepPolicy, describe
 from tailwise.deep.states import torch_threads
 from tailwise.deep.task import CostLimit, Simulator, Step, Task, checked_step
 from tailwise.deep.traces import sums_to_come
 from tailwise.errors import TailwiseError
-from tailwise.limits import require_memory
 from tailwise.progress import progress
 from tailwise.risk import estimate_upper_risk, parse_spectrum
 

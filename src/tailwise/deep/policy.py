@@ -12,12 +12,12 @@ from numpy.typing import ArrayLike
 from pydantic import ConfigDict
 
 from tailwise.arrays import Floats
+from tailwise.checks import require_memory
 from tailwise.deep.actor import Actor
 from tailwise.deep.settings import Settings, check_settings
 from tailwise.deep.states import module_state, restore_module
 from tailwise.deep.task import CostLimit, Simulator, Task
 from tailwise.errors import TailwiseError
-from tailwise.limits import require_memory
 from tailwise.storage import PathLike, read_archive, write_archive
 
 POLICY_FILE = "policy.npz"

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tailwise.arrays import Bools, Floats, Ints
+from tailwise.checks import check_discount, check_horizon
 from tailwise.errors import TailwiseError
-from tailwise.limits import check_discount, check_horizon
 from tailwise.risk import Spectrum, parse_spectrum
 
 Image = NDArray[np.uint8]

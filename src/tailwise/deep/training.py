@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tailwise.checks import require_memory
 from tailwise.deep.evaluation import check_seed
 from tailwise.deep.learner import Learner, Row
 from tailwise.deep.policy import POLICY_FILE, DeepPolicy, describe
@@ -15,7 +16,6 @@ from tailwise.deep.settings import Settings, settings_for
 from tailwise.deep.states import torch_threads
 from tailwise.deep.task import Task
 from tailwise.errors import TailwiseError
-from tailwise.limits import require_memory
 from tailwise.storage import PathLike, atomic_path, read_archive, write_archive
 
 CHECKPOINT_FILE, CURVE_FILE, VALIDATION_FILE = "checkpoint.npz", "curve.csv", "validation.csv"

@@ -14,7 +14,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from tailwise.limits import check_tau
+from tailwise.checks import check_tau
 from tailwise.tabular.names import suggest
 
 Item = TypeVar("Item")

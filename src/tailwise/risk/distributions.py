@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tailwise.arrays import Floats
+from tailwise.checks import check_tau
 from tailwise.errors import TailwiseError
-from tailwise.limits import check_tau
 
 
 def as_numbers(values: ArrayLike) -> Floats:

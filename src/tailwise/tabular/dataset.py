@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from tailwise.arrays import Floats, Ints, group_starts
+from tailwise.checks import check_horizon
 from tailwise.errors import TailwiseError
-from tailwise.limits import check_horizon
 from tailwise.storage import PathLike, read_archive, write_archive
 from tailwise.tabular.names import positions
 from tailwise.tabular.overlap import Hashes, shared_episodes

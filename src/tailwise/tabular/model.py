@@ -18,8 +18,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tailwise.arrays import Bools, Floats, Ints, group_starts, offsets_of, owners, spans
+from tailwise.checks import check_horizon, require_memory
 from tailwise.errors import TailwiseError
-from tailwise.limits import check_horizon, require_memory
 from tailwise.tabular.names import name_of, positions, suggest
 from tailwise.tabular.sorting import row_order
 

@@ -10,9 +10,9 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
+from tailwise.checks import check_discount, check_horizon
 from tailwise.deep.task import CostLimit, Shot, Simulator, Task, checked_step
 from tailwise.errors import TailwiseError
-from tailwise.limits import check_discount, check_horizon
 from tailwise.tasks import GYM_PREFIX
 from tailwise.tasks.gym_batches import Copies, VectorRows, blamed, layers
 from tailwise.tasks.gym_spaces import Costs, Env, Spaces, VectorEnv

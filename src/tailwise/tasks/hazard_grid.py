@@ -12,8 +12,8 @@ The rest of the band is *rock*, which is dear on every step. States are named "x
 import numpy as np
 
 from tailwise.arrays import Ints
+from tailwise.checks import require_memory
 from tailwise.errors import TailwiseError
-from tailwise.limits import require_memory
 from tailwise.tabular.model import Model
 from tailwise.tasks.grid import MOVES
 

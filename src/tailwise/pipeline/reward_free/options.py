@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from tailwise.limits import MAX_HORIZON
+from tailwise.checks import MAX_HORIZON
 from tailwise.pipeline.section import Count, Positive, Section
 
 Horizon = Annotated[Count, Field(le=MAX_HORIZON)]

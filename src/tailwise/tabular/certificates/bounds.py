@@ -11,8 +11,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from tailwise.arrays import Floats, Ints
+from tailwise.checks import require_memory
 from tailwise.compiled import Cores
-from tailwise.limits import require_memory
 from tailwise.progress import progress
 from tailwise.tabular.certificates.confidence import confidence_balls
 from tailwise.tabular.certificates.empirical import Evidence

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from tailwise.arrays import Bools, Floats, Ints, group_offsets, group_starts, owners
+from tailwise.checks import require_memory
 from tailwise.errors import TailwiseError
-from tailwise.limits import require_memory
 from tailwise.tabular.certificates.smoothing import candidate_outcomes, smoothed_probabilities
 from tailwise.tabular.dataset import Dataset
 from tailwise.tabular.model import Model

@@ -7,8 +7,8 @@ from typing import Unpack, overload
 
 import numpy as np
 
+from tailwise.checks import check_horizon
 from tailwise.errors import TailwiseError
-from tailwise.limits import check_horizon
 from tailwise.progress import progress
 from tailwise.tabular.certificates.bounds import Certifier
 from tailwise.tabular.certificates.empirical import Evidence

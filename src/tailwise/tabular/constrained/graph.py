@@ -10,8 +10,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from tailwise.arrays import Floats, Ints, group_starts, offsets_of, owners
+from tailwise.checks import require_memory
 from tailwise.errors import TailwiseError, TooLargeError
-from tailwise.limits import require_memory
 from tailwise.tabular.constrained.ledger import Ledger, open_ledger, slots, tracked
 from tailwise.tabular.constrained.limit import Problem
 from tailwise.tabular.constrained.sweeps import Graph

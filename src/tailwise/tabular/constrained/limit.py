@@ -9,8 +9,8 @@ from typing import Any, cast
 import numpy as np
 
 from tailwise.arrays import Floats
+from tailwise.checks import check_discount
 from tailwise.errors import TailwiseError, TooLargeError
-from tailwise.limits import check_discount
 from tailwise.risk import Custom, Spectrum, Steps, parse_spectrum
 from tailwise.tabular.model import MAX_MAGNITUDE, Model
 from tailwise.tabular.names import suggest

@@ -21,8 +21,8 @@ import numpy as np
 from scipy.optimize import nnls
 
 from tailwise.arrays import Floats
+from tailwise.checks import require_memory
 from tailwise.errors import TooLargeError
-from tailwise.limits import require_memory
 from tailwise.progress import progress
 from tailwise.risk import discretise
 from tailwise.tabular.constrained import sweeps

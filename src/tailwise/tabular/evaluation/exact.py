@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tailwise.arrays import Floats, Ints
-from tailwise.limits import check_tau
+from tailwise.checks import check_tau
 from tailwise.progress import progress
 from tailwise.risk import lower_cvar
 from tailwise.tabular.evaluation.binding import check_problem

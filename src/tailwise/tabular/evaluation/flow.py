@@ -14,8 +14,8 @@ import math
 import numpy as np
 
 from tailwise.arrays import Floats, Ints, group_starts, offsets_of, owners, spans
+from tailwise.checks import require_memory
 from tailwise.compiled import kernel
-from tailwise.limits import require_memory
 from tailwise.tabular.evaluation.binding import Binding
 from tailwise.tabular.model import Model
 from tailwise.tabular.policy import NO_ACTION, Policy

@@ -3,8 +3,8 @@
 import numpy as np
 
 from tailwise.arrays import Floats
+from tailwise.checks import require_memory
 from tailwise.errors import TailwiseError
-from tailwise.limits import require_memory
 from tailwise.progress import progress
 from tailwise.tabular.evaluation.binding import Binding, check_problem
 from tailwise.tabular.model import Model

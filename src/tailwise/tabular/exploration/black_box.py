@@ -6,8 +6,8 @@ from typing import Protocol
 import numpy as np
 
 from tailwise.arrays import Ints
+from tailwise.checks import require_memory
 from tailwise.errors import TailwiseError
-from tailwise.limits import require_memory
 from tailwise.tabular.exploration.explorer import Explorer, Settings
 from tailwise.tabular.exploration.kernels import Counts, batch_size, best_pairs, bonus_for, refresh, replan
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tailwise.arrays import Floats, Ints
+from tailwise.checks import check_horizon
 from tailwise.errors import TailwiseError
-from tailwise.limits import check_horizon
 from tailwise.tabular.dataset import Dataset, tally
 from tailwise.tabular.exploration.kernels import INVERSE_BONUS, NO_BONUS, PAPER_BONUS, Bound, Counts, refresh
 

@@ -7,8 +7,8 @@ from typing import TypedDict, Unpack
 import numpy as np
 
 from tailwise.arrays import Ints
+from tailwise.checks import check_tau
 from tailwise.errors import TailwiseError, TooLargeError
-from tailwise.limits import check_tau
 from tailwise.progress import progress
 from tailwise.tabular.dataset import MAX_TRANSITIONS, Dataset
 from tailwise.tabular.exploration.black_box import BlackBox, BlackBoxExplorer

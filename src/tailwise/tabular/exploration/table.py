@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from tailwise.arrays import Ints, group_offsets, group_starts, offsets_of, spans
+from tailwise.checks import require_memory
 from tailwise.errors import TailwiseError
-from tailwise.limits import require_memory
 from tailwise.tabular.dataset import tally
 from tailwise.tabular.exploration.explorer import Explorer, Settings
 from tailwise.tabular.exploration.kernels import Counts, sample_table

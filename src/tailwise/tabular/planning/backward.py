@@ -17,9 +17,9 @@ from functools import lru_cache
 import numpy as np
 
 from tailwise.arrays import Bools, Floats, Ints
+from tailwise.checks import check_discount, require_memory
 from tailwise.compiled import THREAD_WORK, Cores
 from tailwise.errors import TailwiseError, TooLargeError
-from tailwise.limits import check_discount, require_memory
 from tailwise.progress import progress
 from tailwise.tabular.lattice import Frame, Lattice, finest_step
 from tailwise.tabular.model import Model

@@ -8,8 +8,8 @@ from typing import TypedDict, Unpack, overload
 import numpy as np
 
 from tailwise.arrays import Floats, Ints
+from tailwise.checks import check_tau
 from tailwise.errors import TailwiseError
-from tailwise.limits import check_tau
 from tailwise.tabular.evaluation.exact import push_forward, start_groups
 from tailwise.tabular.lattice import Lattice, exact_lattice, finest_step
 from tailwise.tabular.model import Model

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from tailwise.arrays import Bools, Ints, group_offsets, owners
+from tailwise.checks import MAX_HORIZON, check_horizon
 from tailwise.errors import TailwiseError
-from tailwise.limits import MAX_HORIZON, check_horizon
 from tailwise.storage import PathLike, is_archive
 from tailwise.tabular.dataset import Dataset, tally
 from tailwise.tabular.overlap import episode_marks

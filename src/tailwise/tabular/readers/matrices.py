@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tailwise.arrays import Floats, Ints
+from tailwise.checks import require_memory
 from tailwise.errors import TailwiseError
-from tailwise.limits import require_memory
 from tailwise.tabular.model import Model
 
 Names = Sequence[object] | None

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tailwise.arrays import Floats, Ints, group_starts, owners
-from tailwise.limits import MAX_HORIZON
+from tailwise.checks import MAX_HORIZON
 from tailwise.tabular.model import SUM_TOLERANCE, Model
 from tailwise.tabular.readers.cells import PADDING, parse_name
 from tailwise.tabular.readers.sources import Source, read_table

@@ -19,8 +19,8 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 
 from tailwise.arrays import Bools, Ints
+from tailwise.checks import require_memory
 from tailwise.errors import TailwiseError, TooLargeError
-from tailwise.limits import require_memory
 from tailwise.storage import PathLike, archive_kind, is_archive
 from tailwise.tabular.names import name_of
 from tailwise.tabular.readers.cells import PADDING

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tailwise.arrays import Bools, Floats, Ints
+from tailwise.checks import MAX_HORIZON
 from tailwise.errors import TailwiseError
-from tailwise.limits import MAX_HORIZON
 from tailwise.tabular.names import name_of
 from tailwise.tabular.readers.cells import PADDING, NumberStyle, is_true, parse_flag, parse_name
 from tailwise.tabular.readers.headers import column_name, count_known, find_column, is_cost, lookalike
