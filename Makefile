@@ -24,5 +24,5 @@ lint: .venv/installed-dev
 	touch $@
 
 .venv/installed-dev: pyproject.toml constraints.txt | .venv/pyvenv.cfg
-	$(INSTALL) '.[dev,deep]'
+	$(INSTALL) '.[dev,legged]'
 	touch $@ .venv/installed
