@@ -1,20 +1,24 @@
-"""What exploration or a log yields: counts of transitions, and never a reward."""
+"""What exploration or a log yields: counts of transitions and, from a log, its episodes."""
 
-from dataclasses import dataclass, replace
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from tailwise.arrays import Floats, Ints, group_starts
-from tailwise.checks import check_horizon
+from tailwise.arrays import Bools, Floats, Ints, group_offsets, group_starts, spans
+from tailwise.checks import MAX_HORIZON, check_horizon
 from tailwise.errors import TailwiseError
 from tailwise.storage import PathLike, read_archive, write_archive
+from tailwise.tabular.episodes import Episodes, distinct
 from tailwise.tabular.names import positions
-from tailwise.tabular.overlap import Hashes, shared_episodes
+from tailwise.tabular.overlap import Hashes, episode_marks, shared_episodes
 from tailwise.tabular.sorting import row_order
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_TRANSITIONS = 9 * 10**18  # counts are 64-bit integers
+_LOG_ARRAYS = ("outcomes", "outcome", "lengths", "truncated", "rank")
 
 
 def tally(keys: Ints, counts: Ints) -> tuple[Ints, Ints]:
@@ -37,6 +41,9 @@ class Dataset:
         known_start: the (S,) start distribution, where the simulator states it.
         offered: (m, 3) sorted rows of layer, state and action that the simulator offers. None for logs.
         marks: (logged episodes, 2) hashes by which logs that overlap are recognised. None without logs.
+        log: the logged episodes themselves. None without logs, and in files of format 1.
+        origin: what identifies the simulator, under "table" or "environment". Empty where that is unknown.
+        flaw: why no certificate can rest on these counts, if exploration found a reason.
     """
 
     states: tuple[str, ...]
@@ -50,6 +57,63 @@ class Dataset:
     known_start: Floats | None = None
     offered: Ints | None = None
     marks: Hashes | None = None
+    log: Episodes | None = None
+    origin: Mapping[str, str] = field(default_factory=dict)
+    flaw: str | None = None
+
+    @classmethod
+    def from_log(
+        cls,
+        states: Sequence[str],
+        actions: Sequence[str],
+        ids: Sequence[str],
+        *,
+        episode: Ints,
+        state: Ints,
+        action: Ints,
+        next_state: Ints,
+        terminal: Bools,
+        truncated: Bools | None = None,
+        paid: Mapping[str, Floats] | None = None,
+        file_row: Ints | None = None,
+        per_step: bool = False,
+        horizon: int | None = None,
+    ) -> "Dataset":
+        """The dataset of a log whose rows are grouped by episode, each episode in order and whole from its start.
+
+        Args:
+            episode: each row's position in `ids`, as `state`, `action` and `next_state` are in their lists.
+            paid: the log's own "reward", and its costs by name. NaN stands for a blank.
+            file_row: where each row stood in the file, if not in this order.
+            per_step: count each step apart, and leave out the steps past the horizon.
+            horizon: the default is the length of the longest episode.
+        """
+        offsets = group_offsets(episode)
+        lengths, firsts = np.diff(offsets), offsets[:-1]
+        if horizon is None and lengths.max() > MAX_HORIZON:
+            raise TailwiseError(f"The log has an episode of more than {MAX_HORIZON:,} steps; give a horizon.")
+        horizon = int(lengths.max()) if horizon is None else horizon
+        check_horizon(horizon)
+        names = np.array(ids)[episode[firsts]]
+        # Shorter ids come first, so that 9 is before 10, and "run9" before "run10".
+        rank = np.argsort(np.lexsort((names, np.char.str_len(names))))
+        # The order of a file whose episodes do not run forwards says nothing of time.
+        place = np.arange(len(episode)) if file_row is None else file_row
+        forwards = (np.diff(place) > 0)[np.diff(episode) == 0].all()
+        order = np.argsort(place[firsts] if forwards else rank)
+        rows = spans(firsts[order], lengths[order])
+        outcomes, outcome = distinct(*(column.astype(np.int64) for column in (state, action, next_state, terminal)))
+        cut_short = np.zeros(len(firsts), bool) if truncated is None else truncated[offsets[1:] - 1]
+        signals = {name: np.asarray(values, float)[rows] for name, values in (paid or {}).items()}
+        log = Episodes(outcomes, outcome[rows], lengths[order], cut_short[order], rank[order], signals)
+        columns = np.array((log.step, state[rows], action[rows], next_state[rows]))
+        marks = episode_marks(columns, episode[rows], names[order].tolist(), states, actions)
+        # This does not depend on the file's format, its order of rows or its episode ids.
+        tag = f"log {hashlib.sha256(np.sort(marks[:, 1]).tobytes()).hexdigest()[:16]}"
+        keys, counts = log.counted(per_step, horizon)
+        started = np.bincount(state[firsts], minlength=len(states))
+        shape = tuple(states), tuple(actions), int(horizon), per_step
+        return cls(*shape, keys, counts, started, (tag,), marks=marks, log=log)
 
     @property
     def transitions(self) -> int:
@@ -79,6 +143,8 @@ class Dataset:
         known_start = None if self.known_start is None else start
         offered = None if self.offered is None else np.unique(reindex(self.offered), axis=0)
         by_name: dict[str, Any] = {"start_counts": start_counts, "known_start": known_start, "offered": offered}
+        if self.log is not None:
+            by_name["log"] = self.log.with_outcomes(reindex(self.log.keys(per_step=False)[0])[:, 1:])
         return replace(self, states=states, actions=actions, keys=keys, counts=counts, **by_name)
 
     def __add__(self, other: "Dataset") -> "Dataset":
@@ -124,12 +190,20 @@ class Dataset:
             known_start=starts[0] if starts else None,
             offered=np.unique(np.vstack([*offers, keys[:, :3]]), axis=0) if covered else None,
             marks=np.vstack(marks) if marks else None,
+            log=first.log + second.log if first.log and second.log else first.log or second.log,
+            origin={**self.origin, **other.origin},
+            flaw=self.flaw or other.flaw,
         )
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the dataset atomically, as an npz archive."""
         header = {name: getattr(self, name) for name in ("states", "actions", "horizon", "per_step", "sources")}
         present = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        header |= {"origin": dict(self.origin), "flaw": self.flaw}
+        if self.log is not None:
+            header["paid"] = list(self.log.paid)
+            present |= {f"log_{name}": getattr(self.log, name) for name in _LOG_ARRAYS}
+            present |= {f"log_paid_{at}": values for at, values in enumerate(self.log.paid.values())}
         write_archive(path, "dataset", FORMAT_VERSION, header, present, overwrite=overwrite)
 
     @classmethod
@@ -137,8 +211,14 @@ class Dataset:
         """Read a dataset that `save` wrote."""
         with read_archive(path, "dataset", FORMAT_VERSION) as (header, arrays):
             check_horizon(header["horizon"])
-            fields: dict[str, Any] = {name: tuple(header[name]) for name in ("states", "actions", "sources")} | arrays
-            data = cls(horizon=header["horizon"], per_step=header["per_step"], **fields)
+            fields: dict[str, Any] = {name: tuple(header[name]) for name in ("states", "actions", "sources")}
+            # Format 1 kept neither the origin nor the episodes.
+            if header["version"] > 1:
+                fields |= {"origin": dict(header["origin"]), "flaw": header["flaw"]}
+            if "paid" in header:
+                paid = {name: arrays.pop(f"log_paid_{at}") for at, name in enumerate(header["paid"])}
+                fields["log"] = Episodes(**{name: arrays.pop(f"log_{name}") for name in _LOG_ARRAYS}, paid=paid)
+            data = cls(horizon=header["horizon"], per_step=header["per_step"], **fields, **arrays)
             ends = [data.horizon if data.per_step else 1, len(data.states), len(data.actions), len(data.states), 2]
             inside = all(
                 rows.dtype == np.int64 and ((rows >= 0) & (rows < ends[: rows.shape[1]])).all()
@@ -147,7 +227,8 @@ class Dataset:
             )
             fitting = data.keys.shape == (len(data.counts), 5) and data.start.shape == (len(data.states),)
             marked = data.marks is None or (data.marks.dtype == np.uint64 and data.marks.shape[1:] == (2,))
-            if not (inside and fitting and marked and (data.counts > 0).all()):
+            logged = data.log is None or data.log.is_consistent(len(data.states), len(data.actions))
+            if not (inside and fitting and marked and logged and (data.counts > 0).all()):
                 raise ValueError("its arrays do not agree")
             return data
 
