@@ -13,6 +13,7 @@ from tailwise.storage import atomic_path, check_writable, read_archive, write_ar
 KERNEL = """
 import sys
 import numpy as np
+from tailwise import checks
 from tailwise.compiled import kernel
 
 @kernel
@@ -55,7 +56,7 @@ def test_the_memory_cap_of_a_cluster_job_is_seen(tmp_path, monkeypatch, line, fi
     monkeypatch.setattr(checks, "_OWN_GROUPS", tmp_path / "own")
     monkeypatch.setattr(checks, "_GROUP_ROOT", tmp_path)
     with pytest.raises(TooLargeError, match=r"0\.00 GB is free"):
-        limits.require_memory(5e7, "This", "")
+        checks.require_memory(5e7, "This", "")
 
 
 def test_a_path_that_cannot_be_written_is_refused_before_the_work(tmp_path):

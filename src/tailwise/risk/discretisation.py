@@ -11,7 +11,8 @@ import numpy as np
 
 from tailwise.arrays import Floats
 from tailwise.errors import TailwiseError
-from tailwise.risk.spectra import Spectrum, Steps, parse_spectrum
+from tailwise.risk.parsing import parse_spectrum
+from tailwise.risk.spectra import Spectrum, Steps
 
 MAX_STEPS = 100
 _GRID = 256

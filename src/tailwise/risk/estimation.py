@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 from tailwise.arrays import Floats
 from tailwise.errors import TailwiseError
 from tailwise.risk.distributions import running_share, worst_first
-from tailwise.risk.spectra import Spectrum, parse_spectrum
+from tailwise.risk.parsing import parse_spectrum
+from tailwise.risk.spectra import Spectrum
 
 _RESAMPLES = 2000
 _GROUPS = 500

@@ -4,30 +4,29 @@ The risk of a distribution needs only the *tail weight* h(p) = ∫ σ over [1 �
 h across it. That is exact, also for an atom that straddles a break of σ.
 """
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from decimal import Decimal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tailwise.arrays import Floats
+from tailwise.checks import check_tau
 from tailwise.errors import TailwiseError
-from tailwise.risk.distributions import as_numbers, running_share, worst_first
+from tailwise.risk.distributions import as_numbers, lower_cvar, running_share, worst_first
+from tailwise.risk.measures import Measure, check_level, complement, number_text
 
 MAX_WANG_LEVEL = 5.0
 _INTEGRAL_TOLERANCE = 1e-6
 _CELL_ERROR = 1e-8
 _MAX_CELLS = 1_000_000
+_MOST_LEVELS_SHOWN = 16
 
 
-class Spectrum(ABC):
-    """How much each quantile of a cost counts. `parse_spectrum(spectrum.spec)` gives the same risks."""
-
-    @property
-    @abstractmethod
-    def spec(self) -> str:
-        """The spectrum as the command line takes it."""
+class Spectrum(Measure):
+    """How much each quantile of a cost counts."""
 
     @abstractmethod
     def density(self, u: ArrayLike) -> Floats:
@@ -46,7 +45,6 @@ class Spectrum(ABC):
         """The weight of the best `mass`: 1 − tail_weight(1 − mass), without losing a tiny mass beside 1."""
 
     def upper_risk(self, costs: ArrayLike, weights: ArrayLike | None = None) -> float:
-        """The risk of samples, or of a weighted distribution, where high values are bad."""
         atoms, mass = worst_first(costs, weights)
         # Weights are added up from both ends to the middle, so that 1e-20 at either end is not lost beside 1.
         from_best = self.head_weight(running_share(mass[::-1])[:-1])
@@ -54,13 +52,6 @@ class Spectrum(ABC):
         from_worst = np.append(0.0, self.tail_weight(running_share(mass)[: -len(from_best)]))
         middle = 1 - from_worst[-1] - from_best[-1]
         return float(np.sum(atoms * np.concatenate((np.diff(from_worst), [middle], np.diff(from_best)[::-1]))))
-
-    def lower_risk(self, returns: ArrayLike, weights: ArrayLike | None = None) -> float:
-        """The same where low values are bad: `CVaR(1 - tau).lower_risk` is `lower_cvar` at `tau`."""
-        return 0.0 - self.upper_risk(-as_numbers(returns), weights)
-
-    def __str__(self) -> str:
-        return self.spec
 
 
 class Steps(Spectrum):
@@ -98,7 +89,7 @@ class Steps(Spectrum):
     def spec(self) -> str:
         if not self.breaks.size:
             return "mean"
-        return f"steps:{','.join(map(_text, self.levels))}@{','.join(map(_text, self.breaks))}"
+        return f"steps:{','.join(map(number_text, self.levels))}@{','.join(map(number_text, self.breaks))}"
 
     def density(self, u: ArrayLike) -> Floats:
         return np.asarray(self.levels[np.searchsorted(self.breaks, np.asarray(u), side="right")])
@@ -145,10 +136,18 @@ class Steps(Spectrum):
         return thresholds
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Steps) and self.spec == other.spec
+        return isinstance(other, Steps) and self._key == other._key
 
     def __hash__(self) -> int:
-        return hash(self.spec)
+        return hash(self._key)
+
+    @property
+    def _key(self) -> bytes:
+        return self.levels.tobytes() + self.breaks.tobytes()
+
+    def __str__(self) -> str:
+        # A user's own spectrum comes back from a file as thousands of steps.
+        return self.spec if len(self.levels) <= _MOST_LEVELS_SHOWN else f"{len(self.levels)} steps"
 
     def __repr__(self) -> str:
         return f"<spectrum {self}>"
@@ -162,16 +161,53 @@ class Mean(Steps):
 
 
 class CVaR(Steps):
-    """The mean of the worst 1 − `level` of the outcomes."""
+    """The mean of the worst share `tau` = 1 − `level` of the outcomes."""
 
     def __init__(self, level: float) -> None:
-        _check_fraction("cvar", level)
-        self.level = level
+        check_level("cvar", level)
+        self.level, self.tau = level, complement(level)
         super().__init__(*(([0.0, 1 / (1 - level)], [level]) if level > 0 else ([1.0], [])))
 
     @property
     def spec(self) -> str:
-        return f"cvar:{_text(self.level)}"
+        return f"cvar:{number_text(self.level)}"
+
+    @property
+    def words(self) -> str:
+        return "mean" if self.tau == 1 else f"worst {100 * self.tau:.10g}%"
+
+    def lower_risk(self, returns: ArrayLike, weights: ArrayLike | None = None) -> float:
+        return lower_cvar(returns, self.tau, weights)
+
+
+class Worst(CVaR):
+    """CVaR, given by the share `tau` of outcomes that count. That may be too small to show in 1 − `tau`."""
+
+    def __init__(self, tau: float) -> None:
+        super().__init__(min(complement(check_tau(tau)), 1 - 2**-53))
+        self.tau = float(tau)
+
+    @property
+    def spec(self) -> str:
+        return f"worst:{(100 * Decimal(number_text(self.tau))).normalize():f}%"
+
+    def upper_risk(self, costs: ArrayLike, weights: ArrayLike | None = None) -> float:
+        return 0.0 - self.lower_risk(-as_numbers(costs), weights)
+
+
+class Blend(Steps):
+    """(1 − `weight`) · mean + `weight` · CVaR at `level`."""
+
+    def __init__(self, weight: float, level: float) -> None:
+        if not 0 <= weight <= 1:
+            raise TailwiseError(f"The weight of blend, its first number, must be from 0 to 1, not {weight!r}.")
+        check_level("blend", level)
+        self.weight, self.level = weight, level
+        super().__init__(*(([1 - weight, 1 - weight + weight / (1 - level)], [level]) if level > 0 else ([1.0], [])))
+
+    @property
+    def spec(self) -> str:
+        return f"blend:{number_text(self.weight)},{number_text(self.level)}"
 
 
 class Custom(Steps):
@@ -209,11 +245,11 @@ class Pow(Spectrum):
     level: float
 
     def __post_init__(self) -> None:
-        _check_fraction("pow", self.level)
+        check_level("pow", self.level)
 
     @property
     def spec(self) -> str:
-        return f"pow:{_text(self.level)}"
+        return f"pow:{number_text(self.level)}"
 
     def density(self, u: ArrayLike) -> Floats:
         return np.asarray(np.power(u, self.level / (1 - self.level)) / (1 - self.level))
@@ -243,7 +279,7 @@ class Wang(Spectrum):
 
     @property
     def spec(self) -> str:
-        return f"wang:{_text(self.level)}"
+        return f"wang:{number_text(self.level)}"
 
     def density(self, u: ArrayLike) -> Floats:
         from scipy.special import ndtri
@@ -269,37 +305,3 @@ class Wang(Spectrum):
         from scipy.special import ndtr, ndtri
 
         return np.asarray(ndtr(ndtri(np.clip(mass, 0, 1)) - self.level))
-
-
-def parse_spectrum(text: str | Spectrum) -> Spectrum:
-    """Read "mean", "cvar:0.75", "pow:0.5", "wang:1.0", or "steps:0.4,1,2.5@0.5,0.8" (levels, then breaks)."""
-    if isinstance(text, Spectrum):
-        return text
-    kind, colon, given = (part.strip() for part in str(text).lower().partition(":"))
-    families: dict[str, Callable[[float], Spectrum]] = {"cvar": CVaR, "pow": Pow, "wang": Wang}
-    try:
-        numbers = [[float(number) for number in part.split(",")] for part in given.split("@")] if colon else []
-    except ValueError:
-        pass
-    else:
-        if kind == "mean" and not numbers:
-            return Mean()
-        if kind == "steps" and len(numbers) == 2:
-            return Steps(*numbers)
-        if kind in families and [len(part) for part in numbers] == [1]:
-            return families[kind](numbers[0][0])
-    raise TailwiseError(
-        f"{text!r} is not a spectrum. Write mean, cvar:0.75, pow:0.5, wang:1.0 or steps:0.4,1,2.5@0.5,0.8."
-    )
-
-
-def _check_fraction(kind: str, level: float) -> None:
-    if not 0 <= level < 1:
-        raise TailwiseError(
-            f"The level of {kind} must be at least 0 (the mean) and below 1 (the worst case), not {level!r}. "
-            "For the mean of the worst 5% of costs, write cvar:0.95."
-        )
-
-
-def _text(number: float) -> str:
-    return repr(float(number)).removesuffix(".0")
