@@ -166,7 +166,7 @@ def test_the_interval_of_a_large_sample_has_the_textbook_width():
 
 
 def test_a_support_allows_for_costs_never_seen():
-    assert estimate_upper_risk(np.zeros(50), "mean", support=(0, 1)).high == pytest.approx(np.sqrt(np.log(40) / 100))
+    assert estimate_upper_risk(np.zeros(50), "mean", support=(0, 1)).high == pytest.approx(1 - 0.025 ** (1 / 50))
     with pytest.raises(TailwiseError, match="hold every sample"):
         estimate_upper_risk([2], "mean", support=(0, 1))
 
