@@ -25,6 +25,7 @@ class Rewards:
         keys: (n, len(by)); states and actions are positions in `states` and `actions`, and steps count from 0.
         values: (n,). Rows may repeat a key, as when one transition has two rewards.
         default: the value of outcomes that no row names. Without one, such an outcome is an error.
+        probability: (n,) the chance of each row, if the table is a whole problem.
     """
 
     by: tuple[str, ...]
@@ -33,6 +34,7 @@ class Rewards:
     states: tuple[str, ...]
     actions: tuple[str, ...]
     default: float | None = None
+    probability: Floats | None = None
 
     def __post_init__(self) -> None:
         if not self.possible_values.size or not (np.abs(self.possible_values) <= MAX_MAGNITUDE).all():
@@ -67,7 +69,8 @@ class Rewards:
             raise TailwiseError(f"The problem has no cost column {cost!r}. {suggest(cost, list(model.costs))}")
         skip = int(model.layers == 1)
         values = model.reward if cost is None else model.costs[cost]
-        return cls(KEY_COLUMNS[skip:], model.outcome_keys[:, skip:], values, model.states, model.actions)
+        keys = model.outcome_keys[:, skip:]
+        return cls(KEY_COLUMNS[skip:], keys, values, model.states, model.actions, probability=model.probability)
 
     @property
     def possible_values(self) -> Floats:
