@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tailwise import Dataset, TailwiseError, read_log, read_problem
-from tailwise.tabular.readers import sources
+from tailwise.tabular.readers import files
 from tailwise.tabular.sorting import row_order
 
 HEADER = "state,action,next_state,probability,reward"
@@ -60,7 +60,7 @@ amounts = st.sampled_from(
 
 
 @given(st.lists(st.tuples(names, amounts), min_size=1, max_size=2), st.sampled_from(",;\t"))
-def test_the_quick_parser_agrees_with_the_general_one(tmp_path_factory, rows, separator):
+def test_arrow_reads_plain_numbers_as_our_own_rules_do(tmp_path_factory, rows, separator):
     path = tmp_path_factory.getbasetemp() / "either.csv"
     lines = [HEADER.split(","), *(("s", action, "s", "1", reward) for action, reward in rows[:1])]
     lines += [("t", action, "s", "1", reward) for action, reward in rows[1:]]
@@ -75,7 +75,7 @@ def test_the_quick_parser_agrees_with_the_general_one(tmp_path_factory, rows, se
 
     quick = outcome()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sources, "_plain_columns", lambda *_: None)
+        patch.setattr(files, "is_amount", lambda _: False)
         assert outcome() == quick
 
 

@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailwise.errors import TailwiseError, TooLargeError
-from tailwise.tabular.readers import read_log, read_problem, read_rewards, sources
+from tailwise.tabular.readers import files, read_log, read_problem, read_rewards
 
 PROBLEM = """state,action,next_state,probability,reward,terminal,cost_wear
 NA,go,007,0.25,-1.5,0,2
@@ -237,12 +237,12 @@ def test_files_that_are_not_tables(tmp_path):
 
 
 def test_oversized_files_are_refused_unread(saved, monkeypatch):
-    monkeypatch.setattr(sources, "_batches", None)
+    monkeypatch.setattr(files, "_parse", None)
     path = saved(PROBLEM + "NA,go,NA,0,0\n" * 100_000)
     monkeypatch.setattr("tailwise.checks.available_memory", lambda: 10**7)
-    with pytest.raises(TooLargeError, match="100,004 rows"):
+    with pytest.raises(TooLargeError, match="100,003 rows"):
         read_problem(path)
-    monkeypatch.setattr(sources, "MAX_FILE_BYTES", 10**6)
+    monkeypatch.setattr(files, "MAX_FILE_BYTES", 10**6)
     with pytest.raises(TooLargeError, match="the limit is"):
         read_problem(path)
 

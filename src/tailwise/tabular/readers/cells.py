@@ -11,9 +11,8 @@ from decimal import Decimal
 PADDING = " \t\r\n\0\u00a0\u2007\u2009\u200b\u202f\u3000\ufeff"
 
 _FLOAT_ID = re.compile(r"-?(?:(?:0|[1-9][0-9]{0,14})\.0+|[0-9]\.[0-9]+[eE]\+[01][0-9])")
-# With the words that spreadsheets write in German, French, Spanish, Italian, Portuguese and Dutch.
-_TRUE = re.compile(r"1([.,]0+(e\+0+)?)?|true|t|yes|y|x|wahr|vrai|verdadero|vero|verdadeiro|waar")
-_FALSE = re.compile(r"|0([.,]0+(e\+0+)?)?|false|f|no|n|falsch|faux|falso|onwaar")
+_TRUE = re.compile(r"1([.,]0+(e\+0+)?)?|true|t|yes|y|x")
+_FALSE = re.compile(r"|0([.,]0+(e\+0+)?)?|false|f|no|n")
 
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _PLAIN = _FULL_WIDTH | str.maketrans("−–‐‑\u00a0\u2009\u202f’⁄", "----   '/") | dict.fromkeys(map(ord, "$€£¥₹"))

@@ -56,6 +56,10 @@ def is_cost(name: str) -> bool:
     return name.startswith("cost")
 
 
+def is_amount(title: str) -> bool:
+    return (name := column_name(title)) in ("probability", "reward") or is_cost(name)
+
+
 def count_known(titles: Iterable[str]) -> int:
     """How many kinds of column these cells name. A table's header is its row with the most."""
     names = set(map(column_name, titles))

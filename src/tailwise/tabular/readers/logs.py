@@ -1,20 +1,17 @@
 """A dataset from logged transitions."""
 
-import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from tailwise.arrays import Bools, Ints, group_offsets, owners
-from tailwise.checks import MAX_HORIZON, check_horizon
-from tailwise.errors import TailwiseError
 from tailwise.storage import PathLike, is_archive
-from tailwise.tabular.dataset import Dataset, tally
-from tailwise.tabular.overlap import episode_marks
+from tailwise.tabular.dataset import Dataset
+from tailwise.tabular.readers.files import MAX_FILE_BYTES, read_titles
 from tailwise.tabular.readers.headers import NAME_COLUMNS, column_name, lookalike
 from tailwise.tabular.readers.problems import steps_from_first
-from tailwise.tabular.readers.sources import MAX_FILE_BYTES, Source, is_workbook, read_header, read_table
+from tailwise.tabular.readers.sources import Source, read_table
 from tailwise.tabular.readers.table import Table
 from tailwise.tabular.sorting import row_order
 
@@ -23,14 +20,15 @@ def is_log(path: PathLike) -> bool:
     """Whether `path` is a CSV file of episodes, and not a problem or a stored dataset."""
     if not Path(path).is_file() or is_archive(path):
         return False
-    titles = read_header(Path(path)).titles
+    titles = read_titles(Path(path))
     names = set(map(column_name, titles))
     return "episode" in names or ("probability" not in names and lookalike(titles, "episode") is not None)
 
 
 def read_dataset(path: PathLike) -> Dataset:
     """Read a stored dataset, or a log."""
-    return Dataset.load(path) if is_archive(path) and not is_workbook(path) else read_log(path)
+    stored = is_archive(path) and Path(path).suffix.lower() not in (".xlsx", ".xlsm", ".ods", ".numbers")
+    return Dataset.load(path) if stored else read_log(path)
 
 
 def read_log(source: Source, *, per_step: bool = False, horizon: int | None = None) -> Dataset:
@@ -59,21 +57,10 @@ def read_log(source: Source, *, per_step: bool = False, horizon: int | None = No
         if not table.has("truncated"):
             _refuse_time_limit(table, keys)
 
-    if horizon is None:
-        horizon = int(step.max()) + 1
-        if horizon > MAX_HORIZON:
-            raise TailwiseError(f"{table.source} has an episode of more than {MAX_HORIZON:,} steps; give a horizon.")
-    check_horizon(horizon)
-    marks = episode_marks(keys.T[:4, order], episode[order], ids, states, actions)
-    # This does not depend on the file's format, its order of rows or its episode ids.
-    tag = f"log {hashlib.sha256(np.sort(marks[:, 1]).tobytes()).hexdigest()[:16]}"
-    if per_step:
-        keys = keys[step < horizon]
-    else:
-        keys[:, 0] = 0
-    keys, counts = tally(keys, np.ones(len(keys), np.int64))
-    start_counts = np.bincount(state[step == 0], minlength=len(states))
-    return Dataset(states, actions, int(horizon), per_step, keys, counts, start_counts, (tag,), marks=marks)
+    rows = dict(zip(("state", "action", "next_state", "terminal"), keys[order, 1:].T, strict=True))
+    return Dataset.from_log(
+        states, actions, ids, episode=episode[order], **rows, file_row=order, per_step=per_step, horizon=horizon
+    )
 
 
 def _chronology(table: Table, ids: Sequence[str], episode: Ints) -> tuple[Ints, Ints]:

@@ -26,9 +26,12 @@ _THOUSANDS = re.compile(r"[-+−$€£(]*[1-9][0-9]{0,2},[0-9]{3}(\.[0-9]+)?\)?"
 
 @dataclass(frozen=True)
 class Column:
-    """A column's cells, and which of them each row holds. Rows share equal cells, which are then parsed once."""
+    """A column's cells, and which of them each row holds. Rows share equal cells, which are then parsed once.
 
-    cells: list[str] | Floats  # floats where a DataFrame or the quick parser has numbers
+    The cells are in the order in which they first appear.
+    """
+
+    cells: list[str] | Floats  # floats where a DataFrame or Arrow has numbers
     codes: Ints
 
     def text(self, cell: int) -> str:
@@ -47,12 +50,14 @@ class Column:
         """Which rows hold one of `texts`, padding aside."""
         return np.array([text.strip(PADDING) in texts for text in self.texts], np.bool_)[self.codes]
 
-    def select(self, rows: Bools) -> "Column":
+    def select(self, rows: Bools | Ints) -> "Column":
         codes = self.codes[rows]
-        used = np.bincount(codes, minlength=len(self.cells)) > 0
-        kept = np.flatnonzero(used)
+        first = np.full(len(self.cells), len(codes))
+        np.minimum.at(first, codes, np.arange(len(codes)))
+        kept = codes[first[codes] == np.arange(len(codes))]
+        first[kept] = np.arange(len(kept))
         cells = [self.cells[code] for code in kept.tolist()] if isinstance(self.cells, list) else self.cells[kept]
-        return Column(cells, (np.cumsum(used) - 1)[codes])
+        return Column(cells, first[codes])
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,202 @@
+"""From a CSV file to a `Table`. Arrow parses it; this module finds the header and the separator to tell it."""
+
+import csv
+import io
+import itertools
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from tailwise.checks import require_memory
+from tailwise.errors import TailwiseError, TooLargeError
+from tailwise.storage import archive_kind, is_archive
+from tailwise.tabular.readers.cells import PADDING
+from tailwise.tabular.readers.headers import count_known, is_amount
+from tailwise.tabular.readers.table import Column, Table
+
+MAX_FILE_BYTES = 10**9
+MAX_COLUMNS = 1_000
+HEADER_ROWS = 100
+_HEADER_BYTES = 100_000
+_BLOCK_BYTES = 2**20
+_SMALLER = "Use a smaller table; a log can be split by episode, and the parts added."
+_TEXT = pa.dictionary(pa.int32(), pa.string())
+
+
+@dataclass(frozen=True)
+class Header:
+    titles: list[str]
+    separator: str
+    line: int  # its last line, from 1
+
+
+def check_size(source: object, rows: int, width: int, size: int = 0) -> None:
+    """Refuse a table past the limits. The memory is for cells that are all different, and what is built from them."""
+    if width > MAX_COLUMNS:
+        raise TooLargeError(f"{source} has {width:,} columns; the limit is {MAX_COLUMNS:,}. Remove the unused ones.")
+    require_memory(8 * size + 100 * rows * (max(width, 5) + 1), f"Reading {rows:,} rows of {source}", _SMALLER)
+
+
+def read_text(path: Path, size: int | None = None) -> bytes:
+    """The file, or its first `size` bytes, as checked UTF-8 with plain line ends."""
+    if not path.is_file():
+        raise TailwiseError(f"{path} is a folder; name a file." if path.is_dir() else f"There is no file at {path}.")
+    try:
+        if is_archive(path):
+            what = f"a tailwise {kind}" if (kind := archive_kind(path)) else "a workbook or another zip archive"
+            raise TailwiseError(f"{path} is {what}, where a table is needed. Save a sheet as 'CSV UTF-8'.")
+        with pa.input_stream(str(path)) as stream:
+            blocks = iter(lambda: stream.read(size or _BLOCK_BYTES), b"")
+            data = b"".join(itertools.islice(blocks, 1 if size else MAX_FILE_BYTES // _BLOCK_BYTES + 1))
+    except OSError as error:
+        raise TailwiseError(f"{path} cannot be read: {error.strerror or error}.") from error
+    if max(len(data), path.stat().st_size) > MAX_FILE_BYTES:
+        raise TooLargeError(f"{path} is too large; the limit is {MAX_FILE_BYTES / 1e9:g} GB of text. {_SMALLER}")
+    if b"\r" in data:
+        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if size and len(data) > size // 2:
+        data = data.rpartition(b"\n")[0]  # the cut may fall inside a letter
+    data = data.removeprefix("\ufeff".encode()).rstrip(b"\0\x1a\n")
+    try:
+        # Zero bytes are valid UTF-8, but they are the other halves of UTF-16's letters.
+        if b"\0" in data or not data.isascii():
+            data.replace(b"\0", b"\xff").decode()
+    except UnicodeDecodeError as error:
+        raise TailwiseError(
+            f"{path} is not UTF-8 text (it has the byte {data[error.start]:#x}). Save it as 'CSV UTF-8'."
+        ) from error
+    return data
+
+
+def read_titles(path: Path) -> list[str]:
+    return _find_header(path).titles
+
+
+def _find_header(path: Path) -> Header:
+    """The row near the top that names the most columns, and the separator with which it does."""
+    head = read_text(path, _HEADER_BYTES).decode()
+    if not head.strip(PADDING):
+        raise TailwiseError(f"{path} is empty.")
+    declared = re.match(r'"?sep=([!#-~])', head, re.IGNORECASE)
+    # Spaces come last, because they also separate the words of a title such as "Reward by state and action".
+    for separators in (",;\t|" + (declared[1] if declared else ""), " "):
+        headers = []
+        for mark in filter(head.__contains__, separators):
+            reader = csv.reader(io.StringIO(head), delimiter=mark, skipinitialspace=True)
+            rows = (row for row in itertools.islice(reader, HEADER_ROWS) if len(row) > 1)
+            headers += [Header([cell.strip(PADDING) for cell in row], mark, reader.line_num) for row in rows]
+        best = max(headers, key=lambda header: count_known(header.titles[:MAX_COLUMNS]), default=None)
+        if best and count_known(best.titles) >= (2 if separators == " " else 1):
+            return best
+    raise TailwiseError(
+        f"{path} has no header in its first {HEADER_ROWS} rows. One row must name the columns, as in "
+        f"state,action,next_state,probability,reward; the file begins {head.strip()[:60]!r}."
+    )
+
+
+def read_csv(path: Path) -> Table:
+    """The rows under the file's header."""
+    header = _find_header(path)
+    titles, mark = header.titles, header.separator.encode()
+    body = b"".join(read_text(path).split(b"\n", header.line)[header.line :]) + b"\n"
+    lines = body.count(b"\n")
+    check_size(path, lines, len(titles), len(body))
+    # Arrow would keep padding round a quoted cell, and take each of several spaces for a separator.
+    if mark == b" ":
+        body = re.sub(rb'(?m)("[^"\n]*")|^ +| +$|( ) +', rb"\1\2", body)
+    elif b'"' in body and (b'" ' in body or b' "' in body):
+        body = re.sub(rb'(?<![^%b\n]) *("(?:[^"]|"")*+") *(?=[%b\n])' % ((re.escape(mark),) * 2), rb"\1", body)
+
+    columns, ragged = _parse(body, header)
+    order = np.arange(len(columns[0].codes) + len(ragged))
+    lengths = np.full(len(order), len(titles))
+    if ragged:
+        # Arrow sets aside rows of another length than the header. They are parsed again at the end, mended.
+        places = [row.number - 1 for row in ragged]
+        mended = "".join(_mended(row, header, path) + "\n" for row in ragged)
+        columns = _parse(body + mended.encode(), header)[0]
+        order = np.argsort(np.append(np.delete(order, places), places))
+        lengths[places] = [row.actual_columns for row in ragged]
+        columns = [column.select(order) for column in columns]
+    table = Table(str(path), titles, columns, header.line + 1 + np.arange(len(order)), header.separator, lengths)
+    if len(table) < lines:
+        _count_wrapped_cells(table)
+    return table
+
+
+def _parse(body: bytes, header: Header, amounts: bool = True) -> tuple[list[Column], list[Any]]:
+    """The columns, and the rows of another length. Amounts come as numbers if all of them are written plainly."""
+    # Between semicolons, 1.234 may be a thousand.
+    amounts &= header.separator != ";"
+    types = {str(i): pa.float64() if amounts and is_amount(title) else _TEXT for i, title in enumerate(header.titles)}
+    ragged: list[Any] = []
+
+    def set_aside(row: Any) -> str:
+        ragged.append(row)
+        return "skip"
+
+    try:
+        parsed = pyarrow.csv.read_csv(
+            pa.BufferReader(body),
+            pyarrow.csv.ReadOptions(use_threads=False, block_size=len(body) + 1, column_names=list(types)),
+            pyarrow.csv.ParseOptions(
+                delimiter=header.separator,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=set_aside,
+            ),
+            pyarrow.csv.ConvertOptions(column_types=types, null_values=[]),
+        )
+    except pa.ArrowInvalid:
+        if not amounts:
+            raise
+        return _parse(body, header, amounts=False)
+    # `to_numpy` would import pandas, which takes longer than reading a typical table.
+    columns = []
+    for array in (column.chunk(0) if len(column) else None for column in parsed.columns):
+        if array is None:
+            columns.append(Column([], np.zeros(0, np.int64)))
+        elif array.type == _TEXT:
+            columns.append(Column(array.dictionary.to_pylist(), np.from_dlpack(array.indices).astype(np.int64)))
+        elif np.isfinite(values := np.from_dlpack(array)).all():
+            columns.append(Column(values, np.arange(len(values))))
+        else:
+            return _parse(body, header, amounts=False)
+    return columns, ragged
+
+
+def _mended(row: Any, header: Header, path: Path) -> str:
+    """The text of a row of another length than the header, at the header's length."""
+    mark, width, place = header.separator, len(header.titles), f"{path}, row {header.line + row.number}"
+    text: str = row.text
+    if text.count('"') % 2 and f'{mark}"' in mark + text:
+        raise TailwiseError(f"{place}: a quote is not closed.")
+    # A state may be called "# 1", and its row may lack only optional cells.
+    if text.startswith(("# ", "```")) and not min(4, count_known(header.titles)) <= row.actual_columns < width:
+        return mark * (width - 1)
+    if row.actual_columns < width:
+        return text + mark * (width - row.actual_columns)
+    titled = max(position for position, title in enumerate(header.titles) if title) + 1
+    kept, *surplus = text.rsplit(mark, row.actual_columns - titled)
+    if "".join(surplus).strip(PADDING + '"'):
+        raise TailwiseError(
+            f"{place}: there are {row.actual_columns} cells under a header of {width}. Put quotes around any name or "
+            f"number that holds a {mark!r}, and give every column a title."
+        )
+    return kept + mark * (width - titled)
+
+
+def _count_wrapped_cells(table: Table) -> None:
+    """Correct the line numbers after cells of several lines, and refuse one that has swallowed whole rows."""
+    for column in table.columns:
+        breaks = np.array([text.count("\n") for text in column.texts])[column.codes]
+        table.rows[1:] += np.cumsum(breaks)[:-1]
+        for row in np.flatnonzero(breaks).tolist():
+            lines = column.text(column.codes[row]).split("\n")[1:]
+            if any(line.count(table.separator) >= max(count_known(table.titles) - 1, 1) for line in lines):
+                table.refuse(row, "a quote is not closed")
