@@ -22,7 +22,7 @@ def is_code(name):
 
 
 def is_rule(name):
-    return name in {rule for _, rule in defined(r"^rule (\w+):", (ROOT / "workflow").glob("*.smk"))}
+    return name in {rule for _, rule in defined(r"^rule (\w+):", (ROOT / "workflow").rglob("*.smk"))}
 
 
 def is_test(name):

@@ -13,7 +13,7 @@ import tailwise
 
 ROOT = Path(tailwise.__file__).parent
 SOURCES = {path.relative_to(ROOT).as_posix(): ast.parse(path.read_text("utf-8")) for path in sorted(ROOT.rglob("*.py"))}
-RANKS = {"risk": 1, "tabular": 2, "deep": 2, "tasks": 3, "plots": 4, "pipeline": 5, "cli": 6}
+RANKS = {"risk": 1, "tabular": 2, "deep": 2, "tasks": 3, "plots": 4, "pipeline": 5, "studies": 6, "cli": 7}
 
 
 def own_imports(tree):

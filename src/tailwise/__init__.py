@@ -12,6 +12,7 @@ _NAMES = {
     "risk": (
         "CVaR",
         "Custom",
+        "Limit",
         "Mean",
         "Pow",
         "Spectrum",
@@ -27,15 +28,14 @@ _NAMES = {
     "tabular.dataset": ("Dataset",),
     "tabular.policy": ("Agent", "Policy"),
     "tabular.readers": ("from_mdptoolbox", "from_quantecon", "read_log", "read_problem", "read_rewards"),
-    "tabular.planning": ("Plan", "plan"),
+    "tabular.result": ("Plan",),
+    "tabular.planning": ("plan",),
     "tabular.evaluation": ("Evaluation", "evaluate", "rollouts"),
     "tabular.exploration": ("EXPLORERS", "BlackBox", "explore", "explore_until_pac", "stopping_times"),
     "tabular.certificates": ("NotCertifiedError", "empirical_model", "explore_until_certified", "plan_from_data"),
     "tabular.constrained": (
-        "ConstrainedPlan",
         "ConstrainedPolicy",
         "InfeasibleError",
-        "Limit",
         "constrain",
         "constrain_from_data",
         "evaluate_limits",
@@ -63,6 +63,7 @@ HOMES = {
     for module, names in (_NAMES | _DEEP_NAMES).items()
     for name in names
 }
+HOMES["ConstrainedPlan"] = HOMES["Plan"]
 # `import *` leaves out the deep names, which would load torch.
 __all__ = sorted(name for names in _NAMES.values() for name in names)
 

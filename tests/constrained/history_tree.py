@@ -151,5 +151,5 @@ def run_every_way(policy, model):
     for state in np.flatnonzero(model.start):
         follow(policy.agent(0), state, model.start[state], 0.0, dict.fromkeys(model.costs, 0.0))
     chances, rewards, costs = zip(*leaves, strict=True)
-    risks = [limit.spectrum.upper_risk([c[limit.column] for c in costs], chances) for limit in policy.limits]
+    risks = [limit.measure.upper_risk([c[limit.signal] for c in costs], chances) for limit in policy.limits]
     return np.dot(chances, rewards), risks

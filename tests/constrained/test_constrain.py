@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tailwise.errors import TailwiseError, TooLargeError
 from tailwise.risk import Custom, discretise
 from tailwise.tabular.constrained import InfeasibleError, constrain, evaluate_limits
-from tailwise.tabular.constrained.evaluation import walk
+from tailwise.tabular.evaluation.chain import walk
 from tailwise.tabular.model import Model
 from tailwise.tasks.hazard_grid import HORIZON, TERRAINS, hazard_grid, layout
 
@@ -190,7 +190,7 @@ def test_a_mean_and_a_cvar_choose_different_routes():
     model, terrain = hazard_grid(), layout()[0].ravel()
     for spectrum, bound, route, other in (("mean", 1.4, "ice", "mud"), ("cvar:0.9", 6, "mud", "ice")):
         plan = constrain(model, HORIZON, ("cost", spectrum, bound))
-        moves = walk(plan.policy, model)
+        moves = walk(plan.policy, model, plan.policy.horizon)
         steps = sum(np.bincount(terrain[model.next_state[move.outcome]], move.flow, 4) for move in moves)
         assert plan.exact and steps[TERRAINS.index(route)] > 2.4 and steps[TERRAINS.index(other)] < 0.6
 
@@ -200,7 +200,7 @@ def test_a_mean_and_a_cvar_choose_different_routes():
     [
         ([], {}, "from 1 to"),
         (("cost_damag", "mean", 1), {}, "Did you mean 'cost_damage'"),
-        (("cost_damage", "mean"), {}, "column, spectrum, bound"),
+        (("cost_damage", "mean"), {}, "column, measure, bound"),
         (("cost_damage", "mean", np.nan), {}, "finite number"),
         (("cost_damage", "mean", 1), {"method": "simplex"}, "lp or srcpo"),
         (("cost_damage", "mean", 1), {"discount": 0}, "discount"),

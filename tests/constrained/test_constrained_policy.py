@@ -8,7 +8,6 @@ from history_tree import outcomes, run_every_way, tiny_model
 from tailwise.cli import tailwise
 from tailwise.errors import TailwiseError
 from tailwise.risk import Custom, estimate_upper_risk
-from tailwise.storage import read_archive, write_archive
 from tailwise.tabular.constrained import (
     ConstrainedPolicy,
     constrain,
@@ -102,16 +101,6 @@ def test_numpy_scalars_and_a_rounded_memory_survive_saving(press, tmp_path):
     plan = constrain(press, np.int64(8), ("cost_damage", "wang:1", np.float32(1)), **options)
     plan.policy.save(tmp_path / "policy.npz")
     assert evaluate_limits(ConstrainedPolicy.load(tmp_path / "policy.npz"), press).risks == plan.risks
-
-
-def test_a_damaged_policy_is_refused(press, tmp_path):
-    path = tmp_path / "policy.npz"
-    constrain(press, 4, LIMIT).policy.save(path)
-    with read_archive(path, "constrained policy", 1) as (header, arrays):
-        arrays["chances"] = arrays["chances"][:-1]
-    write_archive(path, "constrained policy", 1, header, arrays, overwrite=True)
-    with pytest.raises(TailwiseError, match="damaged"):
-        ConstrainedPolicy.load(path)
 
 
 def test_one_exploration_serves_a_constrained_problem(press):

@@ -101,7 +101,7 @@ def best_cvar_by_recursion(model, horizon, tau):
 
 def walk(policy, model):
     """Every path of the policy's agent: its (probability, return) list, and the expected visits to each state."""
-    discount, atoms, visits = policy.table.lattice.discount, [], defaultdict(float)
+    discount, atoms, visits = policy.discount, [], defaultdict(float)
 
     def follow(history, state, chance, so_far):
         agent = policy.agent()

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from oracles import random_model
 
 import tailwise as tw
-from tailwise.tabular.evaluation.exact import push_forward
+from tailwise.risk import Objective, Worst
+from tailwise.tabular.evaluation.flow import push_forward
 from tailwise.tabular.policy import load_policies, save_policies
 
 
@@ -24,7 +25,7 @@ def test_evaluation_matches_walking_every_path_of_another_model(seed, rewards, e
     assert result.probabilities.sum() == pytest.approx(1)
     for tau in (0.01, 0.3, 1):
         assert result.cvar(tau) == pytest.approx(oracles.cvar(atoms, tau), abs=1e-9)
-        low, high = push_forward(policy, model, effort=0).cvar_bounds(tau)
+        low, high = push_forward(policy, model, 5, effort=0).totals["reward"].bounds(Objective(Worst(tau)))
         assert low - 1e-9 <= oracles.cvar(atoms, tau) <= high + 1e-9
 
 

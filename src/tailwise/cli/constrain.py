@@ -10,8 +10,11 @@ from tailwise.cli import options
 from tailwise.errors import TailwiseError
 
 if TYPE_CHECKING:
-    from tailwise.tabular.constrained import ConstrainedEvaluation, ConstrainedPlan, ConstrainedPolicy, Limit
+    from tailwise.risk import Limit
+    from tailwise.tabular.evaluation import Evaluation
     from tailwise.tabular.model import Model
+    from tailwise.tabular.policy import Policy
+    from tailwise.tabular.result import Plan
     from tailwise.tabular.rewards import Rewards
 
 
@@ -75,8 +78,9 @@ def command(
     PROBLEM is a CSV table with cost columns, gym:ID with --cost, or hazard-grid; or else a dataset or a log of
     transitions, which needs --reward and gives estimates.
     """
+    from tailwise.risk import Limit
     from tailwise.storage import check_writable
-    from tailwise.tabular.constrained import Limit, constrain
+    from tailwise.tabular.constrained import constrain
     from tailwise.tabular.readers.headers import column_name
     from tailwise.tasks.problems import load_problem
 
@@ -113,9 +117,10 @@ def evaluate_constrained(
     env_args: dict[str, Any] | None = None,
 ) -> None:
     """Print a saved policy's reward and true risks on `model`: from its planned start, unless `start_given`."""
-    from tailwise.tabular.constrained import ConstrainedPolicy, evaluate_limits
+    from tailwise.tabular.constrained import evaluate_limits
+    from tailwise.tabular.policy import Policy
 
-    policy = ConstrainedPolicy.load(policy_path)
+    policy = Policy.load(policy_path)
     model = _with_tables(model, policy.horizon, policy.limits, reward, cost, env_args)
     if not start_given:
         model = options.at_planned_start(model, policy.states, policy.start)
@@ -129,7 +134,7 @@ def evaluate_constrained(
 def _cost_tables(spec: str, limits: Sequence["Limit"], env_args: dict[str, Any] | None) -> dict[str, "Rewards"]:
     from tailwise.tasks.problems import load_rewards
 
-    columns = dict.fromkeys(limit.column for limit in limits)
+    columns = dict.fromkeys(limit.signal for limit in limits)
     return {column: load_rewards(spec, column=column, env_args=env_args) for column in columns}
 
 
@@ -157,7 +162,7 @@ def _with_tables(
 
 def _from_data(
     path: str, reward: str | None, cost: str | None, env_args: dict[str, Any], limits: list["Limit"], **settings: Any
-) -> "ConstrainedPlan":
+) -> "Plan":
     from tailwise.tabular.constrained import constrain_from_data
     from tailwise.tabular.readers import read_dataset
     from tailwise.tasks.problems import load_rewards
@@ -172,18 +177,16 @@ def _from_data(
     return constrain_from_data(data, load_rewards(reward, env_args=env_args), costs, limits, **settings)
 
 
-def _record(result: "ConstrainedEvaluation") -> dict[str, Any]:
+def _record(result: "Evaluation | Plan") -> dict[str, Any]:
     limits = [
-        {"column": entry.limit.column, "spectrum": entry.limit.label, "bound": entry.limit.bound}
+        {"column": entry.limit.signal, "spectrum": str(entry.limit.measure), "bound": entry.limit.bound}
         | {"risk": entry.risk, "least": entry.least, "kept": entry.kept, "beta": entry.beta}
         for entry in result.reports
     ]
     return {"reward": result.reward, "risks": result.risks, "limits": limits}
 
 
-def _print(
-    result: "ConstrainedEvaluation", policy: "ConstrainedPolicy", states: Sequence[str], start: list[float], kind: str
-) -> None:
+def _print(result: "Evaluation | Plan", policy: "Policy", states: Sequence[str], start: list[float], kind: str) -> None:
     discounted = "" if policy.discount == 1 else f", discounted by {policy.discount:g}"
     starts = [state for state, chance in zip(states, start, strict=True) if chance > 0]
     origin = f"state {starts[0]}" if len(starts) == 1 else "a random start"
@@ -194,7 +197,7 @@ def _print(
         risks = {"risk at least": entry.least, "at most": entry.risk} if bracketed else {"risk": entry.risk}
         kept = "yes" if entry.kept else "no" if entry.least > entry.limit.bound else "too close to tell"
         rows.append(
-            {"cost": entry.limit.column, "spectrum": entry.limit.label}
+            {"cost": entry.limit.signal, "spectrum": str(entry.limit.measure)}
             | {f"{kind}upper-tail {name}" if name.startswith("risk") else name: risk for name, risk in risks.items()}
             | {"limit": entry.limit.bound}
             | ({} if kind else {"kept": kept})
@@ -203,7 +206,7 @@ def _print(
     click.echo(f"\n{f'{kind}mean reward'.capitalize()}: {result.reward:.7g}")
 
 
-def _verdict(plan: "ConstrainedPlan") -> str:
+def _verdict(plan: "Plan") -> str:
     if plan.estimated:
         return (
             "These are estimates from the data, with no guarantee: the policy is fitted to the luck in them, so its\n"

@@ -68,6 +68,7 @@ def command(
         return
 
     from tailwise.checks import check_tau
+    from tailwise.risk import Worst
     from tailwise.tabular.policy import load_policies, select_policy
     from tailwise.tasks.problems import load_problem, load_rewards
 
@@ -79,7 +80,7 @@ def command(
     if plot:
         check_writable(plot, force)
     model = load_problem(problem, start=options.parse_start(start), env_args=env_args, need_reward=reward is None)
-    if archive_kind(policy) == "constrained policy":
+    if load_policies(policy)[0].limits:
         options.refuse_options("to a constrained policy", "tau", "other_rewards", "plot")
         from tailwise.cli.constrain import evaluate_constrained
 
@@ -90,12 +91,12 @@ def command(
 
     options.refuse_options("to a CVaR policy", "cost")
     policies = load_policies(policy)
-    chosen = policies[0] if len(policies) == 1 else select_policy(policies, tau and check_tau(tau), policy)
+    chosen = policies[0] if len(policies) == 1 else select_policy(policies, tau and Worst(tau), policy)
     if reward is not None:
         model = load_rewards(reward, env_args=env_args).applied_to(model, chosen.horizon)
     # A table has no start of its own; an environment's is better than one estimated from data.
-    if not start and (chosen.table.start_known or Path(problem).is_file()):
-        model = options.at_planned_start(model, chosen.table.states, chosen.table.start)
+    if not start and (chosen.start_known or Path(problem).is_file()):
+        model = options.at_planned_start(model, chosen.states, chosen.start)
     _evaluate(chosen, model, chosen.tau if tau is None else check_tau(tau), other_rewards, plot, as_json)
 
 

@@ -154,8 +154,9 @@ def _record(plan: "Plan") -> dict[str, Any]:
 
 def _print(plans: list["Plan"], delta: float) -> None:
     policy = plans[0].policy
-    table = policy.table
-    click.echo(f"{options.describe_objective(policy.per_start, policy.horizon, table.states, table.start.tolist())}\n")
+    click.echo(
+        f"{options.describe_objective(policy.per_start, policy.horizon, policy.states, policy.start.tolist())}\n"
+    )
     rows: list[dict[str, object]] = []
     for plan in plans:
         if plan.certified:

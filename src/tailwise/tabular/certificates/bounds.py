@@ -19,8 +19,8 @@ from tailwise.tabular.certificates.empirical import Evidence
 from tailwise.tabular.certificates.kernels import greatest_means, robust_step
 from tailwise.tabular.lattice import Frame, Lattice, finest_step
 from tailwise.tabular.planning.backward import certificate_cost, certificate_load, check_work
-from tailwise.tabular.planning.planner import Plan
 from tailwise.tabular.policy import Policy
+from tailwise.tabular.result import Plan
 
 _WORST, _BEST = 1.0, -1.0
 # The upper bound's lattice is coarsened until its `certificate_load` is at most the second of these; and, where that
@@ -80,8 +80,8 @@ class Certifier:
 
     def _lower(self, plan: Plan) -> float:
         """CVaR is at least c − shortfall(c)/τ for any c. The worst model's best c lies below the policy's budget."""
-        policy, frame = plan.policy, self._frame(plan.policy.table.lattice.step)
-        bottom, budgets = int(frame.bottom[0]), policy.budgets[self._starts]
+        policy, frame = plan.policy, self._frame(plan.policy.memory.lattice.step)
+        bottom, budgets = int(frame.bottom[0]), policy.memory.budgets[self._starts]
         best = np.full(len(self._starts) if self._per_start else 1, -np.inf)
         widest = frame.windows(int(budgets.min()), int(budgets.max()))[1].max()
         offset, stride = 0, max(1, int(min(budgets.max() - bottom, widest)) // 64)
@@ -106,7 +106,7 @@ class Certifier:
         return self._settle_lower(frame, best[0])
 
     def _upper(self, plans: Sequence[Plan], lower: Sequence[float]) -> list[float]:
-        horizon, step = self._evidence.horizon, plans[0].policy.table.lattice.step
+        horizon, step = self._evidence.horizon, plans[0].policy.memory.lattice.step
         # Rounding up costs at most H steps, which need only be small beside the statistical error.
         harmless = min(plan.cvar - bound for plan, bound in zip(plans, lower, strict=True)) / (50 * horizon)
         while True:

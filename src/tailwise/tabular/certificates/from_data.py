@@ -18,7 +18,8 @@ from tailwise.tabular.exploration.explorer import DEFAULT_DELTA, Settings, check
 from tailwise.tabular.exploration.runs import Options, begin, check_epsilon, transition_limit
 from tailwise.tabular.model import Model
 from tailwise.tabular.planning.backward import Task
-from tailwise.tabular.planning.planner import Plan, PlanOptions, solve, tau_list
+from tailwise.tabular.planning.planner import PlanOptions, solve, tau_list
+from tailwise.tabular.result import Plan
 from tailwise.tabular.rewards import Rewards
 
 DEFAULT_BLACK_BOX_TRANSITIONS = 10**7
@@ -76,7 +77,7 @@ def plan_from_data(
         data.known_start is not None,
         **options,
     )
-    plans = solve(task, tau_list(tau))
+    plans = [replace(plan, estimated=True) for plan in solve(task, tau_list(tau))]
     if certify:
         bounds = Certifier(evidence, delta, task.discount, task.per_start).certify(plans)
         plans = [replace(plan, certified=pair) for plan, pair in zip(plans, bounds, strict=True)]

@@ -7,14 +7,15 @@ from functools import cached_property
 import numpy as np
 
 from tailwise.arrays import Floats
+from tailwise.risk import Limit, Objective, Steps
 from tailwise.tabular.constrained.augmented import REWARD, Augmented
-from tailwise.tabular.constrained.evaluation import ConstrainedEvaluation, evaluate_limits, report
 from tailwise.tabular.constrained.graph import unroll
-from tailwise.tabular.constrained.limit import Limit, Problem
-from tailwise.tabular.constrained.policy import ConstrainedPolicy
+from tailwise.tabular.constrained.problem import Problem
 from tailwise.tabular.constrained.programme import Pool
 from tailwise.tabular.constrained.search import Search
 from tailwise.tabular.constrained.srcpo import History, srcpo
+from tailwise.tabular.evaluation.exact import FEW_LEVELS, LimitReport, evaluate
+from tailwise.tabular.policy import Policy, RangeTable
 
 EXACT_TOLERANCE, LOOSE_TOLERANCE = 1e-9, 1e-4
 # The work of a search at an effort of 1: about ten seconds.
@@ -34,12 +35,18 @@ class Settings:
     iterations: int
 
 
+@dataclass(frozen=True)
+class Worth:
+    reward: float
+    reports: tuple[LimitReport, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Candidate:
     """A policy and its true worth. `padding` is how much the rounding of costs adds to each of its risks."""
 
-    policy: ConstrainedPolicy
-    evaluation: ConstrainedEvaluation
+    policy: Policy
+    evaluation: Worth
     padding: Floats
 
     @property
@@ -57,12 +64,17 @@ class Attempt:
     def __init__(self, problem: Problem, settings: Settings, as_means: Sequence[int] = (), share: float = 1.0) -> None:
         self._limits, self._as_means, self._settings = problem.limits, as_means, settings
         if as_means:
-            means = {index: Limit(problem.limits[index].column, "mean", problem.bounds[index]) for index in as_means}
+            means = {index: Limit(problem.limits[index].signal, "mean", problem.bounds[index]) for index in as_means}
             problem = replace(problem, limits=tuple(means.get(*entry) for entry in enumerate(problem.limits)))
         self._problem = problem
         self._augmented = Augmented(problem, unroll(problem, settings.cells, share=share))
         self.rounded = [account.limit for account in self._augmented.unrolled.ledger.accounts if account.rounding]
-        finite = all(limit.steps for limit in problem.limits) and not self.rounded
+        finite = (
+            all(
+                isinstance(limit.measure, Steps) and len(limit.measure.levels) <= FEW_LEVELS for limit in problem.limits
+            )
+            and not self.rounded
+        )
         self._tolerance = settings.tolerance or (EXACT_TOLERANCE if finite else LOOSE_TOLERANCE)
         self._work = WORK * settings.effort / (2 if self.rounded else 1)
 
@@ -140,7 +152,7 @@ class Attempt:
         lower = Augmented(problem, unroll(problem, self._augmented.unrolled.cells, -1))
         snapped = np.zeros(len(bounds))
         for account in lower.unrolled.ledger.accounts:
-            costs = np.unique(-problem.model.costs[problem.limits[account.limit].column])
+            costs = np.unique(-problem.model.costs[problem.limits[account.limit].signal])
             snapped[account.limit] = account.lattice.snapping_loss(costs, problem.horizon)
         found = Search(lower, Pool(lower), bounds + snapped, self._tolerance, minimise).run(work)
         return found.upper + (0.0 if minimise is None else float(snapped[minimise]))
@@ -155,24 +167,29 @@ class Attempt:
 
     def _candidate(self, table: Floats, recheck: bool = False) -> Candidate:
         problem, model, unrolled = self._problem, self._problem.model, self._augmented.unrolled
-        policy = ConstrainedPolicy(
+        policy = Policy(
             states=model.states,
             actions=model.actions,
             limits=self._limits,
             discount=problem.discount,
-            ledger=unrolled.ledger,
+            memory=unrolled.ledger,
             start=model.start,
-            state_offsets=model.state_offsets,
-            pair_action=model.pair_action,
-            widths=unrolled.graph.width[:-1],
-            memories=np.concatenate(unrolled.memories[:-1]),
-            chances=table,
+            horizon=problem.horizon,
+            objective=Objective(),
+            table=RangeTable.from_blocks(
+                len(model.states),
+                model.state_offsets,
+                model.pair_action,
+                unrolled.graph.width[:-1],
+                np.concatenate(unrolled.memories[:-1]),
+                table,
+            ),
         )
         summary = self._augmented.summarise(table)
         planned = self._augmented.risks(summary)
         doubts = problem.doubts
         reports = [
-            report(limit, risk + doubt, risk - doubt, slack - doubt, axis.totals, axis.masses(summary))
+            LimitReport.of(limit, risk + doubt, risk - doubt, slack - doubt, (axis.totals, axis.masses(summary)))
             for limit, risk, doubt, slack, axis in zip(
                 self._limits, planned, doubts, problem.slack, self._augmented.axes, strict=True
             )
@@ -180,12 +197,12 @@ class Attempt:
         # An exact account, or a mean, already has its true risk, unless that is in doubt.
         inexact = [*self.rounded, *self._as_means]
         if doubtful := [index for index, doubt in enumerate(doubts) if recheck or doubt or index in inexact]:
-            checked = evaluate_limits(policy, model, [self._limits[index] for index in doubtful]).reports
+            checked = evaluate(policy, model, [self._limits[index] for index in doubtful]).reports
             for index, entry in zip(doubtful, checked, strict=True):
                 if index in inexact or entry.risk < reports[index].risk:
                     reports[index] = entry
         padding = planned - [entry.risk for entry in reports]
-        return Candidate(policy, ConstrainedEvaluation(float(summary[REWARD]), tuple(reports)), padding)
+        return Candidate(policy, Worth(float(summary[REWARD]), tuple(reports)), padding)
 
 
 def better(*candidates: Candidate | None) -> Candidate | None:

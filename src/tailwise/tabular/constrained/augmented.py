@@ -18,8 +18,8 @@ from tailwise.arrays import Floats, Ints
 from tailwise.risk import Spectrum, Steps
 from tailwise.tabular.constrained import sweeps
 from tailwise.tabular.constrained.graph import Unrolled
-from tailwise.tabular.constrained.ledger import Account
-from tailwise.tabular.constrained.limit import Problem
+from tailwise.tabular.constrained.problem import Problem
+from tailwise.tabular.policy import Account
 
 REWARD, CONSTANT = 0, 1
 # Wang's slope is infinite at a tail mass of 0, so tangents touch no nearer than this.
@@ -94,7 +94,7 @@ class Augmented:
         self.occupancy = self.new_table()
 
     def _axis(self, index: int, account: Account | None, units: Ints) -> Axis:
-        spectrum = self.problem.limits[index].spectrum
+        spectrum = self.problem.limits[index].measure
         levels, total_of = np.unique(units, return_inverse=True)
         totals = np.array(
             [self.problem.ranges[index].low] if account is None else levels * account.lattice.step, np.float64

@@ -12,9 +12,10 @@ from scipy.sparse import csr_array
 from tailwise.arrays import Floats, Ints, group_starts, offsets_of, owners
 from tailwise.checks import require_memory
 from tailwise.errors import TailwiseError, TooLargeError
-from tailwise.tabular.constrained.ledger import Ledger, open_ledger, slots, tracked
-from tailwise.tabular.constrained.limit import Problem
+from tailwise.tabular.constrained.ledger import open_ledger, slots, tracked
+from tailwise.tabular.constrained.problem import Problem
 from tailwise.tabular.constrained.sweeps import Graph
+from tailwise.tabular.policy import Ledger
 
 MAX_WORK = 2e9
 MAX_MEMORIES = 200_000
@@ -117,7 +118,7 @@ class _Builder:
         outcomes = slice(firsts[0], firsts[-1])
         # One more outcome leads from the ended episode to itself, at no cost.
         source, successor = np.append(owners(firsts), ended), np.append(model.successor[outcomes], ended)
-        costs = np.array([np.append(model.costs[limit.column][outcomes], 0.0) for limit in self._problem.limits])
+        costs = np.array([np.append(model.costs[limit.signal][outcomes], 0.0) for limit in self._problem.limits])
         order = np.lexsort((successor, *costs))
         starts = group_starts(successor[order], *costs[:, order])
         arrival = np.empty(len(order), np.int64)

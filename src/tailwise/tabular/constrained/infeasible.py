@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
 from tailwise.errors import TailwiseError
+from tailwise.risk import Limit
 from tailwise.tabular.constrained.attempt import EXACT_TOLERANCE, LOOSE_TOLERANCE, Attempt, Candidate, Settings
-from tailwise.tabular.constrained.limit import Limit, Problem
+from tailwise.tabular.constrained.problem import Problem
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class LeastRisk:
         proved = self.risk - self.floor <= 1e-7 * abs(self.risk)
         verb, doubt = ("can be", "") if proved else ("was", f" (no policy goes below {floor})")
         return (
-            f"{self.limit.label} of {self.limit.column} is limited to {self.limit.bound:.10g}, and the least that "
+            f"{self.limit.measure} of {self.limit.signal} is limited to {self.limit.bound:.10g}, and the least that "
             f"{verb} reached{while_} is {risk}{doubt}."
         )
 
@@ -64,7 +65,7 @@ def _least(problem: Problem, settings: Settings) -> tuple[Candidate | None, Leas
     floor = -math.inf
     if found is not None:
         # The memory of a cost reaches as far as its bound needs, so the search proper needs a bound that can be kept.
-        reachable = Limit(limit.column, limit.spectrum, max(found.evaluation.reports[-1].risk, limit.bound))
+        reachable = Limit(limit.signal, limit.measure, max(found.evaluation.reports[-1].risk, limit.bound))
         loosened = replace(problem, limits=(*given, reachable))
         second, floor = Attempt(loosened, settings).lowest(len(given), 0.5)
         reached = min(each.evaluation.reports[-1].risk for each in (found, second) if each)

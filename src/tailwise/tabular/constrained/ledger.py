@@ -1,104 +1,21 @@
-"""What a policy remembers: each cost so far, in whole units, all packed into one integer.
+"""How finely, and how far, a policy under limits remembers each cost so far.
 
 A mean needs no memory. A step spectrum needs it only up to a *cap*, the greatest quantile that a policy within the
 limit can have at the last break: past it, risk is linear in the cost.
 """
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
-from tailwise.arrays import Floats, Ints
+from tailwise.arrays import Ints
 from tailwise.risk import Steps
-from tailwise.tabular.constrained.limit import Problem
+from tailwise.tabular.constrained.problem import Problem
 from tailwise.tabular.lattice import MAX_UNITS, Lattice, exact_lattice, finest_step
+from tailwise.tabular.policy import Account, Ledger
 
 # With rounded costs, a cap further out than this many times the limit would waste the cells; a knee is used instead.
 _FAR_CAP = 4.0
-
-
-@dataclass(frozen=True, eq=False)
-class Account:
-    """The running total of the cost of one limit.
-
-    Attributes:
-        rounding: 0 if every cost lies on the lattice, 1 if costs are rounded up, and −1 if down.
-        floor, ceilings: the total stays within these; `ceilings` has one entry for each step and for the end.
-        capped: whether a total can really pass its ceiling.
-        knee, octave: cells double in width at `octave` units past `knee`, and again at twice that, and so on.
-    """
-
-    limit: int
-    lattice: Lattice
-    rounding: int
-    floor: int
-    ceilings: Ints
-    capped: bool
-    knee: int = 0
-    octave: int = 0
-
-    @cached_property
-    def size(self) -> int:
-        return int(self.ceilings.max(initial=0)) - self.floor + 1
-
-    def units(self, costs: Floats, h: int) -> Ints:
-        sign = self.rounding or 1
-        return sign * self.lattice.units(sign * costs, h)
-
-    def charge(self, costs: Floats, h: int) -> Floats:
-        """The discounted costs as they are planned for."""
-        true = costs * self.lattice.discount**h
-        if not self.rounding:
-            return true
-        outward = np.maximum if self.rounding > 0 else np.minimum
-        units = self.units(costs, h)
-        # A huge penalty overflows the units, but it lies beyond the cap, where any amount can be charged.
-        return np.where(np.abs(units) < MAX_UNITS, outward(true, units * self.lattice.step), true)
-
-    def advance(self, totals: Ints, costs: Floats, h: int) -> Ints:
-        """The totals after paying `costs` at step `h`."""
-        totals = totals + self.units(costs, h)
-        if self.octave:
-            past = np.maximum(totals - self.knee, 0)
-            width = np.left_shift(1, np.frexp(past // self.octave)[1].astype(np.int64))
-            totals = totals + self.rounding * (-self.rounding * past % width)
-        return np.asarray(np.maximum(np.minimum(totals, self.ceilings[h + 1]), self.floor))
-
-
-@dataclass(frozen=True, eq=False)
-class Ledger:
-    """The accounts of the limits that need one. A *memory* is their totals as one integer, in mixed radix."""
-
-    accounts: tuple[Account, ...]
-
-    @property
-    def fits(self) -> bool:
-        return math.prod(account.size for account in self.accounts) < 2**62
-
-    @property
-    def empty(self) -> Ints:
-        """The memory at the start of an episode: (1,)."""
-        memory = np.zeros(1, np.int64)
-        for account in self.accounts:
-            memory = memory * account.size - account.floor
-        return memory
-
-    def totals(self, memories: Ints) -> list[Ints]:
-        """Each account's total in its own units."""
-        totals = []
-        for account in reversed(self.accounts):
-            memories, digit = np.divmod(memories, account.size)
-            totals.append(digit + account.floor)
-        return totals[::-1]
-
-    def advance(self, memories: Ints, costs: Floats, h: int) -> Ints:
-        """The memories after step `h`. `costs` is (…, limits), and its leading axes broadcast against `memories`."""
-        after = np.zeros(np.broadcast_shapes(memories.shape, costs.shape[:-1]), np.int64)
-        for account, totals in zip(self.accounts, self.totals(memories), strict=True):
-            after = after * account.size + (account.advance(totals, costs[..., account.limit], h) - account.floor)
-        return after
 
 
 def slots(known: Ints, memories: Ints) -> Ints:
@@ -111,7 +28,7 @@ def tracked(problem: Problem) -> list[int]:
     return [
         index
         for index, (limit, span) in enumerate(zip(problem.limits, problem.ranges, strict=True))
-        if limit.spectrum.tail_weight(0.5) > 0.5 and (limit.bound > span.low or not isinstance(limit.spectrum, Steps))
+        if limit.measure.tail_weight(0.5) > 0.5 and (limit.bound > span.low or not isinstance(limit.measure, Steps))
     ]
 
 
@@ -128,19 +45,19 @@ def open_ledger(problem: Problem, cells: int | None, rounding: int = 1) -> Ledge
         if account is None:
             return None
         accounts.append(account)
-    return Ledger(tuple(accounts))
+    return Ledger(tuple(limit.signal for limit in problem.limits), tuple(accounts))
 
 
 def _cap(problem: Problem, index: int, low: float) -> float:
     """If more than the last step's mass lay above this, the risk would pass the bound, for totals from `low` up."""
     limit = problem.limits[index]
-    if not isinstance(limit.spectrum, Steps):
+    if not isinstance(limit.measure, Steps):
         return math.inf
-    return low + (limit.bound - low) / float(limit.spectrum.tail_weight(1 - limit.spectrum.breaks[-1]))
+    return low + (limit.bound - low) / float(limit.measure.tail_weight(1 - limit.measure.breaks[-1]))
 
 
 def _exact_account(problem: Problem, index: int) -> Account | None:
-    costs = np.unique(problem.model.costs[problem.limits[index].column])
+    costs = np.unique(problem.model.costs[problem.limits[index].signal])
     lattice = exact_lattice(costs, problem.horizon, problem.discount)
     # Each cost must fit to its own size: beside a huge penalty, an ordinary cost would pass for noise.
     if lattice is None or not np.allclose(lattice.units(costs, 0) * lattice.step, costs, rtol=1e-12, atol=0):
@@ -150,7 +67,7 @@ def _exact_account(problem: Problem, index: int) -> Account | None:
 
 def _rounded_account(problem: Problem, index: int, cells: int, rounding: int) -> Account:
     limit, span = problem.limits[index], problem.ranges[index]
-    costs = problem.model.costs[limit.column]
+    costs = problem.model.costs[limit.signal]
     room = max(limit.bound - span.low, 0.0) or 1e-3 * (span.high - span.low)
     cap, refund = _cap(problem, index, span.low), float(span.refunds.min())
     near = cap <= span.low + _FAR_CAP * room
@@ -170,7 +87,7 @@ def _rounded_account(problem: Problem, index: int, cells: int, rounding: int) ->
 def _account(
     problem: Problem, index: int, lattice: Lattice, rounding: int, cap: float, knee: int = 0, octave: int = 0
 ) -> Account:
-    costs = problem.model.costs[problem.limits[index].column]
+    costs = problem.model.costs[problem.limits[index].signal]
     steps = np.arange(problem.horizon)
     most, most_back = (
         int(min(lattice.units(np.array(max(extreme, 0.0)), steps).sum(dtype=np.float64), MAX_UNITS))

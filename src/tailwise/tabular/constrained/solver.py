@@ -2,50 +2,23 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tailwise.errors import TailwiseError
+from tailwise.risk import LimitLike, as_limits
 from tailwise.tabular.constrained.attempt import EXACT_TOLERANCE, Attempt, Candidate, Settings, better
-from tailwise.tabular.constrained.evaluation import ConstrainedEvaluation
 from tailwise.tabular.constrained.graph import TooManyTotalsError, check_size
 from tailwise.tabular.constrained.infeasible import safest
 from tailwise.tabular.constrained.ledger import tracked
-from tailwise.tabular.constrained.limit import LimitLike, Problem, as_limits
-from tailwise.tabular.constrained.policy import ConstrainedPolicy
+from tailwise.tabular.constrained.problem import Problem
 from tailwise.tabular.constrained.srcpo import ITERATIONS, History
 from tailwise.tabular.model import Model
+from tailwise.tabular.result import Plan
 
 METHODS = ("lp", "srcpo")
 _COARSE = 0.005
 # SRCPO makes many more passes than the exact solver, so it remembers rounded costs less finely.
 _SRCPO_SHARE = 0.05
-
-
-@dataclass(frozen=True)
-class ConstrainedPlan(ConstrainedEvaluation):
-    """A policy within the limits, with its exact `reward` and its `risks` under the true spectra.
-
-    Attributes:
-        upper: no policy within the limits earns more.
-        rounded: whether some cost had no small lattice, and was rounded for planning.
-        estimated: whether the model came from data, so that every figure is an estimate.
-        history: SRCPO's progress, if that was the method.
-    """
-
-    upper: float
-    policy: ConstrainedPolicy
-    method: str
-    rounded: bool
-    estimated: bool = False
-    history: History | None = None
-
-    @property
-    def exact(self) -> bool:
-        """Whether the policy is proved optimal, to about eight digits."""
-        return self.upper - self.reward <= 10 * EXACT_TOLERANCE * abs(self.reward)
-
-    def __repr__(self) -> str:
-        return f"ConstrainedPlan(reward={self.reward:.7g}, upper={self.upper:.7g}, risks={self.risks})"
 
 
 def constrain(
@@ -59,7 +32,7 @@ def constrain(
     effort: float = 1.0,
     cells: int | None = None,
     iterations: int = ITERATIONS,
-) -> ConstrainedPlan:
+) -> Plan:
     """The policy of greatest mean reward whose costs keep `limits`. Raises `InfeasibleError` if none is found.
 
     Args:
@@ -89,7 +62,7 @@ def constrain(
         if method == "lp" and cells is None:
             found, upper = Attempt(problem, settings, tracked(problem)).by_search()
             if found is not None:
-                return _plan(found, upper, method, rounded=True)
+                return _plan(model, found, upper, method, rounded=True)
         raise
     found, upper, history = attempt.by_srcpo() if method == "srcpo" else (*attempt.by_search(), None)
     gap = math.inf if found is None else upper - found.evaluation.reward
@@ -104,11 +77,22 @@ def constrain(
                 "The limits can be kept, but none of SRCPO's iterates kept them: it needs more iterations, or limits "
                 "with room to spare. Use the method lp."
             )
-    return _plan(found, upper, method, bool(attempt.rounded), history)
+    return _plan(model, found, upper, method, bool(attempt.rounded), history)
 
 
 def _plan(
-    found: Candidate, upper: float, method: str, rounded: bool, history: History | None = None
-) -> ConstrainedPlan:
+    model: Model, found: Candidate, upper: float, method: str, rounded: bool, history: History | None = None
+) -> Plan:
     reward, reports = found.evaluation.reward, found.evaluation.reports
-    return ConstrainedPlan(reward, reports, max(upper, reward), found.policy, method, rounded, history=history)
+    return Plan(
+        policy=found.policy,
+        model=model,
+        value=reward,
+        bound=max(upper, reward),
+        mean=reward,
+        reports=reports,
+        precision=10 * EXACT_TOLERANCE,
+        method=method,
+        rounded=rounded,
+        history=history,
+    )

@@ -9,12 +9,13 @@ import numpy as np
 
 from tailwise.arrays import owners
 from tailwise.errors import TailwiseError
+from tailwise.risk import LimitLike, as_limits
 from tailwise.tabular.certificates.empirical import UNKNOWN, Evidence
 from tailwise.tabular.constrained.infeasible import InfeasibleError
-from tailwise.tabular.constrained.limit import LimitLike, as_limits
-from tailwise.tabular.constrained.solver import ConstrainedPlan, constrain
+from tailwise.tabular.constrained.solver import constrain
 from tailwise.tabular.dataset import Dataset
 from tailwise.tabular.model import Model
+from tailwise.tabular.result import Plan
 from tailwise.tabular.rewards import Rewards
 
 
@@ -86,14 +87,14 @@ def constrain_from_data(
     *,
     horizon: int | None = None,
     **options: Any,
-) -> ConstrainedPlan:
+) -> Plan:
     """`constrain` on the model that `data` estimate; `costs` has a table for each limited column.
 
     The reward and the risks are estimates with no guarantee. The policy is fitted to the luck in the data, so a true
     risk is often above its estimate, and can pass its limit.
     """
     checked = as_limits(limits)
-    columns = list(dict.fromkeys(limit.column for limit in checked))
+    columns = list(dict.fromkeys(limit.signal for limit in checked))
     tables = {columns[0]: costs} if isinstance(costs, Rewards) else costs
     if missing := [column for column in columns if column not in tables]:
         raise TailwiseError(f"There is no table for the cost {missing[0]!r}. Give {{column: table}} for each limit.")

@@ -1,6 +1,6 @@
-"""What a policy achieves on a model: computed exactly, or sampled."""
+"""What any policy achieves on a model: computed exactly, or sampled."""
 
-from tailwise.tabular.evaluation.exact import Evaluation, evaluate
+from tailwise.tabular.evaluation.exact import Evaluation, LimitReport, evaluate
 from tailwise.tabular.evaluation.sampled import rollouts
 
-__all__ = ["Evaluation", "evaluate", "rollouts"]
+__all__ = ["Evaluation", "LimitReport", "evaluate", "rollouts"]

@@ -1,67 +1,106 @@
-"""Matching a policy to a model by the names of states and actions."""
+"""Matching a policy to a model by the names of states, actions and signals."""
+
+from dataclasses import replace
 
 import numpy as np
 
-from tailwise.arrays import Ints
+from tailwise.arrays import Bools, Floats, Ints, owners
 from tailwise.errors import TailwiseError
+from tailwise.risk import REWARD
 from tailwise.tabular.model import Model
-from tailwise.tabular.names import positions
+from tailwise.tabular.names import positions, suggest
 from tailwise.tabular.policy import NO_ACTION, Actions, Policy
+
+
+def signal_of(model: Model, signal: str) -> Floats:
+    """The reward, or the cost of this name, of each outcome."""
+    if signal != REWARD and signal not in model.costs:
+        hint = suggest(signal, list(model.costs)) if model.costs else 'It has no costs; their titles begin with "cost".'
+        raise TailwiseError(f"The problem has no cost column {signal!r}. {hint}")
+    return model.reward if signal == REWARD else model.costs[signal]
+
+
+def as_gains(model: Model, signal: str) -> Model:
+    """`model` with a reward to maximise in place of `signal`: a cost changes its sign."""
+    return model if signal == REWARD else replace(model, reward=0.0 - signal_of(model, signal))
+
+
+def endings(model: Model) -> Bools:
+    """The outcomes that end an episode: those marked so, and those into a state that is never left and pays nothing."""
+    state = model.pair_keys[owners(model.pair_offsets), 1]
+    eventful = (model.next_state != state) | (model.reward != 0)
+    for cost in model.costs.values():
+        eventful |= cost != 0
+    idle = np.bincount(state[eventful], minlength=len(model.states)) == 0
+    return np.asarray(model.terminal | idle[model.next_state])
 
 
 class Binding:
     """A policy's actions in terms of one model's states and pairs. State S is the ended episode."""
 
     def __init__(self, policy: Policy, model: Model) -> None:
-        model.check_horizon(policy.horizon)
         self._policy, self._model = policy, model
-        self._policy_state: Ints = np.append(positions(model.states, policy.table.states), -1)
-        self._model_action = np.append(positions(policy.table.actions, model.actions), -1)
-        layer, state, action = model.pair_keys.T
-        self._pair_codes = self._code(layer, state, action)
+        same = model.states is policy.states
+        self.policy_state: Ints = np.append(
+            np.arange(len(model.states)) if same else positions(model.states, policy.states), -1
+        )
+        self._model_action = np.append(positions(policy.actions, model.actions), -1)
+        self._pair_codes = self._code(*model.pair_keys.T)
 
-    def first_budgets(self, states: Ints) -> Ints:
-        return self._policy.budgets[self._policy_state[states]]
+    def first_memories(self, states: Ints) -> Ints:
+        return self._policy.memory.first(self.policy_state[states])
 
-    def actions(self, step: int, states: Ints, budgets: Ints, lengths: Ints) -> Actions:
-        """As `DecisionTable.look_up`, for the model's states."""
-        return self._policy.table.look_up(step, self._policy_state[states], budgets, lengths)
+    def observed(self) -> Floats:
+        """What each outcome tells the policy's memory: (outcomes, signals)."""
+        columns = [signal_of(self._model, signal) for signal in self._policy.memory.signals]
+        return np.column_stack(columns) if columns else np.empty((len(self._model.reward), 0))
+
+    def choose(self, step: int, states: Ints, memories: Ints) -> tuple[Ints, Ints, Floats]:
+        """As `Table.choose`, for the model's states and giving its pairs. Every node must have an action."""
+        node, action, chance = self._policy.table.choose(step, self.policy_state[states], memories)
+        if not (counts := np.bincount(node, minlength=len(states))).all():
+            self._refuse(step, int(states[np.argmin(counts)]), NO_ACTION)
+        return node, self.pairs(step, states[node], action), chance
 
     def pairs(self, step: int, states: Ints, actions: Actions) -> Ints:
         """The model's pair for each of the policy's actions; −1 where the episode has ended."""
         pairs = self._find(step if self._model.layers > 1 else 0, states, self._model_action[actions])
         if (stuck := (pairs < 0) & (states < len(self._model.states))).any():
-            state, action = self._model.states[states[stuck][0]], actions[stuck][0]
-            if action == NO_ACTION:
-                cause = (
-                    "is for another problem"
-                    if self._policy.table.start_known
-                    else "is for another problem, or its data never reached this state"
-                )
-                raise TailwiseError(f"The policy {cause}: it has no action for state {state!r}.")
-            raise TailwiseError(
-                f"The policy is for another problem: it takes action {self._policy.table.actions[action]!r} in "
-                f"state {state!r}, which this problem does not offer."
-            )
+            self._refuse(step, int(states[stuck][0]), int(actions[stuck][0]))
         return pairs
 
     def check_rewards(self) -> None:
         """Refuse a model that pays, for some action, nothing in the range that the policy was planned for."""
-        table, model = self._policy.table, self._model
-        planned_pairs, planned_rewards = table.planned()
+        policy = self._policy
+        if policy.planned is None or policy.objective is None:
+            return
+        model, sign = as_gains(self._model, policy.objective.signal), policy.objective.sign
+        planned_pairs, planned_gains = policy.planned()
         layer, state, action = planned_pairs.T
-        model_state = positions(table.states, model.states)[state]
+        model_state = positions(policy.states, model.states)[state]
         pairs = self._find(layer if model.layers > 1 else 0, model_state, self._model_action[action])
-        shared, (low, high) = pairs >= 0, planned_rewards.T
+        shared, (low, high) = pairs >= 0, planned_gains.T
         paid_low, paid_high = model.reward_ranges[pairs].T
         margin = 1e-6 * np.maximum(np.abs(low), np.abs(high)) + 1e-12 * np.abs(model.reward).max()
         if (other := np.flatnonzero(shared & ((paid_low > high + margin) | (paid_high < low - margin)))).size:
             at = other[0]
             raise TailwiseError(
-                f"The policy is for another problem: it expects a reward near {low[at]:g} for action "
-                f"{table.actions[action[at]]!r} in state {table.states[state[at]]!r}, where this problem pays "
-                f"{paid_low[at]:g}. If that is intended, pass --other-rewards (other_rewards=True in Python)."
+                f"The policy is for another problem: it expects a {policy.objective.signal} near {sign * low[at]:g} "
+                f"for action {policy.actions[action[at]]!r} in state {policy.states[state[at]]!r}, where this problem "
+                f"pays {sign * paid_low[at]:g}. If that is intended, pass --other-rewards (other_rewards=True in "
+                "Python)."
             )
+
+    def _refuse(self, step: int, state: int, action: int) -> None:
+        policy, name = self._policy, self._model.states[state]
+        if action != NO_ACTION:
+            fault = f"takes action {policy.actions[action]!r} in state {name!r}, which this problem does not offer"
+        else:
+            fault = f"has no action for state {name!r}, which it can reach after {step} step{'s' * (step != 1)}"
+        if policy.start is None:
+            raise TailwiseError(f"The rule {fault}.")
+        unseen = ", or its data never reached this state" * (action == NO_ACTION and not policy.start_known)
+        raise TailwiseError(f"The policy is for another problem{unseen}: it {fault}.")
 
     def _code(self, layer: Ints | int, state: Ints, action: Ints) -> Ints:
         return (layer * (len(self._model.states) + 1) + state) * len(self._model.actions) + action
@@ -72,7 +111,11 @@ class Binding:
         return np.where((self._pair_codes[pairs] == codes) & (state >= 0) & (action >= 0), pairs, -1)
 
 
-def check_problem(policy: Policy, model: Model, other_rewards: bool) -> None:
-    """Refuse a policy that was planned for another problem."""
-    if not other_rewards:
-        Binding(policy, model).check_rewards()
+def steps_for(policy: Policy, model: Model, horizon: int | None) -> int:
+    """The horizon to run the policy for: by default, its own."""
+    if (steps := policy.horizon if horizon is None else horizon) is None:
+        raise TailwiseError("This policy has no horizon of its own. Give the steps in an episode with --horizon.")
+    model.check_horizon(steps)
+    if steps > (policy.horizon or steps):
+        raise TailwiseError(f"The policy covers {policy.horizon} steps, so the horizon cannot be {steps}.")
+    return steps

@@ -1,118 +1,188 @@
-"""The distribution of a policy's return, without sampling."""
+"""What a policy achieves on a model, for any signal and measure, without sampling."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
-import numpy as np
-
-from tailwise.arrays import Floats, Ints
-from tailwise.checks import check_tau
-from tailwise.progress import progress
-from tailwise.risk import lower_cvar
-from tailwise.tabular.evaluation.binding import check_problem
-from tailwise.tabular.evaluation.flow import Flow
-from tailwise.tabular.lattice import float_noise
+from tailwise.arrays import Floats
+from tailwise.checks import check_discount
+from tailwise.risk import REWARD, Limit, LimitLike, Measure, Objective, Steps, Worst, as_limits
+from tailwise.tabular.evaluation.binding import Binding, endings, steps_for
+from tailwise.tabular.evaluation.chain import follow_chain
+from tailwise.tabular.evaluation.flow import push_forward
+from tailwise.tabular.evaluation.totals import Distribution, Totals, merges_for
 from tailwise.tabular.model import Model
-from tailwise.tabular.policy import Policy
+from tailwise.tabular.policy import Budget, Policy, WindowTable
+from tailwise.tabular.policy.rules import Rule, as_policy
 
-# How many strips may be spent on keeping drifts apart.
-_EFFORT = 4096
-# A return, being a sum, holds this many times the float noise of one reward.
-_SUMMED_NOISE = 16
-
-Distribution = tuple[Floats, Floats]
+# A risk may pass its bound by this share of the costs' size, which is what floating-point sums leave.
+ROUNDING = 1e-12
+# A step spectrum with more levels than this is a curve, and its thresholds β are not worth listing or searching.
+FEW_LEVELS = 16
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Evaluation:
-    """What a policy achieves on a model.
+@dataclass(frozen=True)
+class LimitReport:
+    """The true risk under `limit` lies between `least` and `risk`, its worse end; they are equal if it is exact.
 
-    Attributes:
-        returns: the possible discounted returns, ascending; unless `exact`, the means of narrow groups of them.
-        probabilities: the probability of each.
-        visits: (S,) the expected number of steps taken from each state.
+    `beta` holds the total's quantiles at the breaks of a step spectrum: for CVaR, the value at risk. From data,
+    `estimate` is the risk on the estimated model, and the two ends are confidence bounds only if `proved`.
     """
 
-    returns: Floats
-    probabilities: Floats
-    mean: float
-    visits: Floats
-    exact: bool
-    # Each start group's share, and the distributions with the least and the greatest CVaR that it may have.
-    _groups: tuple[tuple[float, Distribution, Distribution], ...]
+    limit: Limit
+    risk: float
+    least: float
+    beta: tuple[float, ...]
+    estimate: float | None = None
+    proved: bool = True
+
+    @classmethod
+    def of(cls, limit: Limit, risk: float, least: float, slack: float, totals: Distribution) -> "LimitReport":
+        """A report without floating-point error of up to `slack`, between the two ends or past the bound."""
+        if not limit.kept_by(risk) and abs(risk - limit.bound) <= 2 * slack:
+            risk = limit.bound
+        measure, sign, beta = limit.measure, -limit.objective.sign, []
+        if isinstance(measure, Steps) and len(measure.levels) <= FEW_LEVELS:
+            beta = (sign * measure.best_beta(sign * totals[0], totals[1])).tolist()
+        close = limit.objective.direction * (least - risk) <= 2 * slack
+        return cls(limit, float(risk), float(risk if close else least), tuple(beta))
 
     @property
-    def spread(self) -> float:
-        """The distance from the least possible return to the greatest."""
-        return float(np.ptp(np.concatenate([worst[0] for _, worst, _ in self._groups])))
+    def kept(self) -> bool | None:
+        """Whether the limit is sure to hold; None where the risk is only an estimate."""
+        return self.limit.kept_by(self.risk) if self.proved else None
+
+
+def risks_of(reports: Sequence[LimitReport]) -> dict[str, float]:
+    """The risk of each limited column, never understated. A second limit on a column is "COLUMN MEASURE"."""
+    found: dict[str, float] = {}
+    for report in reports:
+        signal = report.limit.signal
+        found[f"{signal} {report.limit.measure}" if signal in found else signal] = report.risk
+    return found
+
+
+class Evaluation:
+    """What a policy achieves on a model. Each signal's distribution is worked out when it is first needed.
+
+    Attributes:
+        signal: what `returns`, `mean` and the methods speak of, in its own sign, unless they are given another.
+        visits: (S,) the expected number of steps taken from each state.
+        unfinished: the chance that the horizon cuts an episode off; 0 in a problem whose episodes never end.
+    """
+
+    def __init__(
+        self, policy: Policy, model: Model, horizon: int, discount: float, signal: str, limits: tuple[Limit, ...]
+    ) -> None:
+        self.policy, self.model, self.horizon, self.discount = policy, model, horizon, discount
+        self.signal, self.limits = signal, limits
+        self._totals: dict[tuple[str, bool], Totals] = {}
+        self._propagate([limit.signal for limit in limits if limit.measure.convex] or [signal], True)
+
+    def _propagate(self, signals: Sequence[str], convex: bool) -> None:
+        policy, memory = self.policy, self.policy.memory
+        own = (
+            type(memory) is Budget
+            and isinstance(policy.table, WindowTable)
+            and (tuple(signals), self.discount) == (memory.signals, memory.lattice.discount)
+        )
+        if own:
+            found = push_forward(policy, self.model, self.horizon)
+        else:
+            found = follow_chain(policy, self.model, self.horizon, self.discount, signals, merges_for(convex))
+        for signal, totals in found.totals.items():
+            for kind in (True, False) if own or totals.exact else (convex,):
+                self._totals[signal, kind] = totals
+        self.visits: Floats = found.visits
+        self.unfinished: float = min(found.unfinished, 1.0) if endings(self.model).any() else 0.0
+
+    def totals(self, signal: str | None = None, *, convex: bool = True) -> Totals:
+        """The distribution of a signal's total, with what brackets the measures that are `convex`, or the others."""
+        if (key := (signal or self.signal, convex)) not in self._totals:
+            self._propagate([key[0]], convex)
+        return self._totals[key]
+
+    @property
+    def returns(self) -> Floats:
+        """The possible discounted totals, ascending; unless `exact`, the means of narrow groups of them."""
+        return self.totals().distribution[0]
+
+    @property
+    def probabilities(self) -> Floats:
+        return self.totals().distribution[1]
+
+    @property
+    def exact(self) -> bool:
+        return self.totals().exact
+
+    @property
+    def mean(self) -> float:
+        return self.totals().mean
+
+    @property
+    def reward(self) -> float:
+        """The mean total reward, whatever the signal."""
+        return self.totals(REWARD).mean
+
+    def bounds(self, measure: Measure | str, signal: str | None = None) -> tuple[float, float]:
+        """The least and the greatest that the measure may be. For a per-start policy, its mean over the starts."""
+        objective = Objective(measure, signal or self.signal)
+        return self.totals(objective.signal, convex=objective.measure.convex).bounds(objective)
+
+    def value(self, measure: Measure | str, signal: str | None = None) -> float:
+        """The value of the measure that the policy is sure to reach: the worse of its `bounds`."""
+        return self.bounds(measure, signal)[Objective(measure, signal or self.signal).direction < 0]
 
     def cvar_bounds(self, tau: float) -> tuple[float, float]:
-        """Bounds on the lower-tail CVaR, equal if `exact`. For a per-start policy, on the mean of per-start CVaRs."""
-        tau = check_tau(tau)
-        low = sum(share * lower_cvar(worst[0], tau, worst[1]) for share, worst, _ in self._groups)
-        high = sum(share * lower_cvar(best[0], tau, best[1]) for share, _, best in self._groups)
-        return min(low, high), high
+        """`bounds` on the mean of the worst share `tau`."""
+        return self.bounds(Worst(tau))
 
     def cvar(self, tau: float) -> float:
-        """The lower-tail CVaR that the policy is sure to reach."""
-        return self.cvar_bounds(tau)[0]
+        """The mean of the worst share `tau` that the policy is sure to reach."""
+        return self.value(Worst(tau))
+
+    @cached_property
+    def reports(self) -> tuple[LimitReport, ...]:
+        """How the policy fares under each limit."""
+        found = []
+        for limit in self.limits:
+            risk, least = self.bounds(limit.measure, limit.signal)[:: limit.objective.direction]
+            totals = self.totals(limit.signal, convex=limit.measure.convex)
+            slack = ROUNDING * abs(limit.bound) + totals.noise * limit.measure.convex
+            found.append(LimitReport.of(limit, risk, least, slack, totals.distribution))
+        return tuple(found)
+
+    @property
+    def risks(self) -> dict[str, float]:
+        return risks_of(self.reports)
 
     def __repr__(self) -> str:
-        return f"Evaluation(mean={self.mean:g}, {len(self.returns)} returns, exact={self.exact})"
+        return f"Evaluation(mean {self.signal}={self.mean:g}, {len(self.returns)} totals, exact={self.exact})"
 
 
-def evaluate(policy: Policy, model: Model, *, other_rewards: bool = False) -> Evaluation:
+def evaluate(
+    policy: Policy | Rule,
+    model: Model,
+    limits: LimitLike | Iterable[LimitLike] | None = None,
+    *,
+    horizon: int | None = None,
+    discount: float | None = None,
+    minimise: str | None = None,
+    other_rewards: bool = False,
+) -> Evaluation:
     """Evaluate `policy` on `model` without sampling.
 
-    The model's probabilities may differ from those planned on. If its rewards do, the policy is refused as being
-    for another problem, unless `other_rewards` is set.
+    Args:
+        policy: a `Policy`, or a rule: {state: action}, or a function of the state, or of the state and the step from 0.
+            In place of an action, a rule may give {action: probability}.
+        limits: what `reports` and `risks` are about. Like the next three, they are the policy's own by default.
+        minimise: the cost that the results speak of, in place of the reward.
+        other_rewards: allow rewards other than those planned for. Other probabilities are always allowed.
     """
-    check_problem(policy, model, other_rewards)
-    return push_forward(policy, model, _EFFORT)
-
-
-def start_groups(model: Model, per_start: bool) -> list[tuple[float, Ints, Floats]]:
-    """The starts whose CVaRs are averaged, each as (share, states, probabilities)."""
-    states = np.flatnonzero(model.start)
-    if per_start:
-        return [(float(model.start[state]), np.array([state]), np.ones(1)) for state in states]
-    return [(1.0, states, model.start[states])]
-
-
-def push_forward(policy: Policy, model: Model, effort: int, remaining: Floats | None = None) -> Evaluation:
-    """`evaluate`, with the options of `Flow`."""
-    flow = Flow(policy, model, effort, remaining)
-    starts = start_groups(model, policy.per_start)
-    groups = []
-    with progress("Evaluating", policy.horizon * len(starts)) as advance:
-        for share, states, weights in starts:
-            flow.begin(states, weights)
-            for h in range(policy.horizon):
-                flow.advance(h, share)
-                advance(1)
-            groups.append((share, *_distributions(flow.cells)))
-    returns, probabilities = _merged(
-        np.concatenate([best[0] for _, _, best in groups]),
-        np.concatenate([share * best[1] for share, _, best in groups]),
-    )
-    exact = all(worst is best for _, worst, best in groups)
-    return Evaluation(returns, probabilities, float(returns @ probabilities), flow.visits[:-1], exact, tuple(groups))
-
-
-def _distributions(cells: Floats) -> tuple[Distribution, Distribution]:
-    """The worst and the best distribution that the final cells allow: one object, if each holds a single return."""
-    chance, total, least, greatest = cells[:, cells[0] > 0]
-    spread = greatest - least
-    wide = spread > _SUMMED_NOISE * float_noise(least)
-    mean = np.where(wide, np.clip(total / chance, least, greatest), least)
-    best = _merged(mean, chance)
-    if not wide.any():
-        return best, best
-    at_top = chance * np.divide(mean - least, spread, out=np.zeros(len(mean)), where=wide)
-    return (np.concatenate((least, greatest)), np.concatenate((chance - at_top, at_top))), best
-
-
-def _merged(values: Floats, weights: Floats) -> Distribution:
-    """Sorted values, with those that differ by rounding alone made one."""
-    order = np.argsort(values, kind="stable")
-    firsts = np.flatnonzero(np.diff(values[order], prepend=-np.inf) > _SUMMED_NOISE * float_noise(values[order]))
-    return values[order[firsts]], np.add.reduceat(weights[order], firsts)
+    policy = as_policy(policy, model.states, model.actions)
+    check_discount(discount := policy.discount if discount is None else discount)
+    if not other_rewards:
+        Binding(policy, model).check_rewards()
+    signal = minimise or (policy.objective or Objective()).signal
+    checked = policy.limits if limits is None else as_limits(limits, least=0)
+    return Evaluation(policy, model, steps_for(policy, model, horizon), discount, signal, checked)

@@ -1,12 +1,12 @@
-"""Pushing probability forward under a policy, one step at a time.
+"""The fast way forward for a policy that acts on a budget, when the total wanted is that of its own signal.
 
 A *cell* is a state and a budget, with the probability of being there and the mean, least and greatest return so
 far. Neighbouring budgets form a *strip*, and move together for as long as the policy acts alike on them.
 
 Where rewards lie on the policy's lattice, the budget fixes the return, and the result is exact. Elsewhere paths with
 one budget differ in how much they were rounded, their *drift*. They are kept apart while that is cheap, and the
-result is still exact. After that a cell holds a range of returns, which bounds the CVaR from both sides (Jensen:
-the cell's mean is the best case, and its two ends the worst). The mean return is exact throughout.
+result is still exact. After that a cell holds a range of returns, which brackets their distribution. The mean return
+is exact throughout.
 """
 
 import math
@@ -16,12 +16,25 @@ import numpy as np
 from tailwise.arrays import Floats, Ints, group_starts, offsets_of, owners, spans
 from tailwise.checks import require_memory
 from tailwise.compiled import kernel
-from tailwise.tabular.evaluation.binding import Binding
+from tailwise.progress import progress
+from tailwise.tabular.evaluation.binding import Binding, as_gains, endings
+from tailwise.tabular.evaluation.totals import (
+    SUMMED_NOISE,
+    Distribution,
+    Merge,
+    Propagation,
+    Totals,
+    start_groups,
+    tidied,
+)
+from tailwise.tabular.lattice import float_noise
 from tailwise.tabular.model import Model
-from tailwise.tabular.policy import NO_ACTION, Policy
+from tailwise.tabular.policy import NO_ACTION, Budget, Policy, WindowTable
 
 # Strips this close are joined: the empty cells between them cost less than a strip of their own.
 _GAP = 256
+# How many strips may be spent on keeping drifts apart.
+_EFFORT = 4096
 _ADVICE = "Plan with a larger tolerance or eta, or estimate the return with rollouts."
 
 
@@ -56,7 +69,10 @@ class Flow:
 
     def __init__(self, policy: Policy, model: Model, effort: int, remaining: Floats | None) -> None:
         self._remaining = remaining
-        self._policy, self._model, self._effort = policy, model, effort
+        assert isinstance(policy.table, WindowTable) and isinstance(policy.memory, Budget)
+        self._table, self._lattice, self._effort = policy.table, policy.memory.lattice, effort
+        self._goes_on = np.append(~endings(model), False)
+        model = as_gains(model, policy.memory.signals[0])
         self._binding = Binding(policy, model)
         self._ended = len(model.states)
         # Pair −1 keeps an ended episode where it is.
@@ -64,16 +80,16 @@ class Flow:
         self._outcome_count = np.append(np.diff(model.pair_offsets), 1)
         self._successor = np.append(model.successor, self._ended)
         self._chance, self._reward = np.append(model.probability, 1.0), np.append(model.reward, 0.0)
-        self._units = policy.table.lattice.units_by_step(self._reward)
-        self.visits = np.zeros(self._ended + 1)
+        self._units = self._lattice.units_by_step(self._reward)
+        self.visits, self.unfinished = np.zeros(self._ended + 1), 0.0
 
     def begin(self, states: Ints, weights: Floats) -> None:
-        self._state, self._budget = states, self._binding.first_budgets(states)
+        self._state, self._budget = states, self._binding.first_memories(states)
         self._drift, self._offsets = np.zeros(len(states)), np.arange(len(states) + 1)
-        self._resolution = self._policy.table.lattice.step * 2.0**-24 if self._effort else math.inf
+        self._resolution = self._lattice.step * 2.0**-24 if self._effort else math.inf
         self.cells = np.vstack((weights, np.zeros((3, len(states)))))
 
-    def advance(self, h: int, share: float) -> None:
+    def advance(self, h: int, share: float, last: bool) -> None:
         strip, source, length, pair, mass = self._runs(h)
         np.add.at(self.visits, self._state[strip], share * mass)
         settling = np.where(pair < 0, self._state[strip], self._ended)
@@ -81,14 +97,16 @@ class Flow:
         counts = self._outcome_count[pair]
         require_memory(150.0 * counts.sum(), f"Evaluating step {h + 1} of this policy", _ADVICE)
         run, outcome = owners(offsets_of(counts)), spans(self._first_outcome[pair], counts)
-        lattice, last = self._policy.table.lattice, h == self._policy.horizon - 1
+        lattice = self._lattice
+        if last:
+            self.unfinished += share * float((mass[run] * self._chance[outcome]) @ self._goes_on[outcome])
         units, pay = self._units(h)[outcome], self._reward[outcome] * lattice.discount**h
         state = np.full(len(run), self._ended) if last else self._successor[outcome]
         budget = (self._budget[strip] + source - self._offsets[strip])[run] - units
         drift = self._drift[strip][run] + (units * lattice.step - pay)
         if self._remaining is not None:
             # Paths sure to miss their budget end with a positive one and the others without, so no cell holds both.
-            budget -= np.append(self._policy.table.first[h] - 1, 0)[settling[run]]
+            budget -= np.append(self._table.first[min(h, len(self._table.first) - 1)] - 1, 0)[settling[run]]
         while True:
             order, target = self._lay_out(state, drift, budget, length[run])
             cheap = len(self._state) <= self._effort and self._offsets[-1] <= 64 * self._effort
@@ -108,7 +126,7 @@ class Flow:
 
     def _runs(self, h: int) -> tuple[Ints, Ints, Ints, Ints, Floats]:
         """Cut the strips where the action changes: each run's strip, first cell, length, pair and probability."""
-        actions = self._binding.actions(h, self._state, self._budget, np.diff(self._offsets))
+        actions = self._table.look_up(h, self._binding.policy_state[self._state], self._budget, np.diff(self._offsets))
         source = np.union1d(group_starts(actions), self._offsets[:-1])
         length, mass = np.diff(source, append=len(actions)), np.add.reduceat(self.cells[0], source)
         source, length, mass = source[mass > 0], length[mass > 0], mass[mass > 0]
@@ -142,3 +160,36 @@ def _strip_begins(state: Ints, level: Floats, budget: Ints, length: Ints) -> tup
             begins[run], reach = 1, end[run]
         reach = max(reach, end[run])
     return begins, end
+
+
+def push_forward(
+    policy: Policy, model: Model, horizon: int, effort: int = _EFFORT, remaining: Floats | None = None
+) -> Propagation:
+    """The total of the signal that the policy's budget follows, in its own sign. `Flow` explains the options."""
+    assert isinstance(policy.memory, Budget)
+    flow, starts, groups = Flow(policy, model, effort, remaining), start_groups(model, policy.per_start), []
+    with progress("Evaluating", horizon * len(starts)) as advance:
+        for share, states, weights in starts:
+            flow.begin(states, weights)
+            for h in range(horizon):
+                flow.advance(h, share, h == horizon - 1)
+                advance(1)
+            groups.append((share, _distributions(flow.cells, policy.memory.sign)))
+    exact = all(merged[Merge.MEAN] is merged[Merge.ENDS] for _, merged in groups)
+    return Propagation({policy.memory.signals[0]: Totals(groups, exact)}, flow.visits[:-1], flow.unfinished)
+
+
+def _distributions(cells: Floats, sign: int) -> dict[Merge, Distribution]:
+    """What the final cells allow: one distribution for all ways of merging, if each cell holds a single return."""
+    chance, total, least, greatest = cells[:, cells[0] > 0]
+    if sign < 0:
+        total, least, greatest = 0.0 - total, 0.0 - greatest, 0.0 - least
+    spread = greatest - least
+    wide = spread > SUMMED_NOISE * float_noise(least)
+    mean = np.where(wide, np.clip(total / chance, least, greatest), least)
+    merged = dict.fromkeys(Merge, tidied(mean, chance))
+    if wide.any():
+        at_top = chance * np.divide(mean - least, spread, out=np.zeros(len(mean)), where=wide)
+        merged[Merge.ENDS] = np.concatenate((least, greatest)), np.concatenate((chance - at_top, at_top))
+        merged[Merge.LOW], merged[Merge.HIGH] = (least, chance), (greatest, chance)
+    return merged

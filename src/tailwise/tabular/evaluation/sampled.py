@@ -2,36 +2,60 @@
 
 import numpy as np
 
-from tailwise.arrays import Floats
-from tailwise.checks import require_memory
+from tailwise.arrays import Floats, Ints, group_offsets
+from tailwise.checks import check_discount, require_memory
 from tailwise.errors import TailwiseError
 from tailwise.progress import progress
-from tailwise.tabular.evaluation.binding import Binding, check_problem
+from tailwise.risk import Objective
+from tailwise.tabular.evaluation.binding import Binding, signal_of, steps_for
 from tailwise.tabular.model import Model
 from tailwise.tabular.policy import Policy
+from tailwise.tabular.policy.rules import Rule, as_policy
 
 
-def rollouts(policy: Policy, model: Model, episodes: int, seed: int = 0, *, other_rewards: bool = False) -> Floats:
-    """The discounted return of each of `episodes` simulated episodes. `other_rewards` is as in `evaluate`."""
+def rollouts(
+    policy: Policy | Rule,
+    model: Model,
+    episodes: int,
+    seed: int = 0,
+    *,
+    horizon: int | None = None,
+    discount: float | None = None,
+    minimise: str | None = None,
+    other_rewards: bool = False,
+) -> Floats:
+    """The discounted total of each of `episodes` simulated episodes. The options are those of `evaluate`."""
     if episodes < 1:
         raise TailwiseError(f"The number of episodes must be at least 1, not {episodes}.")
-    require_memory(120.0 * episodes, f"Simulating {episodes:,} episodes", "Ask for fewer.")
-    check_problem(policy, model, other_rewards)
-    binding, lattice = Binding(policy, model), policy.table.lattice
-    random = np.random.default_rng(seed)
-    # Each pair's probabilities sum to 1, so pair k owns the interval (k, k + 1] of this.
-    cumulative = np.cumsum(model.probability)
-    returns, running = np.zeros(episodes), np.arange(episodes)
+    require_memory(160.0 * episodes, f"Simulating {episodes:,} episodes", "Ask for fewer.")
+    policy = as_policy(policy, model.states, model.actions)
+    check_discount(discount := policy.discount if discount is None else discount)
+    binding, steps = Binding(policy, model), steps_for(policy, model, horizon)
+    if not other_rewards:
+        binding.check_rewards()
+    paid, observed = signal_of(model, minimise or (policy.objective or Objective()).signal), binding.observed()
+    random, cumulative = np.random.default_rng(seed), np.cumsum(model.probability)
+
+    def draw(running_sum: Floats, first: Ints, end: Ints) -> Ints:
+        """One entry of each row. A row's chances sum to 1, so it owns an interval of length 1 of the running sum."""
+        points = running_sum[end - 1] - random.random(len(first))
+        return np.clip(np.searchsorted(running_sum, points), first, end - 1)
+
+    totals, running = np.zeros(episodes), np.arange(episodes)
     states = random.choice(len(model.states), episodes, p=model.start)
-    budgets = binding.first_budgets(states)
-    with progress("Simulating", policy.horizon) as advance:
-        for h in range(policy.horizon):
-            pairs = binding.pairs(h, states, binding.actions(h, states, budgets, np.ones_like(states)))
-            first, last = model.pair_offsets[pairs], model.pair_offsets[pairs + 1] - 1
-            drawn = np.clip(np.searchsorted(cumulative, cumulative[last] - random.random(len(pairs))), first, last)
-            returns[running] += model.reward[drawn] * lattice.discount**h
-            budgets = budgets - lattice.units(model.reward[drawn], h)
+    memories = binding.first_memories(states)
+    with progress("Simulating", steps) as advance:
+        for h in range(steps):
+            node, pairs, chances = binding.choose(h, states, memories)
+            if len(node) > len(states):
+                offsets = group_offsets(node)
+                pairs = pairs[draw(np.cumsum(chances), offsets[:-1], offsets[1:])]
+            drawn = draw(cumulative, model.pair_offsets[pairs], model.pair_offsets[pairs + 1])
+            totals[running] += paid[drawn] * discount**h
             going = ~model.terminal[drawn]
-            running, states, budgets = running[going], model.next_state[drawn[going]], budgets[going]
+            memories = policy.memory.advance(memories, observed[drawn], h)
+            running, states, memories = running[going], model.next_state[drawn[going]], memories[going]
             advance(1)
-    return returns
+            if not len(running):
+                break
+    return totals

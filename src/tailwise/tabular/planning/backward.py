@@ -21,11 +21,12 @@ from tailwise.checks import check_discount, require_memory
 from tailwise.compiled import THREAD_WORK, Cores
 from tailwise.errors import TailwiseError, TooLargeError
 from tailwise.progress import progress
+from tailwise.risk import Objective, Worst
 from tailwise.tabular.lattice import Frame, Lattice, finest_step
 from tailwise.tabular.model import Model
 from tailwise.tabular.planning.shortfall import LANES, lay_out, shortfall_steps
 from tailwise.tabular.planning.windows import greedy_steps, window_steps
-from tailwise.tabular.policy import NO_ACTION, Actions, DecisionTable, action_type
+from tailwise.tabular.policy import NO_ACTION, Actions, Budget, Policy, WindowTable, action_type
 
 # Updates of one (step, outcome, budget): about an hour on a laptop.
 MAX_WORK = 2e13
@@ -79,9 +80,20 @@ class Task:
         covered = (self.model.pair_keys[:, 0] < self.horizon) & self.observed
         return self.model.pair_keys[covered], self.model.reward_ranges[covered]
 
-    def table(self, lattice: Lattice, greedy: Actions, first: Ints, width: Ints, choices: Actions) -> DecisionTable:
-        about = self.model.states, self.model.actions, lattice, self.start_known, self.model.start
-        return DecisionTable(*about, greedy, first, width, choices, self.planned)
+    def policy(self, table: WindowTable, lattice: Lattice, budgets: Ints, tau: float) -> Policy:
+        return Policy(
+            states=self.model.states,
+            actions=self.model.actions,
+            table=table,
+            memory=Budget(lattice, budgets),
+            horizon=self.horizon,
+            discount=self.discount,
+            objective=Objective(Worst(tau)),
+            start=self.model.start,
+            start_known=self.start_known,
+            per_start=self.per_start,
+            planned=self.planned,
+        )
 
 
 def check_work(work: float, job: str, advice: str) -> None:
@@ -205,7 +217,7 @@ class BackwardPass:
         require_memory(self.memory * scale, job, _ADVICE)
         check_work(self.work * scale, job, _ADVICE)
 
-    def run(self) -> DecisionTable:
+    def run(self) -> WindowTable:
         self.check()
         task, model, greedy, windows = self.task, self.task.model, self._greedy, self._windows
         offsets, values = lay_out(windows[1])
@@ -217,9 +229,7 @@ class BackwardPass:
                 cores.run(shortfall_steps, self._work[first], first, end, *rows, self._units_at(first), *tables)
                 advance(end - first)
         self._start_values, self._starts_at = values[0], offsets[1, 0]
-        return task.table(
-            self.lattice, greedy.actions, windows[0, :-1, :-1].copy(), windows[1, :-1, :-1].copy(), choices
-        )
+        return WindowTable(greedy.actions, windows[0, :-1, :-1].copy(), windows[1, :-1, :-1].copy(), choices)
 
     def from_starts(self, states: Ints, weights: Floats) -> tuple[Ints, Floats, Floats]:
         """After `run`: the first budgets worth trying from this start, and the shortfall and mean of each, in units."""

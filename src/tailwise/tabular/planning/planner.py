@@ -10,11 +10,14 @@ import numpy as np
 from tailwise.arrays import Floats, Ints
 from tailwise.checks import check_tau
 from tailwise.errors import TailwiseError
-from tailwise.tabular.evaluation.exact import push_forward, start_groups
+from tailwise.risk import REWARD
+from tailwise.tabular.evaluation.flow import push_forward
+from tailwise.tabular.evaluation.totals import start_groups
 from tailwise.tabular.lattice import Lattice, exact_lattice, finest_step
 from tailwise.tabular.model import Model
 from tailwise.tabular.planning.backward import BackwardPass, Task, greedy_policy
-from tailwise.tabular.policy import NO_ACTION, Policy
+from tailwise.tabular.policy import NO_ACTION, WindowTable
+from tailwise.tabular.result import Plan
 
 # Choices between methods rest on these fixed sizes and never on the machine, so that results repeat everywhere.
 _INSTANT_WORK, _INSTANT_MEMORY = 3e8, 5e7
@@ -23,32 +26,6 @@ _FIRST_BUDGETS = 256
 _MOST_REFINEMENT = 16
 # A value within this share of the returns' scale counts as near zero.
 _NEAR_ZERO = 0.01
-
-
-@dataclass(frozen=True)
-class Plan:
-    """A policy for the lower-tail CVaR at `tau`, and what it achieves on the model that it was planned on.
-
-    Attributes:
-        cvar: what the policy is sure to reach on that model.
-        upper: no policy does better on that model. Equal to `cvar` if the plan is exact.
-        mean: the policy's mean return.
-        budget: its first budget (the mean over starts, under the per-start objective).
-        certified: for a plan made from data, bounds on the *true* problem. With probability 1 − δ,
-            certified[0] ≤ the policy's true CVaR ≤ the true optimum ≤ certified[1].
-    """
-
-    tau: float
-    certified: tuple[float, float] | None
-    cvar: float
-    upper: float
-    mean: float
-    budget: float
-    policy: Policy
-
-    @property
-    def exact(self) -> bool:
-        return self.cvar == self.upper
 
 
 class PlanOptions(TypedDict, total=False):
@@ -113,9 +90,9 @@ def _plan_mean(task: Task, exact: Lattice | None) -> Plan:
     step = max((top - least.min()) / 2**13, finest_step(task.rewards, task.horizon))
     lattice = exact if exact and exact.step > step / 2**4 else Lattice(float(step), task.discount)
     no_windows = np.zeros(greedy.actions.shape, np.int64)
-    table = task.table(lattice, greedy.actions, no_windows, no_windows, np.zeros(0, greedy.actions.dtype))
+    table = WindowTable(greedy.actions, no_windows, no_windows, np.zeros(0, greedy.actions.dtype))
     budgets = np.full(len(model.states), round(top / lattice.step))
-    return Plan(1.0, None, value, value, value, top, Policy(table, 1.0, budgets, task.per_start))
+    return Plan(policy=task.policy(table, lattice, budgets, 1.0), model=model, value=value, bound=value, mean=value)
 
 
 @dataclass(frozen=True)
@@ -211,16 +188,14 @@ def _run(backward: BackwardPass, exact: Lattice | None) -> list[_Candidate]:
             budgets[states if task.per_start else slice(None)] = tried[chosen]
             upper += share * float(objective[best]) * step
             mean += share * float(means[chosen]) * step
-        policy = Policy(table, tau, budgets, task.per_start)
-        rounded = Plan(
-            tau, None, upper, upper, mean, float(model.start @ budgets if task.per_start else budgets[0]) * step, policy
-        )
+        policy = task.policy(table, backward.lattice, budgets, tau)
+        rounded = Plan(policy=policy, model=model, value=upper, bound=upper, mean=mean)
         if backward.lattice == exact:
             found.append(_Candidate(rounded))
             continue
 
-        real = push_forward(replace(policy, table=windows_only), model, 0, remaining)
-        cvar = real.cvar(tau)
+        real = push_forward(replace(policy, table=windows_only), model, task.horizon, 0, remaining).totals[REWARD]
+        cvar = real.bounds(rounded.objective)[0]
         # The return's range alone would let one huge loss, however unlikely, excuse any gap.
         scale = min(real.spread or math.inf, max(float(turnover), real.mean - cvar)) or float(
             np.abs(task.rewards).max()
@@ -232,7 +207,7 @@ def _run(backward: BackwardPass, exact: Lattice | None) -> list[_Candidate]:
             for share, _, tried, shortfall, _ in groups
         ]
         span = float(np.min(ends)) * step - slack, float(np.max(ends)) * step + slack
-        bracketed = replace(rounded, cvar=cvar, upper=cvar + gap if gap > rounding else cvar, mean=real.mean)
+        bracketed = replace(rounded, value=cvar, bound=cvar + gap if gap > rounding else cvar, mean=real.mean)
         found.append(_Candidate(bracketed, span, scale))
     return found
 

@@ -1,0 +1,103 @@
+"""What every solver returns."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tailwise.risk import REWARD, Objective
+from tailwise.tabular.evaluation.binding import endings
+from tailwise.tabular.evaluation.exact import Evaluation, LimitReport, evaluate, risks_of
+from tailwise.tabular.model import Model
+from tailwise.tabular.policy import Budget, Policy
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Plan:
+    """A policy, and what it achieves on the `model` that it was planned on. Values are in the signal's own sign.
+
+    Attributes:
+        value: the value of the objective that the policy is sure to reach.
+        bound: no policy (within the limits, if there are any) does better.
+        mean: the mean total of the objective's signal.
+        reports: how the policy fares under each limit.
+        precision: the share of `value` within which the bound proves it optimal, where the solver is numerical.
+        estimated: whether the model came from data, so that the figures above are estimates.
+        certified: for a plan made from data, bounds on the *true* problem. With probability 1 − δ, both the policy's
+            true value and the true optimum lie between them.
+        uncertified: why data give no such bounds.
+        rounded: whether some cost had no small lattice, and was rounded for planning.
+        history: the progress of SRCPO, if that was the `method`.
+    """
+
+    policy: Policy
+    model: Model
+    value: float
+    bound: float
+    mean: float
+    reports: tuple[LimitReport, ...] = ()
+    precision: float = 0.0
+    estimated: bool = False
+    certified: tuple[float, float] | None = None
+    uncertified: str | None = None
+    method: str = "dp"
+    rounded: bool = False
+    history: Any = None
+
+    @property
+    def objective(self) -> Objective:
+        return self.policy.objective or Objective()
+
+    @property
+    def exact(self) -> bool:
+        """Whether the policy is proved optimal."""
+        return abs(self.bound - self.value) <= self.precision * abs(self.value)
+
+    @cached_property
+    def evaluation(self) -> Evaluation:
+        """The policy on the plan's own model: the distribution of any signal."""
+        return evaluate(self.policy, self.model, other_rewards=True)
+
+    @property
+    def unfinished(self) -> float:
+        """The chance that the horizon cuts an episode off; 0 in a problem whose episodes never end."""
+        return self.evaluation.unfinished if self.policy.horizon and endings(self.model).any() else 0.0
+
+    @property
+    def tau(self) -> float:
+        """The share of worst totals that count, where the objective is a CVaR or the mean; otherwise NaN."""
+        return self.objective.tau or np.nan
+
+    @property
+    def cvar(self) -> float:
+        """`value`, by its name for a plan made with `tau`."""
+        return self.value
+
+    @property
+    def upper(self) -> float:
+        """`bound`, by its name for a reward."""
+        return self.bound
+
+    @property
+    def reward(self) -> float:
+        """The mean total reward."""
+        return self.mean if self.objective.signal == REWARD else self.evaluation.reward
+
+    @property
+    def risks(self) -> dict[str, float]:
+        return risks_of(self.reports)
+
+    @property
+    def budget(self) -> float | None:
+        """The total beyond which an episode counts as tail, if the policy acts on one; its mean over the starts."""
+        memory = self.policy.memory
+        if not isinstance(memory, Budget):
+            return None
+        return memory.amount(self.model.start @ memory.budgets if self.policy.per_start else memory.budgets[0])
+
+    def __repr__(self) -> str:
+        risks = f", risks={self.risks}" if self.reports else ""
+        certified = f", certified={self.certified}" if self.estimated else ""
+        figures = f"value={self.value:.7g}, bound={self.bound:.7g}, mean={self.mean:.7g}"
+        return f"Plan({self.objective}: {figures}{risks}{certified})"
