@@ -82,13 +82,13 @@ def speeds(name):
 def gambles(seed):
     task = load_task("gamble")
     (limit,) = task.limits
-    best = constrain(gamble_model(), task.episode_length, (limit.name, limit.spectrum, limit.bound)).reward
+    best = constrain(gamble_model(), task.episode_length, (limit.signal, limit.measure, limit.bound)).reward
     row = {"gamble, seed": seed, "optimum": best}
     for augmented in (True, False):
         with tempfile.TemporaryDirectory() as folder:
             report = evaluate(train(task, folder, settings_for(task, augmented=augmented), seed), task)
         kind = "" if augmented else ", not augmented"
-        row |= {f"reward{kind}": report.reward, f"risk{kind}": report.costs[limit.name].risk}
+        row |= {f"reward{kind}": report.reward, f"risk{kind}": report.costs[limit.signal].risk}
     return row
 
 

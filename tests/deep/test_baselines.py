@@ -12,21 +12,20 @@ from hypothesis import strategies as st
 from scipy.optimize import minimize
 from test_deep_learning import files, stop_after
 
-from tailwise.deep.actor import Gaussian
+from tailwise.deep.distributions import Gaussian
 from tailwise.deep.evaluation import evaluate
 from tailwise.deep.methods import METHODS, load_method
 from tailwise.deep.methods.sdac import sdac_step
 from tailwise.deep.methods.sdpo import barrier_loss
-from tailwise.deep.methods.wcsac import surprise
 from tailwise.deep.policy import DeepPolicy
 from tailwise.deep.replay import Transitions
 from tailwise.deep.rollout import Batch, Collector
 from tailwise.deep.settings import settings_for
-from tailwise.deep.task import CostLimit
 from tailwise.deep.training import train
 from tailwise.deep.trust_region import Region
 from tailwise.deep.values import Reading
 from tailwise.errors import TailwiseError
+from tailwise.risk import Limit
 from tailwise.tasks.control import TASKS, load_task
 from tailwise.tasks.gamble import Gambles
 
@@ -78,7 +77,7 @@ def two_episodes():
 
 def test_cppo_charges_whole_episodes_and_completes_unfinished_ones(gamble):
     method = method_on(dataclasses.replace(gamble, discount=0.5), "cppo")
-    totals, charges = method.appraise(two_episodes(), np.array([3.0]))
+    totals, charges = method.cost_advantages(two_episodes(), np.array([3.0]))
     assert totals.tolist() == [[[4, 4], [4, 4], [1, 5]]]
     assert charges.tolist() == [[1, 1, 1]]
 
@@ -86,9 +85,9 @@ def test_cppo_charges_whole_episodes_and_completes_unfinished_ones(gamble):
 def test_cvar_cpo_starts_every_episode_with_the_whole_budget(gamble):
     # The budgets are 3, 2 and 3, so the overruns are 1, 2 and 1; after the step, discounted, they are 1, 2 and 1.
     method = method_on(dataclasses.replace(gamble, discount=0.5), "cvar-cpo", advantage_trace=1)
-    assert method.appraise(two_episodes(), np.array([3.0]))[1].tolist() == [[0, 0, 0]]
+    assert method.cost_advantages(two_episodes(), np.array([3.0]))[1].tolist() == [[0, 0, 0]]
     # With ν = 1 they are 1, −2 and 1: overruns of 2, 5 and 2 become 2.5, 6 and 2.
-    assert method.appraise(two_episodes(), np.array([1.0]))[1].tolist() == [[0.5 + 1 / 2, 1, 0]]
+    assert method.cost_advantages(two_episodes(), np.array([1.0]))[1].tolist() == [[0.5 + 1 / 2, 1, 0]]
 
 
 def test_sdpo_descends_only_the_first_violated_risk():
@@ -97,12 +96,14 @@ def test_sdpo_descends_only_the_first_violated_risk():
     assert barrier_loss(loss, -torch.tensor([1.0, 2]).exp(), 0.2) == pytest.approx(7 - 0.2 * 3)
 
 
-def test_surprise_is_minus_the_log_density_of_the_squashed_gaussian():
+def test_the_log_density_of_the_squashed_gaussian():
     mean, log_noise, draws = torch.tensor(np.random.default_rng(0).normal(size=(3, 5, 2)))
     law = torch.distributions.TransformedDistribution(
         torch.distributions.Normal(mean, log_noise.exp()), torch.distributions.TanhTransform()
     )
-    torch.testing.assert_close(surprise(Gaussian(mean, log_noise), draws), -law.log_prob(draws.tanh()).sum(dim=1))
+    torch.testing.assert_close(
+        Gaussian(mean, log_noise, True).squashed_log_density(draws), law.log_prob(draws.tanh()).sum(dim=1)
+    )
 
 
 @settings(derandomize=True, max_examples=25, deadline=None)
@@ -165,7 +166,7 @@ class TwoCosts(Gambles):
 @pytest.mark.parametrize("preset", ["default", "paper"])
 @pytest.mark.parametrize("name", METHODS)
 def test_runs_with_two_limits_repeat_and_resume(gamble, tmp_path, name, preset):
-    task = dataclasses.replace(gamble, simulator=TwoCosts, limits=(*gamble.limits, CostLimit("bets", "mean", 2, 0.3)))
+    task = dataclasses.replace(gamble, simulator=TwoCosts, limits=(*gamble.limits, Limit("bets", "mean", 2, 0.3)))
     sizes = {"environments": 4, "segment": 10, "steps": 240, "width": 8, "critic_width": 8, "minibatch": 16}
     sizes |= {"capacity": 100} if name == "wcsac" else {"critic_steps": 2}
     chosen = settings_for(task, preset, name, validation_episodes=4, **sizes)

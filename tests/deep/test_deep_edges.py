@@ -14,9 +14,10 @@ from tailwise.deep.methods.srcpo import Srcpo
 from tailwise.deep.policy import DeepPolicy
 from tailwise.deep.rollout import Collector
 from tailwise.deep.settings import settings_for
-from tailwise.deep.task import CostLimit, Step, Task
+from tailwise.deep.task import Step, Task
 from tailwise.deep.training import train
 from tailwise.errors import TailwiseError
+from tailwise.risk import Limit
 
 
 class Steady:
@@ -37,7 +38,7 @@ class Steady:
 
 
 def steady(length=4, ending=None, **changes):
-    task = Task("steady", lambda count: Steady(count, ending), 1, 1, length, (CostLimit("cost", "mean", 50),), 1.0, 0.5)
+    task = Task("steady", lambda count: Steady(count, ending), 1, 1, length, (Limit("cost", "mean", 50),), 1.0, 0.5)
     return dataclasses.replace(task, **changes)
 
 
@@ -92,7 +93,7 @@ def test_a_faint_sensor_can_be_amplified():
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     """Trained from NumPy's numbers, which JSON does not take."""
-    task = steady(np.int64(4), limits=(CostLimit("cost", "mean", np.float32(50), np.int64(2)),))
+    task = steady(np.int64(4), limits=(Limit("cost", "mean", np.float32(50), np.int64(2)),))
     folder = tmp_path_factory.mktemp("run")
     train(task, folder, settings_for(task, steps=8, environments=2, segment=4, validation_episodes=2), np.int64(3))
     return folder
@@ -110,7 +111,7 @@ def test_a_rate_is_all_costs_over_all_steps(run):
 
 def test_what_cannot_be_stored_or_run_is_refused(tmp_path):
     with pytest.raises(TailwiseError, match="begin with a letter"):
-        CostLimit("a\x1b[2J", "mean", 1)
+        steady(limits=[Limit("a\x1b[2J", "mean", 1)])
     with pytest.raises(TailwiseError, match="cannot use the device"):
         train(steady(), tmp_path, settings_for(steady(), device="meta"))
 

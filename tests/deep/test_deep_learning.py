@@ -19,10 +19,10 @@ from tailwise.deep.methods.srcpo import Srcpo
 from tailwise.deep.policy import DeepPolicy, UnsafePolicyWarning, describe
 from tailwise.deep.rollout import Collector
 from tailwise.deep.settings import settings_for
-from tailwise.deep.task import CostLimit, Step, Task
+from tailwise.deep.task import Step, Task
 from tailwise.deep.training import train
 from tailwise.errors import TailwiseError
-from tailwise.risk import CVaR
+from tailwise.risk import CVaR, Limit
 from tailwise.tabular.constrained import constrain
 from tailwise.tasks.control import load_task
 from tailwise.tasks.gamble import Gambles, gamble_model
@@ -58,7 +58,7 @@ def test_ends_feasible_and_within_five_percent_of_the_exact_optimum(gamble, tmp_
     [("wang:1.0", 1.5, {}), ("mean", 0.6, {}), ("cvar:0.75", 1.6, {"gradient": "critic", "replayed": 2, "replay": 4})],
 )
 def test_other_spectra_and_the_critic_gradient_learn_too(gamble, tmp_path, spectrum, bound, changes):
-    task = dataclasses.replace(gamble, limits=(CostLimit("cost", spectrum, bound),))
+    task = dataclasses.replace(gamble, limits=(Limit("cost", spectrum, bound),))
     settings = settings_for(task, steps=400_000, segment=5, validation_episodes=5000, validations=6, **changes)
     policy = train(task, tmp_path, settings)
     report = evaluate(policy, task, 20_000)
@@ -68,7 +68,7 @@ def test_other_spectra_and_the_critic_gradient_learn_too(gamble, tmp_path, spect
 
 
 def test_a_rate_limit_binds_where_the_risk_does_not(gamble, tmp_path):
-    task = dataclasses.replace(gamble, limits=(CostLimit("cost", "cvar:0.75", 50.0, rate=0.06),))
+    task = dataclasses.replace(gamble, limits=(Limit("cost", "cvar:0.75", 50.0, rate=0.06),))
     settings = settings_for(task, steps=200_000, segment=5, rate_aim=0.9, validation_episodes=5000)
     report = evaluate(train(task, tmp_path, settings), task, 20_000)
     assert report.feasible
@@ -111,7 +111,7 @@ class LateFall:
         )
 
 
-LATE_FALL = Task("late fall", LateFall, 1, 1, 500, (CostLimit("fall", "cvar:0.75", 2.5, 0.025),))
+LATE_FALL = Task("late fall", LateFall, 1, 1, 500, (Limit("fall", "cvar:0.75", 2.5, 0.025),))
 
 
 def test_a_late_fall_keeps_the_risk_but_not_the_limits(brief, tmp_path):

@@ -14,14 +14,14 @@ from tailwise.deep.methods.srcpo import SrcpoSettings, srcpo_step
 from tailwise.deep.networks import Jacobian, Perceptrons, StepFailed
 from tailwise.deep.sampler import Sampler
 from tailwise.deep.settings import Settings
-from tailwise.deep.task import CostLimit, Task
-from tailwise.deep.traces import pinball_gradient, quantile_targets, sums_to_come
+from tailwise.deep.task import Task
+from tailwise.deep.traces import discounted_sums, lambda_targets, pinball_gradient
 from tailwise.deep.trust_region import Region, conjugate_gradients, improve, kl_hessian
-from tailwise.risk import discretise
+from tailwise.risk import Limit, discretise
 
 seeded = settings(derandomize=True, max_examples=30, deadline=None)
 seeds = st.integers(0, 10**6)
-LIMIT = CostLimit("cost", "cvar:0.75", 2.0)
+LIMIT = Limit("cost", "cvar:0.75", 2.0)
 
 
 def step_weights(gram, values, aims, radius, band):
@@ -45,15 +45,15 @@ def small_actor(random, noise):
     return actor, actor.tensor(random.normal(size=(700, actor.input_size)))
 
 
-def test_sums_to_come_stop_at_cuts():
-    sums = sums_to_come(np.array([[1.0, 2, 4, 8]]), np.array([False, True, False, True]), 0.5)
+def test_discounted_sums_stop_at_cuts():
+    sums = discounted_sums(np.array([[1.0, 2, 4, 8]]), np.array([False, True, False, True]), 0.5)
     assert sums.tolist() == [[2, 2, 8, 8]]
 
 
-def test_quantile_targets_by_hand():
+def test_lambda_targets_by_hand():
     # The last target is 2 + {0, 4}/2. The first is 1 + half of an even mixture of {0, 10} and {2, 4}.
     following = np.array([[[0, 10], [0, 4]]], np.float32)
-    targets = quantile_targets(
+    targets = lambda_targets(
         np.array([[1.0, 2.0]]), following, np.array([False, True]), np.ones(2), np.array([0.5]), 0.5
     )
     assert targets.tolist() == [[[1.5, 4.5], [2, 4]]]
@@ -61,12 +61,12 @@ def test_quantile_targets_by_hand():
 
 @seeded
 @given(seeds, st.integers(1, 30), st.sampled_from([0.0, 0.5, 0.97, 1.0]))
-def test_quantile_targets_average_to_the_weighted_return(seed, atoms, trace):
+def test_lambda_targets_average_to_the_weighted_return(seed, atoms, trace):
     random = np.random.default_rng(seed)
     rewards, ratios = random.normal(size=(1, 40)), random.uniform(0.1, 2, 40)
     following = np.sort(random.normal(size=(1, 40, atoms)).astype(np.float32))
     cuts = np.append(random.random(39) < 0.1, True)
-    targets = quantile_targets(rewards, following, cuts, ratios, np.array([0.9]), trace)[0]
+    targets = lambda_targets(rewards, following, cuts, ratios, np.array([0.9]), trace)[0]
     assert (np.diff(targets) > -1e-4).all()
     for step in reversed(range(40)):
         ahead = following[0, step].mean()
@@ -109,12 +109,12 @@ def test_jacobian_products_agree_with_autograd():
     rows = [torch.autograd.grad(output, parameters, retain_graph=True) for output in network(inputs).flatten()]
     matrix = torch.stack([torch.cat([part.flatten() for part in row]) for row in rows])
     jacobian = Jacobian(network, inputs)
-    torch.testing.assert_close(jacobian.pull(torch.eye(12).view(12, 6, 2)), matrix)
-    torch.testing.assert_close(jacobian.push(torch.eye(matrix.shape[1])).flatten(1), matrix.T)
+    torch.testing.assert_close(jacobian.vjp(torch.eye(12).view(12, 6, 2)), matrix)
+    torch.testing.assert_close(jacobian.jvp(torch.eye(matrix.shape[1])).flatten(1), matrix.T)
 
 
 def true_kl(actor, states, before):
-    old, new = (torch.distributions.Normal(mean, log.exp()) for mean, log in (before, actor(states)))
+    old, new = (torch.distributions.Normal(mean, log.exp()) for mean, log, _ in (before, actor(states)))
     return float(torch.distributions.kl_divergence(old, new).sum(dim=1).mean())
 
 

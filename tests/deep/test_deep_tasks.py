@@ -42,6 +42,6 @@ def test_the_overview_gives_its_sizes_and_limits(name):
     (row,) = (line.split(" | ") for line in page.splitlines() if line.startswith(f"| [`{name}`]"))
     assert row[1:4] == [f"{size:,}" for size in (task.observation_size, task.action_size, task.episode_length)]
     assert row[4:6] == [
-        ", ".join(limit.name for limit in task.limits),
+        ", ".join(limit.signal for limit in task.limits),
         ", ".join(f"{limit.bound:g}" for limit in task.limits),
     ]

@@ -55,7 +55,7 @@ def test_mass_friction_commands_and_limits(name, mass, top_speed):
     seen = np.array([robot.reset(np.array([0]), np.array([seed]))[0] for seed in range(300)])
     np.testing.assert_allclose(np.quantile(seen[:, [0, 5]], [0, 1], axis=0), [[-1, -0.5], [top_speed, 0.5]], atol=0.05)
     assert not seen[:, 1:5].any()
-    limits = [(limit.spectrum, limit.bound, limit.rate) for limit in load_task(name).limits]
+    limits = [(limit.measure.spec, limit.bound, limit.rate) for limit in load_task(name).limits]
     assert limits == [("cvar:0.75", 2.5, 0.025), ("cvar:0.75", 2.5, 0.025), ("cvar:0.75", 40, 0.4)]
 
 

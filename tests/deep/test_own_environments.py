@@ -23,10 +23,6 @@ from tailwise.deep.evaluation import evaluate
 from tailwise.deep.settings import settings_for
 from tailwise.deep.training import train
 from tailwise.errors import TailwiseError
-from tailwise.pipeline.jobs import Study
-from tailwise.pipeline.policies.runs import declare_runs
-from tailwise.pipeline.policies.settings import Runs
-from tailwise.tasks.control import load_task
 from tailwise.tasks.gym_task import GymAgent, gym_task
 
 LIMIT = [("cost", "cvar:0.75", 30)]
@@ -231,8 +227,8 @@ def test_what_cannot_be_right_is_refused_at_once(words, env):
 def test_other_refusals():
     with pytest.raises(TailwiseError, match="no time limit"):
         gym_task(Walk, LIMIT)
-    with pytest.raises(TailwiseError, match="list of"):
-        gym_task("Walk-v0", LIMIT[0])
+    with pytest.raises(TailwiseError, match="Write each limit as"):
+        gym_task("Walk-v0", [("cost", 30)])
     with pytest.raises(TailwiseError, match="in order"):
         gym_task(lambda: Walk(lambda t: [t, t]), [("cost2", "mean", 1), ("cost1", "mean", 1)], episode_length=6)
     envs = walks(AsyncVectorEnv, shared_memory=False)
@@ -358,11 +354,3 @@ def test_the_guide_runs(at_home, capsys):
         assert "flood" in result.stdout
     exec(script, {})
     assert capsys.readouterr().out.startswith("True")
-
-
-def test_a_studys_aim_wins_over_the_one_that_an_environment_gives_a_method():
-    entry = Runs(task="gym:Pendulum-v1", limits={"cost": ["mean", 1]}, method="wcsac")
-    (run,) = declare_runs(Study("trainings", None, False), "methods", "mine", "wcsac", entry, {"risk_aim": 0.123})
-    task = load_task("gamble")
-    tuning = {"risk_aim": 0.7, "wcsac": {"risk_aim": 0.3}, **run.training.arguments["tuned"]}
-    assert settings_for(dataclasses.replace(task, tuning=tuning), method="wcsac").risk_aim == 0.123

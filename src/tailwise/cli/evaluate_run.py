@@ -62,14 +62,14 @@ def _task(run: Path, policy: "DeepPolicy", name: str | None, env_args: dict[str,
         return policy.as_trained(load_task(name or trained["name"]))
 
     from tailwise.cli.own_environments import environment_for
-    from tailwise.deep.task import CostLimit
+    from tailwise.deep.policy import stored_limits
     from tailwise.tasks.gym_task import gym_task
 
     named = environment_for(run, trained, name, env_args)
     named.make_importable()
     return gym_task(
         named.name,
-        [CostLimit(**limit) for limit in trained["limits"]],
+        stored_limits(trained),
         env_args=named.env_args,
         discount=trained["discount"],
         episode_length=trained["episode_length"],

@@ -144,8 +144,8 @@ def _changes(assignments: Sequence[str], method: str, steps: str | None) -> dict
 
 
 def _with_rates(task: "Task", rates: dict[str, float]) -> "Task":
-    names = [limit.name for limit in task.limits]
+    names = [limit.signal for limit in task.limits]
     if unknown := sorted(rates.keys() - names):
         raise TailwiseError(f"--rate-limit names {unknown[0]!r}, but the limited costs are: {', '.join(names)}.")
-    limits = (dataclasses.replace(limit, rate=rates.get(limit.name, limit.rate)) for limit in task.limits)
+    limits = (dataclasses.replace(limit, rate=rates.get(limit.signal, limit.rate)) for limit in task.limits)
     return dataclasses.replace(task, limits=tuple(limits))

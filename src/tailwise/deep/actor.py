@@ -1,7 +1,6 @@
 """The policy π(a | s, β): a Gaussian squashed by tanh, over standardised observations."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -9,6 +8,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from tailwise.arrays import Floats, Ints
+from tailwise.deep.distributions import Gaussian
 from tailwise.deep.networks import CHUNK, Perceptrons
 from tailwise.deep.settings import Settings, scheduled
 from tailwise.deep.task import Task
@@ -17,28 +17,6 @@ from tailwise.errors import TailwiseError
 
 _LOG_NOISE_RANGE = (-4.0, 2.0)
 _CLIP = 5.0
-
-
-class Gaussian(NamedTuple):
-    """The distribution of draws, which are actions before the tanh, for each row."""
-
-    mean: Tensor
-    log_noise: Tensor
-
-    def draw(self, random: np.random.Generator) -> Tensor:
-        """Reparameterised, so that gradients pass through."""
-        shocks = torch.as_tensor(random.standard_normal(self.mean.shape, np.float32), device=self.mean.device)
-        return self.mean + self.log_noise.exp() * shocks
-
-    def log_density(self, draws: Tensor) -> Tensor:
-        """Up to a constant."""
-        return -(0.5 * ((draws - self.mean) / self.log_noise.exp()) ** 2 + self.log_noise).sum(dim=1)
-
-    def mean_kl(self, new: "Gaussian") -> float:
-        """KL(self ‖ new), averaged over rows."""
-        growth = new.log_noise.detach() - self.log_noise
-        shift = (new.mean.detach() - self.mean) / new.log_noise.detach().exp()
-        return float((growth + 0.5 * ((-2 * growth).expm1() + shift**2)).sum(dim=1).mean())
 
 
 class Actor(nn.Module):
@@ -112,20 +90,20 @@ class Actor(nn.Module):
         self.variance[:count].lerp_((sensed - mean).square_().mean(dim=0) + (1 - share) * shift**2, share)
         self.centre[:count] += share * shift
 
-    def gaussian(self, outputs: Tensor) -> Gaussian:
+    def distribution(self, outputs: Tensor) -> Gaussian:
         """What the network's outputs stand for."""
         mean = outputs[:, : self.action_size]
         if self.learns_noise:
-            return Gaussian(mean, outputs[:, self.action_size :].clamp(*_LOG_NOISE_RANGE))
-        return Gaussian(mean, self.log_noise.expand_as(mean))
+            return Gaussian(mean, outputs[:, self.action_size :].clamp(*_LOG_NOISE_RANGE), True)
+        return Gaussian(mean, self.log_noise.expand_as(mean), False)
 
     @torch.no_grad()
     def forward(self, states: Tensor) -> Gaussian:
         """The Gaussian at standardised inputs."""
-        return self.gaussian(torch.cat([self.network.forward(rows)[0] for rows in torch.split(states, CHUNK)]))
+        return self.distribution(torch.cat([self.network.forward(rows)[0] for rows in torch.split(states, CHUNK)]))
 
     def differentiable(self, states: Tensor) -> Gaussian:
-        return self.gaussian(self.network.forward(states)[0])
+        return self.distribution(self.network.forward(states)[0])
 
     def actions(self, draws: Tensor) -> Floats:
         return np.asarray(self._middle + draws.tanh().cpu().numpy() * self._half_range, np.float64)

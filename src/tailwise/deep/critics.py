@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from tailwise.deep.networks import CHUNK, Perceptrons
 from tailwise.deep.settings import Settings
-from tailwise.deep.task import CostLimit
 from tailwise.deep.traces import Singles, pinball_gradient
+from tailwise.risk import Limit
 
 _SCALE_RATE = 0.2
 
@@ -26,7 +26,7 @@ class Critics(nn.Module):
     least_spread: Tensor
 
     def __init__(
-        self, input_size: int, limits: Sequence[CostLimit], settings: Settings, random: np.random.Generator
+        self, input_size: int, limits: Sequence[Limit], settings: Settings, random: np.random.Generator
     ) -> None:
         super().__init__()
         self._settings, self._signals = settings, 1 + len(limits)

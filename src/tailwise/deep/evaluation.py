@@ -11,11 +11,11 @@ from tailwise.arrays import Bools, Floats, Ints
 from tailwise.checks import require_memory
 from tailwise.deep.policy import DeepPolicy, describe
 from tailwise.deep.states import torch_threads
-from tailwise.deep.task import CostLimit, Simulator, Step, Task, checked_step
-from tailwise.deep.traces import sums_to_come
+from tailwise.deep.task import Simulator, Step, Task, checked_step
+from tailwise.deep.traces import discounted_sums
 from tailwise.errors import TailwiseError
 from tailwise.progress import progress
-from tailwise.risk import estimate_upper_risk, parse_spectrum
+from tailwise.risk import Limit, estimate_upper_risk
 
 MAX_EPISODES = 1_000_000
 # Training, validation and evaluation draw their episodes from separate streams, whatever their seeds.
@@ -157,7 +157,7 @@ def assess(policy: Player, task: Task, simulator: Simulator, count: int, seeds: 
     discounted, sums = np.einsum("cet,t->ec", by_step, task.discount ** np.arange(length)), by_step.sum(axis=2).T
     samples = Samples(rewards.ravel()[kept], discounted, sums, sums / steps[:, None])
     reports = {
-        limit.name: _judge(limit, totals, plain, steps, _to_come(cost, steps, task.discount) if visited else None)
+        limit.signal: _judge(limit, totals, plain, steps, _to_come(cost, steps, task.discount) if visited else None)
         for limit, cost, totals, plain in zip(task.limits, by_step, discounted.T, sums.T, strict=True)
     }
     reward = estimate_upper_risk(samples.rewards, "mean")
@@ -167,11 +167,11 @@ def assess(policy: Player, task: Task, simulator: Simulator, count: int, seeds: 
 def _to_come(costs: Floats, lengths: Ints, discount: float) -> Floats:
     """The discounted cost to come from every step. `costs` has a row per episode, with zeros after its end."""
     times = np.arange(costs.shape[1])
-    return sums_to_come(costs, np.zeros(len(times), np.bool_), discount)[times < lengths[:, None]]
+    return discounted_sums(costs, np.zeros(len(times), np.bool_), discount)[times < lengths[:, None]]
 
 
-def _judge(limit: CostLimit, discounted: Floats, sums: Floats, lengths: Ints, to_come: Floats | None) -> CostReport:
-    spectrum = parse_spectrum(limit.spectrum)
+def _judge(limit: Limit, discounted: Floats, sums: Floats, lengths: Ints, to_come: Floats | None) -> CostReport:
+    spectrum = limit.measure
     risk = estimate_upper_risk(discounted, spectrum)
     # All costs over all steps, linearised in each episode for its interval.
     pooled = sums.sum() / lengths.sum()

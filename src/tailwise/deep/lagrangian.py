@@ -13,10 +13,10 @@ from tailwise.arrays import Floats
 from tailwise.deep.method import Method
 from tailwise.deep.ppo import Ppo, PpoSettings, standardised
 from tailwise.deep.rollout import Batch, Episodes
-from tailwise.deep.task import CostLimit, Task
+from tailwise.deep.task import Task
 from tailwise.deep.values import Reading
 from tailwise.errors import TailwiseError
-from tailwise.risk import CVaR, Mean, parse_spectrum
+from tailwise.risk import CVaR, Limit, Mean, parse_spectrum
 
 _LEAST_BALANCED, _MAX_MULTIPLIER = 0.1, 1000.0
 
@@ -33,8 +33,8 @@ class LagrangianSettings(PpoSettings):
 OwnSettings = TypeVar("OwnSettings", bound=LagrangianSettings)
 
 
-def _tail_mass(limit: CostLimit, method: str) -> float:
-    spectrum = parse_spectrum(limit.spectrum)
+def _tail_mass(limit: Limit, method: str) -> float:
+    spectrum = parse_spectrum(limit.measure)
     if not isinstance(spectrum, CVaR | Mean):
         raise TailwiseError(f"{method} limits a CVaR or a mean, not {spectrum}. Use srcpo, wcsac, sdac or sdpo.")
     return 1 - spectrum.level if isinstance(spectrum, CVaR) else 1.0
@@ -51,7 +51,7 @@ class Lagrangian(Method[OwnSettings]):
         self.thresholds = nn.Buffer(torch.zeros_like(self.multipliers))
 
     @abstractmethod
-    def appraise(self, reading: Reading, thresholds: Floats) -> tuple[Floats, Floats]:
+    def cost_advantages(self, reading: Reading, thresholds: Floats) -> tuple[Floats, Floats]:
         """Equally likely outcomes (costs, …), and each cost's charge on each decision (costs, decisions)."""
 
     def risks(self, outcomes: Floats) -> Floats:
@@ -62,7 +62,7 @@ class Lagrangian(Method[OwnSettings]):
     def update(self, fresh: Batch, finished: Episodes, progress: float) -> None:
         settings, reading = self.settings, self.values.read(fresh)
         multipliers, thresholds = self.multipliers.numpy(), self.thresholds.numpy()
-        outcomes, charges = self.appraise(reading, thresholds)
+        outcomes, charges = self.cost_advantages(reading, thresholds)
         parts = np.vstack([self.values.advantages(reading, settings.advantage_trace)[0], charges])
         advantages = np.append(1.0, -multipliers) @ (standardised(parts) if settings.balanced else parts)
         self.values.learn(reading, settings)

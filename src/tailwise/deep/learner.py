@@ -14,7 +14,6 @@ from tailwise.deep.settings import Settings
 from tailwise.deep.states import State, module_state, nest, part_of, restore_module
 from tailwise.deep.task import Task
 from tailwise.errors import TailwiseError
-from tailwise.risk import parse_spectrum
 
 Row = dict[str, float]
 
@@ -127,8 +126,8 @@ class Learner:
         for limit, costs, sums in zip(
             self._task.limits, episodes.discounted_costs.T, episodes.cost_sums.T, strict=True
         ):
-            row[f"{limit.name}_risk"] = parse_spectrum(limit.spectrum).upper_risk(costs)
-            row[f"{limit.name}_rate"] = float(sums.sum() / episodes.lengths.sum())
+            row[f"{limit.signal}_risk"] = limit.measure.upper_risk(costs)
+            row[f"{limit.signal}_rate"] = float(sums.sum() / episodes.lengths.sum())
         self.curve.append(row | {"skipped_steps": len(self.failures)})
         self._recent = []
 
@@ -153,7 +152,7 @@ class Learner:
         settings, random = self._settings, random_stream(VALIDATION, self._seed, self.updates, confirming)
         seeds = random.integers(2**63, size=settings.validation_episodes)
         report = assess(policy, self._task, self._simulator, settings.environments, seeds, visited=False)
-        self._method.heed(report)
+        self._method.adapt(report)
         passed = report.feasible_with_margin
         row: Row = {"steps": self.steps, "confirming": confirming, "passed": int(passed), "reward": report.reward}
         for name, cost in report.costs.items():

@@ -39,7 +39,7 @@ class Aims(nn.Module):
         self.estimates.numpy()[:] = estimates
         return np.asarray(self.estimates.numpy() - self.at(progress))
 
-    def heed(self, used: Floats) -> None:
+    def adapt(self, used: Floats) -> None:
         """Aim lower wherever training sees a limit as kept, and validation finds more than all of it `used`.
 
         They differ by the margin, by the policy's noise, and by as much as the method's estimate is too hopeful.
@@ -49,7 +49,7 @@ class Aims(nn.Module):
 
 
 class Method(nn.Module, ABC, Generic[OwnSettings]):
-    """A subclass writes `update`. Its constraints are one for each cost, unless it replaces `aims` and `heed`.
+    """A subclass writes `update`. Its constraints are one for each cost, unless it replaces `aims` and `adapt`.
 
     A checkpoint holds all parameters and buffers, the `optimiser` of every module that has one, and `memory`. Only
     networks go to the device; other buffers stay on the CPU.
@@ -85,9 +85,9 @@ class Method(nn.Module, ABC, Generic[OwnSettings]):
         """What a saved policy is conditioned on."""
         return np.zeros(0)
 
-    def heed(self, validation: Report) -> None:
+    def adapt(self, validation: Report) -> None:
         """Adjust to how the policy, without its noise, has done."""
-        self.aims.heed(validation.limits_used.max(axis=0))
+        self.aims.adapt(validation.limits_used.max(axis=0))
 
     def state(self) -> stored.State:
         moments = {name: stored.optimiser_state(optimiser) for name, optimiser in self._optimisers().items()}

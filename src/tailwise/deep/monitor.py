@@ -17,7 +17,7 @@ _ROWS_PER_LINE = 5
 def _summary(row: Row, task: Task) -> str:
     # A validation is judged by the upper ends of its intervals.
     column, label = ("risk_high", "risk at most") if "passed" in row else ("risk", "risk")
-    risks = (f"{limit.name} {row[f'{limit.name}_{column}']:.3g}/{limit.bound:g}" for limit in task.limits)
+    risks = (f"{limit.signal} {row[f'{limit.signal}_{column}']:.3g}/{limit.bound:g}" for limit in task.limits)
     return f"reward {row['reward']:.4g}, {label}/limit: {', '.join(risks)}"
 
 

@@ -74,7 +74,7 @@ class Jacobian:
         self._weights = [weight.detach()[0] for weight, _ in network.layers]
         self._slopes = [hidden.sign().clamp_(min=_LEAK) for hidden in self._inputs[1:]]
 
-    def push(self, tangents: Tensor) -> Tensor:
+    def jvp(self, tangents: Tensor) -> Tensor:
         """How the outputs move with the parameters: (k, parameters) -> (k, rows, outputs)."""
         count = len(tangents)
         parts = torch.split(
@@ -88,7 +88,7 @@ class Jacobian:
             moved = direct.add_(parts[2 * depth + 1][:, None])
         return moved
 
-    def pull(self, cotangents: Tensor) -> Tensor:
+    def vjp(self, cotangents: Tensor) -> Tensor:
         """The gradients of k weighted sums of the outputs: (k, rows, outputs) -> (k, parameters)."""
         parts: list[Tensor] = []
         for depth in reversed(range(len(self._weights))):

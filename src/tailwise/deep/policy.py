@@ -16,8 +16,9 @@ from tailwise.checks import require_memory
 from tailwise.deep.actor import Actor
 from tailwise.deep.settings import Settings, check_settings
 from tailwise.deep.states import module_state, restore_module
-from tailwise.deep.task import CostLimit, Simulator, Task
+from tailwise.deep.task import Simulator, Task
 from tailwise.errors import TailwiseError
+from tailwise.risk import Limit
 from tailwise.storage import PathLike, read_archive, write_archive
 
 POLICY_FILE = "policy.npz"
@@ -38,13 +39,18 @@ def describe(task: Task) -> dict[str, Any]:
     """What a run depends on of its task, as JSON."""
     names = ("name", "observation_size", "action_size", "episode_length", "discount", "reward_discount")
     described = {name: getattr(task, name) for name in (*names, "action_bounds")} | {"arguments": dict(task.arguments)}
-    described["limits"] = list(map(dataclasses.asdict, task.limits))
+    described["limits"] = [
+        {"name": limit.signal, "spectrum": limit.measure.spec, "bound": limit.bound, "rate": limit.rate}
+        for limit in task.limits
+    ]
     # Through text and back, so that it equals what a file returns.
     return dict(json.loads(json.dumps(described, default=lambda numbers: numbers.tolist())))
 
 
-def _limits(described: dict[str, Any]) -> tuple[CostLimit, ...]:
-    return tuple(CostLimit(**limit) for limit in described["limits"])
+def stored_limits(described: dict[str, Any]) -> tuple[Limit, ...]:
+    return tuple(
+        Limit(limit["name"], limit["spectrum"], limit["bound"], limit["rate"]) for limit in described["limits"]
+    )
 
 
 def _no_simulator(count: int) -> Simulator:
@@ -70,7 +76,7 @@ class DeepPolicy:
 
     def as_trained(self, task: Task) -> Task:
         """`task` under the limits that this policy was trained for."""
-        return dataclasses.replace(task, limits=_limits(self.task))
+        return dataclasses.replace(task, limits=stored_limits(self.task))
 
     def agent(self, count: int | None = None) -> "Agent":
         """An agent at the start of an episode, or of `count` episodes that are stepped together."""
@@ -90,7 +96,7 @@ class DeepPolicy:
             raise TailwiseError(f"{path} has no {POLICY_FILE}. If its training was cut short, run that command again.")
         with read_archive(file, _KIND, _VERSION) as (header, arrays):
             task, settings = header["task"], _StoredSettings(**{**header["settings"], "device": "cpu"})
-            shape = Task(simulator=_no_simulator, **{**task, "limits": _limits(task)})
+            shape = Task(simulator=_no_simulator, **{**task, "limits": stored_limits(task)})
             if not (isinstance(shape.name, str) and isinstance(task["arguments"], dict)):
                 raise ValueError("its task has no proper name or arguments")
             size = 16 * settings.width * (shape.observation_size + shape.action_size)

@@ -9,7 +9,8 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 
 from tailwise.arrays import Floats
-from tailwise.deep.actor import Actor, Gaussian
+from tailwise.deep.actor import Actor
+from tailwise.deep.distributions import Gaussian
 from tailwise.deep.networks import descend
 from tailwise.deep.settings import Schedule, Settings, Share, Size, scheduled
 from tailwise.deep.values import Reading, TraceSettings
@@ -69,7 +70,7 @@ class Ppo(nn.Module):
         for _ in range(settings.policy_steps):
             ratios = (policy.log_density(draws) - densities).exp()
             gain = torch.minimum(ratios * gains, ratios.clamp(1 - _CLIP, 1 + _CLIP) * gains).mean()
-            descend(self.optimiser, amend(-gain - settings.entropy_bonus * policy.log_noise.sum(dim=1).mean(), policy))
+            descend(self.optimiser, amend(-gain - settings.entropy_bonus * policy.entropy().mean(), policy))
             policy = actor.differentiable(reading.states)
             if (divergence := before.mean_kl(policy)) > radius:
                 break

@@ -8,8 +8,7 @@ from scipy.special import ndtr, ndtri
 from torch import Tensor, nn
 
 from tailwise.arrays import Floats
-from tailwise.deep.task import CostLimit
-from tailwise.risk import Steps
+from tailwise.risk import Limit, Steps
 
 
 class Sampler(nn.Module):
@@ -21,7 +20,7 @@ class Sampler(nn.Module):
 
     means: Tensor
 
-    def __init__(self, spectra: Sequence[Steps], limits: Sequence[CostLimit], spread: float, rate: float) -> None:
+    def __init__(self, spectra: Sequence[Steps], limits: Sequence[Limit], spread: float, rate: float) -> None:
         super().__init__()
         self._spread, self._rate = spread, rate
         counts = np.array([len(spectrum.breaks) for spectrum in spectra])

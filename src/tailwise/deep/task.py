@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tailwise.arrays import Bools, Floats, Ints
 from tailwise.checks import check_discount, check_horizon
 from tailwise.errors import TailwiseError
-from tailwise.risk import Spectrum, parse_spectrum
+from tailwise.risk import Limit, Measure, as_limits
 
 Image = NDArray[np.uint8]
 
@@ -44,30 +44,9 @@ class Simulator(Protocol):
         """An RGB picture."""
 
 
-@dataclass(frozen=True)
-class CostLimit:
-    """Keep the upper-tail risk of an episode's discounted cost within `bound`, and its cost per step within `rate`."""
-
-    name: str
-    spectrum: Spectrum | str
-    bound: float
-    rate: float | None = None
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "spectrum", parse_spectrum(self.spectrum).spec)
-        if not (isinstance(self.name, str) and self.name[:1].isalpha() and self.name.isprintable()):
-            raise TailwiseError(
-                f"A cost's name heads table columns: use plain text and begin with a letter, not {self.name!r}."
-            )
-        if not all(0 < value < np.inf for value in (self.bound, self.rate) if value is not None):
-            raise TailwiseError(f"The limits on {self.name} must be finite and above 0, to leave room for learning.")
-        object.__setattr__(self, "bound", float(self.bound))
-        object.__setattr__(self, "rate", None if self.rate is None else float(self.rate))
-
-
-def paper_limit(name: str, rate: float) -> CostLimit:
+def paper_limit(name: str, rate: float) -> Limit:
     """The form in Kim et al. (2024): a rate d, and d/(1 − γ) on the worst quarter of discounted costs at γ = 0.99."""
-    return CostLimit(name, "cvar:0.75", 100 * rate, rate)
+    return Limit(name, "cvar:0.75", 100 * rate, rate)
 
 
 class Shot(NamedTuple):
@@ -91,7 +70,7 @@ class Task:
     observation_size: int
     action_size: int
     episode_length: int
-    limits: tuple[CostLimit, ...]
+    limits: tuple[Limit, ...]
     discount: float = 0.99  # of the costs, in the limits
     reward_discount: float | None = None  # for learning only; None for the same
     tuning: Mapping[str, Any] = field(default_factory=dict)
@@ -106,8 +85,11 @@ class Task:
         check_horizon(self.episode_length)
         for discount in self.discounts:
             check_discount(discount)
-        if not self.limits or len({limit.name for limit in self.limits}) < len(self.limits):
-            raise TailwiseError("A task needs at least one cost limit, each with a name of its own.")
+        object.__setattr__(self, "limits", as_limits(self.limits))
+        for limit in self.limits:
+            _check_limit(limit)
+        if len({limit.signal for limit in self.limits}) < len(self.limits):
+            raise TailwiseError("Each cost of a task has one limit, and a name of its own.")
 
     @property
     def discounts(self) -> list[float]:
@@ -115,14 +97,21 @@ class Task:
         reward = self.discount if self.reward_discount is None else self.reward_discount
         return [reward, *[self.discount] * len(self.limits)]
 
-    def with_limits(self, changes: Iterable[tuple[str, Spectrum | str, float]]) -> "Task":
-        """The task with another spectrum and bound for each named cost. The limits on rates stay."""
-        limits = {limit.name: limit for limit in self.limits}
-        for name, spectrum, bound in changes:
+    def with_limits(self, changes: Iterable[tuple[str, Measure | str, float]]) -> "Task":
+        """The task with another measure and bound for each named cost. The limits on rates stay."""
+        limits = {limit.signal: limit for limit in self.limits}
+        for name, measure, bound in changes:
             if name not in limits:
                 raise TailwiseError(f"{self.name} has no cost {name!r}. Choose from: {', '.join(limits)}.")
-            limits[name] = replace(limits[name], spectrum=spectrum, bound=bound)
+            limits[name] = Limit(name, measure, bound, limits[name].rate)
         return replace(self, limits=tuple(limits.values()))
+
+
+def _check_limit(limit: Limit) -> None:
+    if not (isinstance(name := limit.signal, str) and name[:1].isalpha() and name.isprintable()):
+        raise TailwiseError(f"A cost's name heads table columns: use plain text and begin with a letter, not {name!r}.")
+    if not all(value > 0 for value in (limit.bound, limit.rate) if value is not None):
+        raise TailwiseError(f"The limits on {name} must be above 0, to leave room for learning.")
 
 
 def checked_step(simulator: Simulator, actions: Floats) -> Step:

@@ -15,7 +15,7 @@ MAX_WEIGHT = 1e9
 
 
 @kernel
-def sums_to_come(values: Floats, cuts: Bools, decay: float) -> Floats:
+def discounted_sums(values: Floats, cuts: Bools, decay: float) -> Floats:
     """Σ_k decayᵏ·values[:, t + k], as far as the next cut: returns from rewards, or advantages from residuals."""
     sums = values.copy()
     for row in sums:
@@ -46,7 +46,7 @@ def _mix(first: Singles, second: Singles, share: float, mixed: Singles) -> None:
 
 
 @kernel
-def quantile_targets(
+def lambda_targets(
     signals: Floats, following: Singles, cuts: Bools, ratios: Floats, discounts: Floats, trace: float
 ) -> Singles:
     """Distributional TD(λ) targets (Kim, Lee and Oh 2023), as sorted atoms: (signals, steps, atoms).

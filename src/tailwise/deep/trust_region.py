@@ -102,7 +102,7 @@ def improve(
     network's outputs at `states`.
     """
     pieces = zip(torch.split(states, CHUNK), torch.split(cotangents, CHUNK, dim=1), strict=True)
-    gradients = torch.stack([Jacobian(actor.network, rows).pull(part) for rows, part in pieces]).sum(dim=0)
+    gradients = torch.stack([Jacobian(actor.network, rows).vjp(part) for rows, part in pieces]).sum(dim=0)
     gradients[1:] *= -1
     # An even stride could fall in step with a gait; a golden-ratio one cannot.
     spread = (np.arange(min(len(states), 4 * settings.fisher_samples)) * 0.6180339887 % 1 * len(states)).astype(int)
@@ -129,16 +129,12 @@ def improve(
 def kl_hessian(actor: Actor, states: Tensor, damping: float) -> Callable[[Tensor], Tensor]:
     """Multiplication of rows by the damped Hessian of the mean KL divergence, which is the Fisher matrix."""
     jacobians = [Jacobian(actor.network, rows) for rows in torch.split(states, CHUNK // 2)]
-    metrics = []
-    for jacobian in jacobians:
-        precision = (-2 * actor.gaussian(jacobian.outputs).log_noise).exp()
-        metric = torch.cat([precision, torch.full_like(precision, 2.0)], dim=1) if actor.learns_noise else precision
-        metrics.append(metric / len(states))
+    policies = [actor.distribution(jacobian.outputs) for jacobian in jacobians]
 
     def product(vectors: Tensor) -> Tensor:
         image = damping * vectors
-        for jacobian, metric in zip(jacobians, metrics, strict=True):
-            image += jacobian.pull(jacobian.push(vectors).mul_(metric))
+        for jacobian, policy in zip(jacobians, policies, strict=True):
+            image.add_(jacobian.vjp(policy.fisher(jacobian.jvp(vectors))), alpha=1 / len(states))
         return image
 
     return product

@@ -9,14 +9,15 @@ from pydantic import Field
 from torch import Tensor
 
 from tailwise.arrays import Floats
-from tailwise.deep.actor import Actor, Gaussian
+from tailwise.deep.actor import Actor
 from tailwise.deep.critics import Critics
+from tailwise.deep.distributions import Gaussian
 from tailwise.deep.networks import CHUNK
 from tailwise.deep.rollout import Batch
 from tailwise.deep.settings import Count, Settings, Share
-from tailwise.deep.task import CostLimit, Task
-from tailwise.deep.traces import Singles, quantile_targets, sums_to_come
-from tailwise.risk import parse_spectrum
+from tailwise.deep.task import Task
+from tailwise.deep.traces import Singles, discounted_sums, lambda_targets
+from tailwise.risk import Limit, parse_spectrum
 
 # What the critics take beside the state: nothing, the action, or the policy's mean and log standard deviation.
 Sees = Literal["state", "action", "policy"]
@@ -51,7 +52,7 @@ class Values:
         if self._sees == "state":
             return states
         if self._sees == "policy":
-            return torch.cat([states, *(policy or self._actor.forward(states))], dim=-1)
+            return torch.cat([states, *(policy or self._actor.forward(states))[:2]], dim=-1)
         draws = (policy or self._actor.forward(states)).draw(self._random) if draws is None else draws
         return torch.cat([states, draws.tanh()], dim=-1)
 
@@ -70,7 +71,7 @@ class Values:
             now = self._actor.forward(reading.states).log_density(self._actor.tensor(batch.draws)).cpu().numpy()
             ratios = np.exp(np.minimum(now - batch.log_densities, np.log(_MAX_RATIO)), dtype=np.float64)
         signals = np.ascontiguousarray(batch.signals.T)
-        return quantile_targets(signals, reading.following, batch.cuts, ratios, self.discounts, trace)
+        return lambda_targets(signals, reading.following, batch.cuts, ratios, self.discounts, trace)
 
     def learn(self, reading: Reading, settings: TraceSettings, replayed: bool = False) -> None:
         inputs = self.inputs(reading.states, self._actor.tensor(reading.batch.draws))
@@ -81,7 +82,7 @@ class Values:
         batch, _, atoms, following = reading
         residuals = batch.signals.T + self.discounts[:, None] * following.mean(axis=2) - atoms.mean(axis=2)
         pairs = zip(np.ascontiguousarray(residuals), self.discounts, strict=True)
-        return np.concatenate([sums_to_come(row[None], batch.cuts, discount * trace) for row, discount in pairs])
+        return np.concatenate([discounted_sums(row[None], batch.cuts, discount * trace) for row, discount in pairs])
 
     def slopes(self, states: Tensor, weigh: Callable[[slice, Singles], Floats]) -> tuple[Tensor, Tensor]:
         """Derivatives by the actor's outputs, through critics of the action: (signals or costs, rows, outputs).
@@ -99,17 +100,16 @@ class Values:
             (means,) = torch.autograd.grad(atoms.mean(dim=2).sum(), copies, retain_graph=True)
             (weighted,) = torch.autograd.grad((atoms[1:] * weights).mean(dim=2).sum(), copies)
             pieces.append(torch.cat([means, weighted[1:]]))
-        by_draw = torch.cat(pieces, dim=1)
-        by_output = torch.cat([by_draw, *([by_draw * (draws - policy.mean)] if actor.learns_noise else [])], dim=2)
+        by_output = policy.chain(torch.cat(pieces, dim=1), draws)
         return by_output[:signals], by_output[signals:]
 
 
 class StateRisks:
     """The risk of each state's atoms, averaged over states: (costs, rows, atoms) -> (costs,)."""
 
-    def __init__(self, limits: Sequence[CostLimit], actor: Actor) -> None:
+    def __init__(self, limits: Sequence[Limit], actor: Actor) -> None:
         tails = np.linspace(0, 1, actor.settings.ensemble * actor.settings.atoms + 1)
-        self._weights = actor.tensor([np.diff(parse_spectrum(limit.spectrum).tail_weight(tails)) for limit in limits])
+        self._weights = actor.tensor([np.diff(parse_spectrum(limit.measure).tail_weight(tails)) for limit in limits])
 
     def __call__(self, atoms: Tensor) -> Tensor:
         return (atoms.sort(descending=True).values.mean(dim=1) * self._weights).sum(dim=1)

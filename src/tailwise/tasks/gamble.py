@@ -8,7 +8,8 @@ gambles until its first loss and seldom after, so it must remember its cost so f
 import numpy as np
 
 from tailwise.arrays import Floats, Ints
-from tailwise.deep.task import CostLimit, Image, Step, Task
+from tailwise.deep.task import Image, Step, Task
+from tailwise.risk import Limit
 from tailwise.tabular.model import Model
 
 _ROUNDS, _LOSS_CHANCE = 5, 0.3
@@ -54,7 +55,7 @@ GAMBLE = Task(
     observation_size=1,
     action_size=1,
     episode_length=_ROUNDS,
-    limits=(CostLimit("cost", "cvar:0.75", 1.6),),
+    limits=(Limit("cost", "cvar:0.75", 1.6),),
     discount=1.0,
     evaluation_episodes=50_000,
     evaluation_batch=1000,

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import gymnasium
@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tailwise.checks import check_discount, check_horizon
-from tailwise.deep.task import CostLimit, Shot, Simulator, Task, checked_step
+from tailwise.deep.task import Shot, Simulator, Task, checked_step
 from tailwise.errors import TailwiseError
+from tailwise.risk import LimitLike, as_limits
 from tailwise.tasks import GYM_PREFIX
 from tailwise.tasks.gym_batches import Copies, VectorRows, blamed, layers
 from tailwise.tasks.gym_spaces import Costs, Env, Spaces, VectorEnv
@@ -28,7 +29,7 @@ _CLONE_TRIALS = 12
 
 def gym_task(
     env: str | Callable[..., Env | VectorEnv] | VectorEnv,
-    limits: Iterable[CostLimit | Sequence[Any]],
+    limits: Iterable[LimitLike],
     *,
     env_args: Mapping[str, Any] | None = None,
     discount: float = 1.0,
@@ -36,11 +37,11 @@ def gym_task(
 ) -> Task:
     """The task in a Gymnasium id, a function or class that makes an environment, or a vector environment.
 
-    Each limit is a `CostLimit` or its arguments, (name, spectrum, bound[, rate]). A bound is on the episode's total
+    Each limit is a `Limit` or its arguments, (name, measure, bound[, rate]). A bound is on the episode's total
     cost, discounted by `discount`. `episode_length` defaults to the environment's time limit. The environment is
     tried for some steps here, so that what training could not use is refused at once.
     """
-    checked = tuple(map(_limit, limits))
+    checked = as_limits(limits, least=0)
     if not checked:
         raise TailwiseError("Give each cost a limit, such as --limit cost cvar:0.75 25 or ('cost', 'cvar:0.75', 25).")
     check_discount(discount)
@@ -57,7 +58,7 @@ def gym_task(
     finally:
         if vector is None:
             first.close()
-    costs, metadata = Costs([limit.name for limit in checked]), first.metadata
+    costs, metadata = Costs([limit.signal for limit in checked]), first.metadata
     draws = isinstance(env, str) and "rgb_array" in metadata.get("render_modes", ())
 
     def simulator(count: int) -> Simulator:
@@ -117,14 +118,6 @@ def stored_arguments(env_args: Mapping[str, Any]) -> dict[str, Any]:
             "The environment's arguments are stored with the policy, so they must be numbers, text, lists or dicts. "
             "Pass others inside a function that makes the environment."
         ) from error
-
-
-def _limit(limit: CostLimit | Sequence[Any]) -> CostLimit:
-    if isinstance(limit, CostLimit):
-        return limit
-    if isinstance(limit, str) or not isinstance(limit, Sequence) or len(limit) not in (3, 4):
-        raise TailwiseError(f"Give the limits as a list of (name, spectrum, bound[, rate]); one of them is {limit!r}.")
-    return CostLimit(*limit)
 
 
 def _maker(env: Any, arguments: Mapping[str, Any], episode_length: int | None) -> Callable[..., Any]:

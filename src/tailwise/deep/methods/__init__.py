@@ -1,12 +1,9 @@
 """One thin file per method, over the shared parts of `tailwise.deep`. A method is imported only when it is used."""
 
 import pkgutil
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tailwise.errors import TailwiseError
-
-if TYPE_CHECKING:
-    from tailwise.deep.method import Method
 
 METHODS = {
     "srcpo": "srcpo:Srcpo",
@@ -16,7 +13,7 @@ METHODS = {
     "sdac": "sdac:Sdac",
     "sdpo": "sdpo:Sdpo",
 }
-_ADDED: dict[str, "type[Method[Any]]"] = {}
+_ADDED: dict[str, type[Any]] = {}
 
 
 def method_name(typed: str) -> str:
@@ -30,12 +27,12 @@ def method_address(name: str) -> str:
     return f"{__package__}.{METHODS[method_name(name)]}"
 
 
-def load_method(name: str) -> "type[Method[Any]]":
-    method: type[Method[Any]] = _ADDED.get(method_name(name)) or pkgutil.resolve_name(method_address(name))
-    return method
+def load_method(name: str) -> type[Any]:
+    """A subclass of `Method`."""
+    return _ADDED.get(method_name(name)) or pkgutil.resolve_name(method_address(name))
 
 
-def add_method(name: str, method: "type[Method[Any]]") -> None:
+def add_method(name: str, method: type[Any]) -> None:
     """Make a method of your own available to `settings_for` and `train` in this process."""
     if name in METHODS or name != name.strip().lower().replace("_", "-"):
         raise TailwiseError(f"A method needs a new name, in lower case and with no underscore, not {name!r}.")

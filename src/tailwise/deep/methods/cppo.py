@@ -26,7 +26,7 @@ class CppoSettings(LagrangianSettings):
 class Cppo(Lagrangian[CppoSettings]):
     settings_type = CppoSettings
 
-    def appraise(self, reading: Reading, thresholds: Floats) -> tuple[Floats, Floats]:
+    def cost_advantages(self, reading: Reading, thresholds: Floats) -> tuple[Floats, Floats]:
         batch = reading.batch
         # At λ = 1 a target is the realised cost as far as the cut, and then the critic's.
         to_come = self.values.targets(reading, trace=1.0)[1:]

@@ -11,7 +11,7 @@ import numpy as np
 
 from tailwise.arrays import Floats
 from tailwise.deep.lagrangian import Lagrangian, LagrangianSettings
-from tailwise.deep.traces import sums_to_come
+from tailwise.deep.traces import discounted_sums
 from tailwise.deep.values import Reading
 
 _LEAST_DISCOUNT = 1e-9  # by then a budget is far above or far below every atom
@@ -24,11 +24,11 @@ class CvarCpoSettings(LagrangianSettings):
 class CvarCpo(Lagrangian[CvarCpoSettings]):
     settings_type = CvarCpoSettings
 
-    def appraise(self, reading: Reading, thresholds: Floats) -> tuple[Floats, Floats]:
+    def cost_advantages(self, reading: Reading, thresholds: Floats) -> tuple[Floats, Floats]:
         batch, discount = reading.batch, self.values.discount
         atoms = reading.atoms[1:].astype(np.float64)
         budgets = ((thresholds - batch.spent).T / np.maximum(discount**batch.ages, _LEAST_DISCOUNT))[:, :, None]
         # γ·W at the next step, whose budget is (e − c)/γ.
         after = np.maximum(batch.signals.T[1:, :, None] + discount * reading.following[1:] - budgets, 0).mean(axis=2)
         residuals = np.ascontiguousarray(after - np.maximum(atoms - budgets, 0).mean(axis=2))
-        return atoms, sums_to_come(residuals, batch.cuts, discount * self.settings.advantage_trace)
+        return atoms, discounted_sums(residuals, batch.cuts, discount * self.settings.advantage_trace)

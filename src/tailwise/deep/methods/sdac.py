@@ -68,7 +68,7 @@ class Sdac(Method[SdacSettings]):
         super().__init__(task, settings, random, "action")
         self.memory = Replay(settings)
         normal = ndtri((np.arange(_NORMAL_ATOMS) + 0.5) / _NORMAL_ATOMS)
-        self._kappa = np.array([parse_spectrum(limit.spectrum).upper_risk(normal) for limit in task.limits])
+        self._kappa = np.array([parse_spectrum(limit.measure).upper_risk(normal) for limit in task.limits])
 
     def risks(self, atoms: Singles) -> tuple[Floats, Floats, Floats]:
         """The constraints, means and standard deviations of atoms (costs, rows, atoms)."""

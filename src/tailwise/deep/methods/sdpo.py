@@ -8,10 +8,11 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
 import numpy as np
+import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor
 
-from tailwise.deep.actor import Gaussian
+from tailwise.deep.distributions import Gaussian
 from tailwise.deep.method import Method
 from tailwise.deep.ppo import Ppo, PpoSettings
 from tailwise.deep.rollout import Batch, Episodes
@@ -52,11 +53,11 @@ class Sdpo(Method[SdpoSettings]):
         settings, reading = self.settings, self.values.read(fresh)
         advantages = self.values.advantages(reading, settings.advantage_trace)[0]
         self.values.learn(reading, settings)
-        rows = self.random.permutation(len(advantages))[: settings.risk_samples]
+        rows = torch.as_tensor(self.random.permutation(len(advantages))[: settings.risk_samples])
         states, aims = reading.states[rows], self.actor.tensor(self.aims.at(progress))
 
         def constrained(loss: Tensor, policy: Gaussian) -> Tensor:
-            inputs = self.values.inputs(states, policy=Gaussian(policy.mean[rows], policy.log_noise[rows]))
+            inputs = self.values.inputs(states, policy=policy.rows(rows))
             risks = self.risks(self.critics.forward(inputs)[1:])
             self.aims.estimates.copy_(risks.detach())
             return barrier_loss(loss, risks - aims, settings.barrier)

@@ -23,7 +23,7 @@ from tailwise.deep.rollout import Batch, Episodes
 from tailwise.deep.sampler import Sampler
 from tailwise.deep.settings import Aim, Settings, Share
 from tailwise.deep.task import Task
-from tailwise.deep.traces import Singles, sums_to_come
+from tailwise.deep.traces import Singles, discounted_sums
 from tailwise.deep.trust_region import Region, TrustRegionSettings, improve
 from tailwise.deep.values import Reading, TraceSettings
 from tailwise.risk import discretise
@@ -79,7 +79,7 @@ class Srcpo(Method[SrcpoSettings]):
     memory: Replay
 
     def __init__(self, task: Task, settings: SrcpoSettings, random: np.random.Generator) -> None:
-        spectra = [discretise(limit.spectrum, settings.levels).steps for limit in task.limits]
+        spectra = [discretise(limit.measure, settings.levels).steps for limit in task.limits]
         sampler = Sampler(spectra, task.limits, settings.beta_spread, settings.beta_rate)
         super().__init__(task, settings, random, "action" if settings.gradient == "critic" else "state", sampler.bounds)
         self._spectra, self.sampler, self.memory = spectra, sampler, Replay(settings)
@@ -96,9 +96,9 @@ class Srcpo(Method[SrcpoSettings]):
     def final_beta(self) -> Floats:
         return self.sampler.quantile(np.full(len(self.sampler.owners), 0.5))
 
-    def heed(self, validation: Report) -> None:
+    def adapt(self, validation: Report) -> None:
         risks, rates = validation.limits_used
-        self.aims.heed(np.append(risks, rates[self._rated]))
+        self.aims.adapt(np.append(risks, rates[self._rated]))
 
     def update(self, fresh: Batch, finished: Episodes, progress: float) -> None:
         settings, reading = self.settings, self.values.read(fresh)
@@ -140,12 +140,9 @@ class Srcpo(Method[SrcpoSettings]):
     def _score_gradient(self, reading: Reading, increments: Floats) -> Tensor:
         """Advantages times the gradient of the log density by the network's outputs."""
         actor, trace = self.actor, self.settings.advantage_trace
-        means, risks = self.values.advantages(reading, trace), sums_to_come(increments, reading.batch.cuts, trace)
+        means, risks = self.values.advantages(reading, trace), discounted_sums(increments, reading.batch.cuts, trace)
         advantages = self._objectives(actor.tensor(means - means.mean(axis=1, keepdims=True)), actor.tensor(risks))
-        mean, log_noise = actor.forward(reading.states)
-        shocks = (actor.tensor(reading.batch.draws) - mean) / log_noise.exp()
-        scores = [shocks / log_noise.exp(), *([shocks**2 - 1] if actor.learns_noise else [])]
-        return advantages[:, :, None] * torch.cat(scores, dim=1)
+        return advantages[:, :, None] * actor.forward(reading.states).scores(actor.tensor(reading.batch.draws))
 
     def _critic_gradient(self, reading: Reading) -> Tensor:
         """The critics' slopes at reparameterised actions. A risk weights each atom by γᵗ·g_β′(z_t + γᵗ·atom)."""

@@ -13,7 +13,6 @@ import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
 
-from tailwise.deep.actor import Gaussian
 from tailwise.deep.method import Method
 from tailwise.deep.networks import descend
 from tailwise.deep.replay import Transitions
@@ -51,12 +50,6 @@ class WcsacSettings(Settings):
     @property
     def footprint(self) -> tuple[int, int]:
         return max(self.decisions, _ROUND * self.minibatch), self.capacity
-
-
-def surprise(policy: Gaussian, draws: Tensor) -> Tensor:
-    """Minus the log density of tanh(draws), whose mean is the entropy."""
-    log_slopes = 2 * (math.log(2) - draws - nn.functional.softplus(-2 * draws))
-    return (log_slopes + math.log(2 * math.pi) / 2).sum(dim=1) - policy.log_density(draws)
 
 
 class Multipliers(nn.Module):
@@ -107,7 +100,7 @@ class Wcsac(Method[WcsacSettings]):
         draws = policy.draw(self.random)
         targets = self.target_critics.sorted_atoms(self.values.inputs(following, draws))
         if actor.learns_noise:
-            targets[0] += (self.multipliers.weights[0] * surprise(policy, draws)).cpu().numpy()[:, None]
+            targets[0] -= (self.multipliers.weights[0] * policy.squashed_log_density(draws)).cpu().numpy()[:, None]
         targets *= (self.values.discounts * ~drawn["final"]).T[:, :, None].astype(np.float32)
         targets += drawn["signals"].T[:, :, None].astype(np.float32)
         self.critics.fit(self.values.inputs(states, actor.tensor(drawn["draws"])), targets, steps, self.random)
@@ -120,7 +113,7 @@ class Wcsac(Method[WcsacSettings]):
         atoms = self.critics.forward(self.values.inputs(states, draws))
         risks, lacking = self.risks(atoms[1:]), states.new_zeros(())
         if self.actor.learns_noise:
-            lacking = self.settings.entropy * self.task.action_size - surprise(policy, draws).mean()
+            lacking = self.settings.entropy * self.task.action_size + policy.squashed_log_density(draws).mean()
         excess = torch.cat([lacking[None], risks - aims])
         descend(self.optimiser, self.multipliers.weights @ excess - atoms[0].mean())
         self.multipliers.update(excess.detach())
