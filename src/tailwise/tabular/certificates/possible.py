@@ -1,0 +1,92 @@
+"""The outcomes that a user declares possible, joined to those that the data show."""
+
+import numpy as np
+
+from tailwise.arrays import Bools, Ints, group_offsets, owners
+from tailwise.checks import require_memory
+from tailwise.errors import TailwiseError
+from tailwise.tabular.dataset import Dataset, tally
+from tailwise.tabular.model import Model
+from tailwise.tabular.rewards import Rewards
+from tailwise.tabular.sorting import row_order
+
+# A problem, or a table with the keys state, action and next_state. Its probabilities and values are not used.
+Possible = Model | Rewards
+
+# A state is taken to end every episode that reaches it once this many arrivals have all ended there.
+LEAST_ARRIVALS = 100
+
+
+def as_table(possible: Possible) -> Rewards:
+    table = Rewards.from_model(possible) if isinstance(possible, Model) else possible
+    if not isinstance(table, Rewards) or not {"state", "action", "next_state"} <= set(table.by):
+        raise TailwiseError("The possible outcomes must be a problem, or a table with state, action and next_state.")
+    if table.default is not None:
+        raise TailwiseError("A table of possible outcomes must list them all, so it cannot have a default row.")
+    return table
+
+
+def end_states(data: Dataset) -> Bools:
+    """The states at which the data show that episodes end."""
+    arrived, ended, count = data.keys[:, 3], data.keys[:, 4] > 0, len(data.states)
+    endings = np.bincount(arrived[ended], data.counts[ended], count)
+    return (endings >= LEAST_ARRIVALS) & (np.bincount(arrived[~ended], minlength=count) == 0)
+
+
+def possible_outcomes(data: Dataset, table: Rewards, offered: Ints | None) -> tuple[Ints, Ints]:
+    """The keys and counts of `data`, with a count of 0 for each other outcome in `table`.
+
+    `data` must have all of the table's names. `offered` lists the pairs that exist, if that is known.
+    """
+    columns = dict(zip(table.by, table.keys_among(data.states, data.actions).T, strict=True))
+    state, arrival = columns["state"], columns["next_state"]
+    ends = columns.get("terminal", ~np.isin(arrival, state))
+    rows = np.column_stack((columns.get("step", 0 * state) * data.per_step, state, columns["action"], arrival, ends))
+    if data.per_step:
+        rows = rows[rows[:, 0] < data.horizon] if "step" in columns else on_each_layer(rows, data.horizon)
+
+    # A log need not say where an episode ended.
+    unnamed_end = (data.keys[:, 4] > 0) & ~np.isin(data.keys[:, 3], np.append(state, arrival))
+    listed = among(data.keys[:, :4], rows[:, :4]) | (unnamed_end & among(data.keys[:, :3], rows[rows[:, 4] > 0, :3]))
+    if not listed.all():
+        at = int(np.argmax(np.where(listed, 0, data.counts)))
+        _, source, action, target, _ = data.keys[at]
+        raise TailwiseError(
+            f"The data contradict the possible outcomes: action {data.actions[action]!r} led from state "
+            f"{data.states[source]!r} to {data.states[target]!r} {data.counts[at]:,} time(s), and the table does not "
+            f"list that. {(~listed).sum():,} such outcome(s) are missing from it."
+        )
+    if data.offered is not None and not (covered := among(data.offered, rows[:, :3])).all():
+        _, source, action = data.offered[np.argmin(covered)]
+        raise TailwiseError(
+            f"The possible outcomes list none for action {data.actions[action]!r} in state {data.states[source]!r}, "
+            "which the explored problem offers."
+        )
+    if offered is not None:
+        rows = rows[among(rows[:, :3], offered) | ~np.isin(rows[:, 1], offered[:, 1])]
+
+    # Where the data and the table differ on whether arriving in a state ends the episode, it may do either.
+    disputed = np.isin(rows[:, 3], data.keys[~among(data.keys, rows), 3])
+    rows = np.vstack((rows, rows[disputed] ^ [0, 0, 0, 0, 1]))
+    if "terminal" not in columns:
+        rows[end_states(data)[rows[:, 3]], 4] = 1
+    return tally(np.vstack((data.keys, rows)), np.append(data.counts, np.zeros(len(rows), np.int64)))
+
+
+def among(rows: Ints, listed: Ints) -> Bools:
+    """Whether each of `rows` is a row of `listed`."""
+    both = np.vstack((rows, listed))
+    order = row_order(*both.T)
+    group = np.empty(len(both), np.int64)
+    group[order] = owners(group_offsets(*both[order].T))
+    return np.isin(group[: len(rows)], group[len(rows) :], kind="table")
+
+
+def on_each_layer(rows: Ints, layers: int) -> Ints:
+    """A copy of `rows` for each layer, with that layer in the first column."""
+    require_memory(
+        400.0 * len(rows) * layers, f"A copy of the data for each of {layers:,} steps", "Shorten the horizon."
+    )
+    copies = np.tile(rows, (layers, 1))
+    copies[:, 0] = np.repeat(np.arange(layers), len(rows))
+    return copies
