@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 
+import filelock
 import numpy as np
 import pytest
 
@@ -13,30 +14,36 @@ from tailwise.storage import atomic_path, check_writable, read_archive, write_ar
 KERNEL = """
 import sys
 import numpy as np
-from tailwise import checks
+from numba.core import event
 from tailwise.compiled import kernel
 
 @kernel
 def total(values):
     return values.copy().sum()
 
-print(total(np.arange(4, dtype=sys.argv[1])), len(total.stats.cache_hits), "numba.misc.cffiimpl" in sys.modules)
+class Pause(event.Listener):
+    def on_start(self, _):
+        print("compiling", flush=True)
+        sys.stdin.read()
+
+    def on_end(self, _):
+        pass
+
+event.register("numba:compile", Pause())
+print(total(np.arange(4, dtype=sys.argv[1])), len(total.stats.cache_hits))
 """
 
 
-def test_a_cached_kernel_loads_without_the_compiler_and_never_from_another_kernels_file(tmp_path):
-    def run(dtype):
-        environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
-        return subprocess.check_output([sys.executable, script, dtype], env=environment, text=True).split()
-
+def test_no_other_process_can_use_the_cache_while_a_kernel_compiles(tmp_path):
     (script := tmp_path / "script.py").write_text(KERNEL)
-    assert run("int64") == ["6", "0", "True"]
-    assert run("int64") == ["6", "1", "False"]
-    assert run("float64") == ["6.0", "0", "True"]
-    # What two jobs leave behind when they compile at once and take the same number.
-    for_integers, for_floats = sorted(tmp_path.rglob("script.total*.nbc"))
-    for_integers.write_bytes(for_floats.read_bytes())
-    assert run("int64") == ["6", "0", "True"]
+    command, environment = [sys.executable, script, "int64"], os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    with subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as job:
+        assert job.stdout.readline() == "compiling\n"
+        (lock,) = tmp_path.rglob("kernels.lock")
+        with pytest.raises(filelock.Timeout):
+            filelock.FileLock(lock).acquire(timeout=0)
+        assert job.communicate()[0].split()[-2:] == ["6", "0"]
+    assert subprocess.check_output(command, env=environment, text=True).split() == ["6", "1"]
 
 
 def test_a_kernel_runs_where_it_cannot_be_cached():

@@ -48,7 +48,7 @@ _NAMES = {
     "tasks.gym_simulator": ("GymSimulator",),
 }
 _DEEP_NAMES = {
-    "deep.task": ("CostLimit", "Task"),
+    "deep.task": ("Task",),
     "deep.settings": ("settings_for",),
     "deep.training": ("train",),
     "deep.policy": ("DeepPolicy",),
@@ -63,7 +63,7 @@ HOMES = {
     for module, names in (_NAMES | _DEEP_NAMES).items()
     for name in names
 }
-HOMES["ConstrainedPlan"] = HOMES["Plan"]
+HOMES |= {"ConstrainedPlan": HOMES["Plan"], "CostLimit": HOMES["Limit"]}
 # `import *` leaves out the deep names, which would load torch.
 __all__ = sorted(name for names in _NAMES.values() for name in names)
 

@@ -3,13 +3,14 @@
 import itertools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core import caching
-from numba.core.runtime import rtsys
+from filelock import FileLock
+from numba.core import event
 
 from tailwise.arrays import Floats
 
@@ -19,32 +20,22 @@ Function = TypeVar("Function", bound=Callable[..., object])
 THREAD_WORK = 1_000_000
 
 
-class _LabelledFiles(caching.IndexDataCacheFile):  # type: ignore[misc]
-    """Cache files that say what they hold.
+class _CacheLock(event.Listener):  # type: ignore[misc]
+    """Lets one process at a time load or compile kernels.
 
-    numba numbers them without a lock. Jobs that compile at once, for other types, processors or versions of the
-    source, can take the same number, and would then run each other's machine code.
+    numba numbers its cache files without a lock. Jobs that compile at once, for other types, processors or versions of
+    the source, can take the same number, and would then run each other's machine code. It reads and writes them only
+    while it holds its own compiler lock, which it announces as an event.
     """
 
-    def save(self, key: object, data: object) -> None:
-        super().save(key, (key, self._source_stamp, data))
+    def __init__(self, folder: str) -> None:
+        self._lock = FileLock(Path(folder) / "kernels.lock", mode=0o666)
 
-    def load(self, key: object) -> object:
-        entry = super().load(key)
-        return entry[2] if entry and entry[:2] == (key, self._source_stamp) else None
+    def on_start(self, _: object) -> None:
+        self._lock.acquire()
 
-
-class _Cache(caching.FunctionCache):  # type: ignore[misc]
-    def __init__(self, function: Callable[..., object]) -> None:
-        super().__init__(function)
-        stamp = self._impl.locator.get_source_stamp()
-        self._cache_file = _LabelledFiles(self.cache_path, self._impl.filename_base, stamp)
-
-    def load_overload(self, signature: object, context: object) -> Any:
-        """numba would first import its whole compiler, which is a third of a short command. Its runtime is enough."""
-        rtsys.initialize(context)
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(signature, context)
+    def on_end(self, _: object) -> None:
+        self._lock.release()
 
 
 def kernel(function: Function) -> Function:
@@ -53,11 +44,17 @@ def kernel(function: Function) -> Function:
     numba checks a cached kernel against its own file only. So a kernel may use kernels and constants of its own
     file alone, or an edit elsewhere would leave stale code running; a test enforces this.
     """
-    compiled = numba.njit(function, nogil=True, fastmath={"contract"}, error_model="numpy", no_cfunc_wrapper=True)
-    # Where no folder is writable, as in some containers, each process compiles for itself.
-    with suppress(RuntimeError):
-        compiled._cache = _Cache(function)
-    return cast(Function, compiled)
+    jit = partial(numba.njit, nogil=True, fastmath={"contract"}, error_model="numpy", no_cfunc_wrapper=True)
+    try:
+        return cast(Function, jit(cache=True)(function))
+    except RuntimeError:
+        # Where no folder is writable, as in some containers, each process compiles for itself.
+        return cast(Function, jit(function))
+
+
+# Processes that share the kernels' cache also share that of this file's functions.
+if _folder := cast(Any, kernel(lambda: None)).stats.cache_path:
+    event.register("numba:compiler_lock", _CacheLock(_folder))
 
 
 class Cores:
