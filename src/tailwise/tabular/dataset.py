@@ -1,6 +1,7 @@
 """What exploration or a log yields: counts of transitions and, from a log, its episodes."""
 
 import hashlib
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,6 +12,7 @@ from tailwise.arrays import Bools, Floats, Ints, group_offsets, group_starts, sp
 from tailwise.checks import MAX_HORIZON, check_horizon
 from tailwise.errors import TailwiseError
 from tailwise.storage import PathLike, read_archive, write_archive
+from tailwise.tabular.dependence import Finding, compare_counts
 from tailwise.tabular.episodes import Episodes, distinct
 from tailwise.tabular.names import positions
 from tailwise.tabular.overlap import Hashes, episode_marks, shared_episodes
@@ -18,6 +20,9 @@ from tailwise.tabular.sorting import row_order
 
 FORMAT_VERSION = 2
 MAX_TRANSITIONS = 9 * 10**18  # counts are 64-bit integers
+# Counts are taken to come from different problems when one problem would give them less often than this.
+_COINCIDENCE = 1e-4
+_DIFFERENT = "The data come from different problems, and cannot be added"
 _LOG_ARRAYS = ("outcomes", "outcome", "lengths", "truncated", "rank")
 
 
@@ -42,7 +47,7 @@ class Dataset:
         offered: (m, 3) sorted rows of layer, state and action that the simulator offers. None for logs.
         marks: (logged episodes, 2) hashes by which logs that overlap are recognised. None without logs.
         log: the logged episodes themselves. None without logs, and in files of format 1.
-        origin: what identifies the simulator, under "table" or "environment". Empty where that is unknown.
+        origin: the simulator's "table", as a `table_signature`, or its "environment", in words; where known.
         flaw: why no certificate can rest on these counts, if exploration found a reason.
     """
 
@@ -58,7 +63,7 @@ class Dataset:
     offered: Ints | None = None
     marks: Hashes | None = None
     log: Episodes | None = None
-    origin: Mapping[str, str] = field(default_factory=dict)
+    origin: Mapping[str, Any] = field(default_factory=dict)
     flaw: str | None = None
 
     @classmethod
@@ -106,8 +111,7 @@ class Dataset:
         cut_short = np.zeros(len(firsts), bool) if truncated is None else truncated[offsets[1:] - 1]
         signals = {name: np.asarray(values, float)[rows] for name, values in (paid or {}).items()}
         log = Episodes(outcomes, outcome[rows], lengths[order], cut_short[order], rank[order], signals)
-        columns = np.array((log.step, state[rows], action[rows], next_state[rows]))
-        marks = episode_marks(columns, episode[rows], names[order].tolist(), states, actions)
+        marks = episode_marks(log, names[order].tolist(), states, actions)
         # This does not depend on the file's format, its order of rows or its episode ids.
         tag = f"log {hashlib.sha256(np.sort(marks[:, 1]).tobytes()).hexdigest()[:16]}"
         keys, counts = log.counted(per_step, horizon)
@@ -127,6 +131,17 @@ class Dataset:
     def start(self) -> Floats:
         """The start distribution: known, or else estimated."""
         return self.start_counts / max(self.episodes, 1) if self.known_start is None else self.known_start
+
+    @property
+    def is_logged(self) -> bool:
+        """Whether `log` holds every episode that was counted."""
+        return self.log is not None and len(self.log.lengths) == self.episodes
+
+    def by_step(self) -> "Dataset":
+        """Data that are wholly logged, counted again with each step apart."""
+        assert self.log is not None
+        keys, counts = self.log.counted(True, self.horizon)
+        return replace(self, per_step=True, keys=keys, counts=counts)
 
     def renamed(self, states: tuple[str, ...], actions: tuple[str, ...]) -> "Dataset":
         """The same data, indexed by these lists, which must hold all of its names."""
@@ -149,6 +164,7 @@ class Dataset:
 
     def __add__(self, other: "Dataset") -> "Dataset":
         """Both bodies of data, from the same problem, as one. States and actions are matched by name."""
+        self._check_origin(other)
         if repeated := set(self.sources) & set(other.sources):
             raise TailwiseError(
                 f"Both datasets hold the same data ({min(repeated)}); counting it twice would falsify certificates."
@@ -166,13 +182,15 @@ class Dataset:
         for whole, part in ((self, other), (other, self)):
             stray = (set(part.states) - set(whole.states)) | (set(part.actions) - set(whole.actions))
             if whole.offered is not None and stray:
-                raise TailwiseError(f"The datasets come from different problems: only one of them has {min(stray)!r}.")
+                raise TailwiseError(f"{_DIFFERENT}: only one of them has {min(stray)!r}.")
         states = tuple(dict.fromkeys(self.states + other.states))
         actions = tuple(dict.fromkeys(self.actions + other.actions))
         first, second = self.renamed(states, actions), other.renamed(states, actions)
         starts = [part.known_start for part in (first, second) if part.known_start is not None]
         if len(starts) == 2 and not np.allclose(starts[0], starts[1], rtol=1e-9, atol=0):
             raise TailwiseError("The datasets were explored from different starts, so they cannot be added.")
+        if "table" not in self.origin.keys() & other.origin.keys():
+            first._check_counts(second)
         keys, counts = tally(np.vstack((first.keys, second.keys)), np.concatenate((first.counts, second.counts)))
         offers = [part.offered for part in (first, second) if part.offered is not None]
         horizon = max(self.horizon, other.horizon)
@@ -194,6 +212,37 @@ class Dataset:
             origin={**self.origin, **other.origin},
             flaw=self.flaw or other.flaw,
         )
+
+    def _check_origin(self, other: "Dataset") -> None:
+        for kind in self.origin.keys() & other.origin.keys():
+            mine, theirs = self.origin[kind], other.origin[kind]
+            if kind == "table" and not math.isclose(mine, theirs, rel_tol=0, abs_tol=1e-9):
+                raise TailwiseError(f"{_DIFFERENT}: the tables that were explored have different dynamics.")
+            if kind != "table" and mine != theirs:
+                raise TailwiseError(f"{_DIFFERENT}: {mine} and {theirs}.")
+
+    def _check_counts(self, other: "Dataset") -> None:
+        """Refuse data, indexed alike, whose counts show other dynamics or other starts."""
+        finding = compare_counts(self.keys, self.counts, other.keys, other.counts)
+        # Where the dynamics change with the step, pooled counts differ whenever the policies do.
+        if finding.evidence > 0 and self.is_logged and other.is_logged and not self.per_step:
+            first, second = self.by_step(), other.by_step()
+            finding = compare_counts(first.keys, first.counts, second.keys, second.counts)
+        self.refuse_difference(finding)
+        if self.known_start is None and other.known_start is None and not (self.is_logged and other.is_logged):
+            keys = np.zeros((len(self.states), 5), np.int64)
+            keys[:, 3] = np.arange(len(self.states))
+            mine, theirs = ((keys[seen > 0], seen[seen > 0]) for seen in (self.start_counts, other.start_counts))
+            if compare_counts(*mine, *theirs).evidence > -math.log(_COINCIDENCE):
+                raise TailwiseError(f"{_DIFFERENT}: their episodes start in different states, or in different shares.")
+
+    def refuse_difference(self, finding: Finding) -> None:
+        """Raise an error if a comparison of these counts with others found more than chance explains."""
+        if finding.evidence > -math.log(_COINCIDENCE):
+            raise TailwiseError(
+                f"{_DIFFERENT}: what follows action {self.actions[finding.action]!r} in state "
+                f"{self.states[finding.state]!r} differs by far more than chance allows."
+            )
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the dataset atomically, as an npz archive."""

@@ -22,6 +22,9 @@ from tailwise.tabular.episodes import distinct
 _COARSE_LEVELS = 12
 # A pair with fewer visits can show nothing.
 _LEAST_VISITS = 8
+# A policy that learns returns to the pairs that began with luck, so their later outcomes look worse, by up to about
+# this many standard deviations.
+_LEARNING_BIAS = 0.5
 
 
 class Finding(NamedTuple):
@@ -50,7 +53,9 @@ class Outcomes:
         # Pairs and outcomes, whatever their layer.
         self._pooled_pairs, self._pooled = distinct(*keys[self._firsts, 1:3].T)
         same = distinct(*keys[:, 1:].T)[1]
-        self.rarity = -np.log(np.bincount(same, counts)[same] / np.bincount(self._pooled, self._visits)[self._pooled][self.pair])
+        self.rarity = -np.log(
+            np.bincount(same, counts)[same] / np.bincount(self._pooled, self._visits)[self._pooled][self.pair]
+        )
         own = self.rarity, keys[:, 4], keys[:, 3], keys[:, 3] == keys[:, 1]
         self._scores = [centred for score in (*own, *scores) if (centred := self.centred(score)).any()]
 
@@ -61,19 +66,23 @@ class Outcomes:
         scaled = (score - least) / np.where(greatest > least, greatest - least, 1)
         return np.asarray(scaled - (np.bincount(self.pair, scaled * self._counts) / self._visits)[self.pair])
 
-    def test(self, outcome: Ints, level: Ints, count: Floats, *, ordered: bool, bias: Floats | float) -> Finding:
+    def test(
+        self, outcome: Ints, level: Ints, count: Floats, *, ordered: bool, bias: Floats | float, learning: bool = False
+    ) -> Finding:
         """Test the cells of a table of outcomes by levels, sorted by both.
 
         Args:
             ordered: compare all levels up to each one with the later ones, too.
             bias: for each pair, the standard deviations by which its own sampling may skew it. This is small, but
                 would add up over many pairs, so the summed test allows for it.
+            learning: the levels are times, between which the policy may have learnt. Pairs whose share of the
+                visits changes are allowed a greater bias.
         """
         kept = self.informative[self.pair[outcome]]
         if not kept.any():
             return Finding()
         cells = outcome[kept], level[kept], count[kept]
-        finding = max(self._sharpest(*cells, ordered), self._summed(*cells, ordered, bias))
+        finding = max(self._sharpest(*cells, ordered), self._summed(*cells, ordered, bias, learning))
         return finding._replace(evidence=finding.evidence - np.log(2))
 
     def _sharpest(self, outcome: Ints, level: Ints, count: Floats, ordered: bool) -> Finding:
@@ -92,7 +101,9 @@ class Outcomes:
         best = int(np.argmax(evidence))
         return Finding(float(evidence[best]), *self._keys[outcome[best], 1:3].tolist())
 
-    def _summed(self, outcome: Ints, level: Ints, count: Floats, ordered: bool, bias: Floats | float) -> Finding:
+    def _summed(
+        self, outcome: Ints, level: Ints, count: Floats, ordered: bool, bias: Floats | float, learning: bool
+    ) -> Finding:
         level = _coarse(level, count, ordered)
         width = int(level.max()) + 1
         contrasts = np.eye(width)
@@ -108,6 +119,10 @@ class Outcomes:
         spread = np.maximum(inside * (visits - inside), 0) / (visits - 1)
         pooled = self._pooled[pairs]
         bias = np.broadcast_to(bias, self._visits.shape)[pairs, None]
+        if learning:
+            usual = inside.sum(axis=0) / visits.sum()
+            change = np.abs(inside / visits - usual) / np.sqrt(usual * (1 - usual) + 1e-9)
+            bias = np.maximum(bias, np.minimum(change, _LEARNING_BIAS))
         groupings = np.zeros_like(pooled), self._pooled_pairs[pooled, 1], pooled
         best = Finding()
         for score in self._scores:
@@ -130,7 +145,7 @@ class Outcomes:
         return best
 
 
-def compare_counts(keys: Ints, counts: Floats, other_keys: Ints, other_counts: Floats) -> Finding:
+def compare_counts(keys: Ints, counts: Ints, other_keys: Ints, other_counts: Ints | Floats) -> Finding:
     """Test whether two bodies of counts, with the keys of a `Dataset`, have the same dynamics."""
     if not (len(keys) and len(other_keys)):
         return Finding()
@@ -138,11 +153,7 @@ def compare_counts(keys: Ints, counts: Floats, other_keys: Ints, other_counts: F
     count, side = np.append(counts, other_counts).astype(float), np.repeat([0, 1], [len(keys), len(other_keys)])
     order = np.argsort(outcome, kind="stable")
     outcomes = Outcomes(both, np.bincount(outcome, count))
-    return outcomes.test(outcome[order], side[order], count[order], ordered=False, bias=LEARNING_BIAS)
-
-
-# A policy that learns returns to the pairs that began with luck, so their later outcomes look worse.
-LEARNING_BIAS = 0.5
+    return outcomes.test(outcome[order], side[order], count[order], ordered=False, bias=_LEARNING_BIAS)
 
 
 def _running(group: Ints, values: Floats) -> Floats:
@@ -155,7 +166,9 @@ def _log_likelihood_ratio(hits: Floats, trials: Floats, total: Floats, visits: F
     """Half the G statistic of `hits` in `trials`, out of `total` in `visits`; 0 unless they are clearly too many."""
     excess = hits - trials * total / visits - 1e-12 * visits  # less the rounding of huge counts
     ratio = np.zeros(len(hits))
-    at = np.flatnonzero((excess > 0) & (excess**2 * visits > 4 * trials * total * (1 - total / visits) * (1 - trials / visits)))
+    at = np.flatnonzero(
+        (excess > 0) & (excess**2 * visits > 4 * trials * total * (1 - total / visits) * (1 - trials / visits))
+    )
     trials, total, visits, excess = trials[at], total[at], visits[at], excess[at]
     for row, row_sign in ((trials, 1), (visits - trials, -1)):
         for column, sign in ((total, row_sign), (visits - total, -row_sign)):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tailwise.arrays import Floats, Ints
-from tailwise.tabular.dependence import LEARNING_BIAS, Finding, Outcomes
+from tailwise.tabular.dependence import Finding, Outcomes
 from tailwise.tabular.episodes import Episodes, distinct
 
 # Each of the three kinds of test fires on sound data with at most about this chance. Their tail bounds are loose,
@@ -52,7 +52,7 @@ def diagnose(
     places = [_ranges(np.arange(len(log.rank)))]
     if (np.diff(log.rank) < 0).any():
         places.append(_ranges(log.rank))
-    drift = [rows.test(np.repeat(place, log.lengths), ordered=True, bias=LEARNING_BIAS) for place in places]
+    drift = [rows.test(np.repeat(place, log.lengths), ordered=True, learning=True) for place in places]
     memory = [rows.test(level, ordered=False) for level in rows.pasts()]
     # A drift makes neighbouring steps look alike too, while memory never looks like a drift.
     if pair := subject(drift):
@@ -93,9 +93,9 @@ class _Transitions:
         visited = _cells(self._outcomes.pair[self._outcome], np.repeat(np.arange(episodes), log.lengths))[0]
         self._bias = 1 / np.sqrt(np.bincount(visited))
 
-    def test(self, level: Ints, *, ordered: bool, bias: float = 0.05) -> Finding:
+    def test(self, level: Ints, *, ordered: bool, learning: bool = False) -> Finding:
         cells = _cells(self._outcome, level)
-        return self._outcomes.test(*cells, ordered=ordered, bias=np.maximum(self._bias, bias))
+        return self._outcomes.test(*cells, ordered=ordered, bias=self._bias, learning=learning)
 
     def pasts(self) -> Iterator[Ints]:
         """Summaries of what came before each transition in its episode."""
@@ -108,7 +108,8 @@ class _Transitions:
 
         yield (last_action := before(action, 1))
         yield (last_pair := before(pair, 1))
-        yield _joined(last_action, before(action, 2), before(action, 3))
+        yield (earlier_action := before(action, 2))
+        yield _joined(last_action, earlier_action, before(action, 3))
         yield _joined(last_pair, before(pair, 2))
         # A hidden condition shows as runs of unusual outcomes, or as whole episodes that go better than others.
         unusual = (self._luck[0] > 0)[self._outcome].astype(np.int64)

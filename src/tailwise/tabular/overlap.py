@@ -1,4 +1,4 @@
-"""Telling whether two logs share episodes, which would be counted twice.
+"""Hashes that tell whether two tables are one problem, and whether two logs share episodes.
 
 Each episode leaves two *marks*: a hash of its id and a hash of its transitions. Equal transitions alone prove nothing,
 since short episodes recur by chance, and nor do equal ids, since many logs count from 1. So the test is whether
@@ -13,7 +13,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from tailwise.arrays import Floats, Ints, group_starts
+from tailwise.arrays import Floats, Ints
+from tailwise.tabular.episodes import Episodes
+from tailwise.tabular.model import Model
 
 Hashes = NDArray[np.uint64]
 
@@ -21,15 +23,25 @@ _PREDECESSORS = 8
 _BEYOND_CHANCE = math.log(1e9)
 
 
-def episode_marks(
-    columns: Ints, episode: Ints, ids: Sequence[str], states: Sequence[str], actions: Sequence[str]
-) -> Hashes:
-    """The (episodes, 2) marks, from `columns` of step, state, action and next state, sorted by `episode`."""
-    of_state = _of_names(states)
-    rows = columns[0].astype(np.uint64)
-    for names, column in zip((of_state, _of_names(actions), of_state), columns[1:], strict=True):
-        rows = _mixed(rows, names[column])
-    return np.column_stack((_of_names(ids), np.add.reduceat(rows, group_starts(episode))))
+def episode_marks(log: Episodes, ids: Sequence[str], states: Sequence[str], actions: Sequence[str]) -> Hashes:
+    """The (episodes, 2) marks of a log."""
+    rows = _of_outcomes(log.step, log.outcomes[log.outcome], states, actions)
+    return np.column_stack((_of_names(ids), np.add.reduceat(rows, log.offsets[:-1])))
+
+
+def table_signature(model: Model) -> float:
+    """A random projection of a table's probabilities. It ignores rewards, the start, and the order of rows."""
+    keys = model.outcome_keys
+    hashes = _of_outcomes(2 * keys[:, 0] + keys[:, 4], keys[:, 1:], model.states, model.actions)
+    return float(np.sum(model.probability * (hashes / 2.0**64 - 0.5)))
+
+
+def _of_outcomes(first: Ints, outcomes: Ints, states: Sequence[str], actions: Sequence[str]) -> Hashes:
+    """A hash of each number in `first` with the names of its state, action and next state."""
+    of_state, hashes = _of_names(states), first.astype(np.uint64)
+    for names, column in zip((of_state, _of_names(actions), of_state), outcomes.T[:3], strict=True):
+        hashes = _mixed(hashes, names[column])
+    return hashes
 
 
 def shared_episodes(first: Hashes, second: Hashes) -> int:

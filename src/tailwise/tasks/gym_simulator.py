@@ -1,6 +1,8 @@
 """Gymnasium environments with discrete spaces, as black boxes for the explorer."""
 
+import inspect
 import itertools
+import json
 import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -26,7 +28,12 @@ class GymSimulator:
     """
 
     def __init__(self, env: "gymnasium.Env[Any, Any]") -> None:
-        self._env = env
+        if getattr(env.unwrapped, "fickle_passenger", False):
+            raise TailwiseError(
+                "Whether the fickle passenger may still change their mind is not in the observation, so no plan or "
+                "certificate from exploring it would hold. Set fickle_passenger=False."
+            )
+        self._env, self.origin = env, _origin(env)
         self._moves = _elements(env.action_space, "action")
         self.states = tuple(map(name_of, _elements(env.observation_space, "observation")))
         self.actions = tuple(map(name_of, self._moves))
@@ -45,6 +52,23 @@ class GymSimulator:
         except KeyError:
             space = self._env.observation_space
             raise TailwiseError(f"The environment gave the observation {observation!r}, outside its {space}.") from None
+
+
+def _origin(env: "gymnasium.Env[Any, Any]") -> str | None:
+    """The environment's class and the arguments that differ from its defaults, if it came from `gymnasium.make`."""
+    if (spec := env.unwrapped.spec) is None:
+        return None
+
+    def text(value: object) -> str:
+        return json.dumps(
+            value, default=lambda part: getattr(part, "tolist", lambda: type(part).__name__)(), skipkeys=True
+        )
+
+    kind = type(env.unwrapped)
+    defaults = {name: text(parameter.default) for name, parameter in inspect.signature(kind).parameters.items()}
+    given = {name: text(value) for name, value in sorted(spec.kwargs.items()) if name != "render_mode"}
+    changed = [f"{name}={value}" for name, value in given.items() if value != defaults.get(name)]
+    return f"{kind.__name__}({', '.join(changed)})"
 
 
 def _elements(space: "gymnasium.Space[Any]", role: str) -> list[Any]:

@@ -8,15 +8,24 @@ import numpy as np
 from tailwise.arrays import Ints
 from tailwise.checks import require_memory
 from tailwise.errors import TailwiseError
+from tailwise.tabular.dataset import Dataset
+from tailwise.tabular.dependence import compare_counts
+from tailwise.tabular.episodes import Episodes, distinct
 from tailwise.tabular.exploration.explorer import Explorer, Settings
 from tailwise.tabular.exploration.kernels import Counts, batch_size, best_pairs, bonus_for, refresh, replan
+from tailwise.tabular.markov import Diagnosis, diagnose
 
 # Transitions between looks at the progress bar, and the most that are held before they are counted.
 _MOMENT = 100_000
+# The most transitions that are kept in order, to be tested. Past that, every other episode is let go.
+_KEPT = 4_000_000
 
 
 class BlackBox(Protocol):
-    """A simulator in which every action is available in every state. States and actions are positions in the lists."""
+    """A simulator in which every action is available in every state. States and actions are positions in the lists.
+
+    It may also have an `origin`: text that is the same for two simulators only if they are the same problem.
+    """
 
     states: tuple[str, ...]
     actions: tuple[str, ...]
@@ -39,7 +48,8 @@ class BlackBoxExplorer(Explorer):
         job = f"Exploring {states:,} states and {actions:,} actions over {horizon:,} steps"
         require_memory(states * (32.0 * horizon + 100.0 * self._shape[0] * actions), job, "Use a smaller problem.")
         offered = np.indices(self._shape[:3]).reshape(3, -1).T
-        super().__init__(settings, simulator.states, simulator.actions, offered, None)
+        origin = {"environment": name} if (name := getattr(simulator, "origin", None)) else {}
+        super().__init__(settings, simulator.states, simulator.actions, offered, None, origin)
         self._simulator = simulator
         self._seed: int | None = int(self.random.integers(2**63))
         self._codes = np.ravel_multi_index(tuple(self.initial.keys.T), self._shape)
@@ -53,6 +63,10 @@ class BlackBoxExplorer(Explorer):
             self.initial.start_counts,
             *everywhere,
         )
+        # The codes and the lengths of every `_stride`-th new episode, a batch at a time.
+        self._kept: list[tuple[Ints, Ints]] = []
+        self._stride, self._kept_rows, self._tested = 1, 0, 0
+        self._diagnosis = Diagnosis(None, None)
         self.prepare(can_end=True)
 
     def _rows(self) -> tuple[Ints, Ints]:
@@ -76,9 +90,12 @@ class BlackBoxExplorer(Explorer):
         growth = self.growth(horizon * (len(self._codes) + len(self.guide.bonus)) / self._shape[0] + 1e6)
         greedy: dict[tuple[int, int], list[int]] = {}
         codes: list[int] = []
+        ends, first = [0], self.episodes - self.initial.episodes
         for _ in range(batch_size(self.episodes, growth, min(transitions, _MOMENT), horizon)):
             codes += self._episode(min(horizon, transitions), greedy)
-        touched = self._count(np.array(codes))
+            ends.append(len(codes))
+        touched = self._count(drawn := np.array(codes))
+        self._keep(drawn, np.diff(ends), first)
         refresh(self.counts, self.guide, touched)
         if threshold > 0:
             refresh(self.counts, self.error, touched)
@@ -120,6 +137,50 @@ class BlackBoxExplorer(Explorer):
             )
         self.counts.seen[np.searchsorted(self._codes, codes)] += numbers
         return np.unique(codes // (2 * len(self.states)))
+
+    def _keep(self, codes: Ints, lengths: Ints, first: int) -> None:
+        """Keep a batch's share of episodes, of which the `first` has that number in this run."""
+        chosen = (first + np.arange(len(lengths))) % self._stride == 0
+        self._kept.append((codes[np.repeat(chosen, lengths)], lengths[chosen]))
+        self._kept_rows += len(self._kept[-1][0])
+        if self._kept_rows > _KEPT:
+            codes, lengths = map(np.concatenate, zip(*self._kept, strict=True))
+            chosen = np.arange(len(lengths)) % 2 == 0
+            self._kept = [(codes[np.repeat(chosen, lengths)], lengths[chosen])]
+            self._stride, self._kept_rows = 2 * self._stride, len(self._kept[0][0])
+        # Another problem's data should be refused before hours are spent on adding to them.
+        if self.initial.transitions and self.transitions - self.initial.transitions > max(4 * self._tested, _MOMENT):
+            self._test(self._log())
+
+    def _log(self) -> Episodes:
+        codes, lengths = map(np.concatenate, zip(*self._kept, strict=True))
+        seen, outcome = distinct(codes % np.prod(self._shape[1:]))
+        outcomes = np.column_stack(np.unravel_index(seen[:, 0], self._shape[1:]))
+        return Episodes(outcomes, outcome, lengths, np.ones(len(lengths), bool), np.arange(len(lengths)))
+
+    def _test(self, log: Episodes) -> None:
+        per_step, earlier = self.settings.per_step, self.initial
+        self._tested = self.transitions - earlier.transitions
+        self._diagnosis = diagnose(log, self.states, self.actions, per_step=per_step)
+        if not (any(self._diagnosis) or earlier.flaw):
+            new = log.counted(per_step, self.settings.horizon)
+            earlier.refuse_difference(compare_counts(earlier.keys, earlier.counts, *new))
+
+    def dataset(self) -> Dataset:
+        """The data so far: counted by step if the dynamics change with it, and with any flaw that the tests find."""
+        data = super().dataset()
+        if not self._kept:
+            return data
+        if self.transitions - self.initial.transitions > 1.2 * self._tested:
+            self._test(self._log())
+        step_dependence, flaw = self._diagnosis
+        if step_dependence and not flaw:
+            if self._stride == 1 and not self.initial.transitions:
+                keys, counts = self._log().counted(True, data.horizon)
+                offered = np.indices((data.horizon, *self._shape[1:3])).reshape(3, -1).T
+                return replace(data, per_step=True, keys=keys, counts=counts, offered=offered)
+            flaw = f"{step_dependence} Explore again with --per-step."
+        return replace(data, flaw=data.flaw or flaw)
 
     def _outcome_keys(self) -> Ints:
         return np.column_stack(np.unravel_index(self._codes, self._shape))

@@ -2,8 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -59,23 +60,31 @@ class Explorer(ABC):
     counts: Counts
 
     def __init__(
-        self, settings: Settings, states: tuple[str, ...], actions: tuple[str, ...], offered: Ints, start: Floats | None
+        self,
+        settings: Settings,
+        states: tuple[str, ...],
+        actions: tuple[str, ...],
+        offered: Ints,
+        start: Floats | None,
+        origin: Mapping[str, Any],
     ) -> None:
-        self.settings, self.states, self.actions = settings, states, actions
-        self._offered, self._known_start = offered, start
+        self.settings, self.states, self.actions, self._offered = settings, states, actions, offered
         earlier = settings.resume
         already = 0 if earlier is None else earlier.transitions
         # The same seed must not repeat the same draws when it adds to its own data.
         self.random = np.random.default_rng([settings.seed, already])
-        self._sources: tuple[str, ...] = (f"seed {settings.seed} from transition {already}",)
-        self.initial = self._as_dataset(
-            np.zeros((0, 5), np.int64), np.zeros(0, np.int64), np.zeros(len(states), np.int64)
+        nothing = np.zeros((0, 5), np.int64), np.zeros(0, np.int64), np.zeros(len(states), np.int64)
+        shape, source = (
+            (states, actions, settings.horizon, settings.per_step),
+            f"seed {settings.seed} from transition {already}",
         )
+        self.initial = Dataset(*shape, *nothing, (source,), start, offered, origin=origin)
         if earlier is not None:
             if earlier.per_step and earlier.horizon != settings.horizon:
                 raise TailwiseError(f"The data to resume from count per step over a horizon of {earlier.horizon}.")
-            self.initial += earlier
-            self._sources = self.initial.sources
+            if settings.per_step and not earlier.per_step and earlier.is_logged:
+                earlier = replace(earlier, horizon=settings.horizon).by_step()
+            self.initial = replace(self.initial + earlier, horizon=settings.horizon, known_start=start, offered=offered)
 
     def prepare(self, can_end: bool) -> None:
         """Set up the bounds, once `counts` holds the initial data."""
@@ -131,8 +140,5 @@ class Explorer(ABC):
 
     def dataset(self) -> Dataset:
         seen = self.counts.seen > 0
-        return self._as_dataset(*tally(self._outcome_keys()[seen], self.counts.seen[seen]), self.counts.started.copy())
-
-    def _as_dataset(self, keys: Ints, counts: Ints, started: Ints) -> Dataset:
-        shape = self.states, self.actions, self.settings.horizon, self.settings.per_step
-        return Dataset(*shape, keys, counts, started, self._sources, self._known_start, self._offered)
+        keys, counts = tally(self._outcome_keys()[seen], self.counts.seen[seen])
+        return replace(self.initial, keys=keys, counts=counts, start_counts=self.counts.started.copy())

@@ -8,9 +8,11 @@ from tailwise.arrays import Ints, group_offsets, group_starts, offsets_of, spans
 from tailwise.checks import require_memory
 from tailwise.errors import TailwiseError
 from tailwise.tabular.dataset import tally
+from tailwise.tabular.dependence import compare_counts
 from tailwise.tabular.exploration.explorer import Explorer, Settings
 from tailwise.tabular.exploration.kernels import Counts, sample_table
 from tailwise.tabular.model import Model
+from tailwise.tabular.overlap import table_signature
 
 
 class TableExplorer(Explorer):
@@ -20,10 +22,11 @@ class TableExplorer(Explorer):
         require_memory(
             40.0 * horizon * count, f"Exploring {count:,} states over {horizon:,} steps", "Shorten the horizon."
         )
+        origin = {"table": table_signature(model)}
         # Pooling steps whose dynamics differ would estimate a problem that does not exist.
         if model.layers > 1 or settings.per_step or (settings.resume is not None and settings.resume.per_step):
             model, settings = model.by_step(horizon), replace(settings, per_step=True)
-        super().__init__(settings, model.states, model.actions, model.pair_keys, model.start)
+        super().__init__(settings, model.states, model.actions, model.pair_keys, model.start, origin)
 
         # Outcomes that differ only in their reward look the same to the explorer.
         order = np.lexsort(model.outcome_keys.T[::-1])
@@ -36,6 +39,12 @@ class TableExplorer(Explorer):
         )
         if len(keys) > len(firsts):
             raise TailwiseError("The data to resume from hold transitions that are impossible in this problem.")
+        if settings.resume is not None and "table" not in settings.resume.origin:
+            # The table stands in the comparison as a sample a thousand times the size of the data.
+            visits = np.repeat(np.add.reduceat(seen, pair_offsets[:-1]), np.diff(pair_offsets))
+            expected = 1000.0 * visits * self._probability
+            finding = compare_counts(self.initial.keys, self.initial.counts, keys[visits > 0], expected[visits > 0])
+            self.initial.refuse_difference(finding)
 
         reach = _reachable(model, horizon)
         self.counts = Counts(
