@@ -148,7 +148,7 @@ def test_data_from_another_problem_cannot_be_resumed():
     with pytest.raises(tw.TailwiseError, match="different problems"):
         tw.explore(tw.grid(), 20, 10, resume=tw.explore(random_model(0), 3, 10, seed=1))
     with pytest.raises(tw.TailwiseError, match="impossible"):
-        tw.explore(full_model(0), 3, 10, resume=tw.explore(full_model(1), 3, 1000))
+        tw.explore(full_model(0), 3, 10, resume=replace(tw.explore(full_model(1), 3, 1000), origin={}))
 
 
 def test_a_gymnasium_black_box_finds_its_table():

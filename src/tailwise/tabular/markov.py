@@ -12,7 +12,7 @@ from tailwise.tabular.episodes import Episodes, distinct
 
 # Each of the three kinds of test fires on sound data with at most about this chance. Their tail bounds are loose,
 # so the measured rate is far lower.
-_LEVEL = 0.01
+_LEVEL = 0.004
 _FINEST = 96
 
 
@@ -128,7 +128,7 @@ def _start_drift(log: Episodes, places: Sequence[Ints]) -> int | None:
     outcomes = Outcomes(keys, np.bincount(start).astype(float))
     for place in places:
         # Starts that carry on from the episode before are not independent, and so get a stricter test.
-        if outcomes.test(*_cells(start, place), ordered=True, bias=0.0).evidence > -3 * math.log(_LEVEL):
+        if outcomes.test(*_cells(start, place), ordered=True, bias=0.0).evidence > -2.5 * math.log(_LEVEL):
             shift = np.bincount(start, place - place.mean())
             return int(starts[np.argmax(np.abs(shift))])
     return None
