@@ -58,9 +58,9 @@ class BlackBoxExplorer(Explorer):
         self.counts = Counts(
             state_offsets,
             *self._rows(),
-            self.initial.counts,
+            self.initial.counts.copy(),
             np.zeros(len(self._codes)),
-            self.initial.start_counts,
+            self.initial.start_counts.copy(),
             *everywhere,
         )
         # The codes and the lengths of every `_stride`-th new episode, a batch at a time.

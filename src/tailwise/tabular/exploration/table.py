@@ -53,7 +53,7 @@ class TableExplorer(Explorer):
             model.successor[order[firsts]],
             seen,
             np.zeros(len(seen)),
-            self.initial.start_counts,
+            self.initial.start_counts.copy(),
             offsets_of(np.array([len(states) for states in reach])),
             np.concatenate(reach),
         )
