@@ -86,15 +86,15 @@ class Attempt:
         """The best policy that the exact solver finds, and a reward that no policy within the limits exceeds."""
         bounds = self._problem.bounds
         found = self._search(bounds).run(self._work)
-        if found.lottery is None and self.rounded:
+        if found.mixture is None and self.rounded:
             found = self._search(bounds + self._usual_padding()).run(self._work / 3)
-        best, lottery, shift = None, found.lottery, np.zeros(len(bounds))
+        best, mixture, shift = None, found.mixture, np.zeros(len(bounds))
         # Give back what rounding took from the limits, less a margin that grows whenever that goes too far.
         margin, rooms = 0.02, np.abs(bounds - [span.low for span in self._problem.ranges])
         for adjustment in range(_ADJUSTMENTS):
-            if lottery is None:
+            if mixture is None:
                 break
-            candidate = self._candidate(self._augmented.mix(lottery.rows, lottery.weights))
+            candidate = self._candidate(self._augmented.mix(mixture.rows, mixture.weights))
             if candidate.feasible:
                 best = better(best, candidate)
                 unused = candidate.padding - shift
@@ -104,8 +104,8 @@ class Attempt:
             elif adjustment:
                 margin *= 4
             shift = candidate.padding - margin * (np.abs(candidate.padding) + 100 * self._problem.slack)
-            previous, lottery = lottery, self._search(bounds + shift).adjust(lottery)
-            if lottery is previous:
+            previous, mixture = mixture, self._search(bounds + shift).adjust(mixture)
+            if mixture is previous:
                 break
         return best, self._upper(bounds, None, self._work) if self.rounded else found.upper
 
@@ -136,10 +136,10 @@ class Attempt:
         """The policy with the least risk under one limit within the others, and a risk that none goes below."""
         found = self._search(self._problem.bounds, index).run(share * self._work)
         upper = self._upper(self._problem.bounds, index, share * self._work) if self.rounded else found.upper
-        if found.lottery is None:
+        if found.mixture is None:
             return None, -upper
         # This policy may pass the cap, beyond which the graph overstates its risk.
-        return self._candidate(self._augmented.mix(found.lottery.rows, found.lottery.weights), recheck=True), -upper
+        return self._candidate(self._augmented.mix(found.mixture.rows, found.mixture.weights), recheck=True), -upper
 
     def _search(self, bounds: Floats, minimise: int | None = None) -> Search:
         return Search(self._augmented, self._pool, bounds, self._tolerance, minimise)

@@ -138,12 +138,12 @@ class Augmented:
         return summary
 
     def mix(self, rows: Floats, weights: Floats) -> Floats:
-        """One randomised table that behaves as a lottery, with these weights, over the best policies for `rows`."""
+        """One randomised table that behaves as a mixture, with these weights, over the best policies for `rows`."""
         table, mixed = self.new_table(), np.zeros(len(self.occupancy))
         for position in np.argsort(weights, kind="stable"):
             self.best_policy(rows[position], table)
             self.summarise(table)
             mixed += weights[position] * self.occupancy
         sweeps.normalise(self.graph, mixed)
-        # Nodes that the lottery never reaches, at 0/0, follow its likeliest policy.
+        # Nodes that the mixture never reaches, at 0/0, follow its likeliest policy.
         return np.where(np.isnan(mixed), table, mixed)

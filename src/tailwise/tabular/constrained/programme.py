@@ -1,6 +1,6 @@
 """The occupancy linear programme for fixed β, by Dantzig–Wolfe decomposition.
 
-Its vertices are deterministic policies. HiGHS finds the best lottery over those met so far, and a backward pass at
+Its vertices are deterministic policies. HiGHS finds the best mixture over those met so far, and a backward pass at
 HiGHS's multipliers either finds a better policy or proves that there is none. Each pass also bounds the programme
 from above. Policies do not depend on β, so one pool of them serves every programme.
 """
@@ -14,19 +14,23 @@ from scipy.optimize import linprog
 from tailwise.arrays import Floats, Ints
 from tailwise.tabular.constrained.augmented import Augmented
 
-_POOL = 1024
-_SHORTLIST = 48
+_POOL = 1024  # policies kept
+_SHORTLIST = 48  # of them, those that a programme starts from
 _MAX_ROUNDS = 300
-_CALL_WORK = 1.5e6
+_CALL_WORK = 1.5e6  # of one call of HiGHS
+# A programme that is sure to stay above the cutoff will be split, so this share of its lead is precise enough.
+_ROUGH = 0.05
 # HiGHS's method and the price of breaking a limit. Its dual simplex now and then gives up at a high price.
 _TRIES = (("highs-ds", 1e6), ("highs-ipm", 1e6), ("highs-ds", 1e3))
-# The greatest entry of a scaled programme.
-_LARGEST = 1e7
+# The greatest entry of a scaled programme, and the least that the most negative one of a row may be.
+_LARGEST, _LEAST_ROOM = 1e7, 1e-3
+# In a scaled programme: a weight that is noise, an entry that HiGHS still sees, and a violation that it may leave.
+_WEIGHT_NOISE, _VISIBLE, _OVERLOOKED = 1e-14, 2e-9, 1e-6
 _OPTIONS = {"presolve": False, "primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
 
 
 @dataclass(frozen=True, eq=False)
-class Lottery:
+class Mixture:
     """A random choice, with these `weights`, among the best policies for these `rows`."""
 
     rows: Floats
@@ -48,12 +52,12 @@ class Programme:
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
-    """A `bound` on a programme, the `multipliers` that prove it, and the last lottery, if one was needed."""
+class Solution:
+    """A `bound` on a programme, the `multipliers` that prove it, and the last mixture, if one was needed."""
 
     bound: float
     multipliers: Floats
-    lottery: Lottery | None
+    mixture: Mixture | None
 
 
 class Pool:
@@ -82,8 +86,8 @@ class Pool:
             self._summaries[position], self._rows[position] = summary, row
         return position
 
-    def lottery(self, positions: Ints, weights: Floats) -> Lottery:
-        return Lottery(self._rows[positions], weights, weights @ self._summaries[positions])
+    def mixture(self, positions: Ints, weights: Floats) -> Mixture:
+        return Mixture(self._rows[positions], weights, weights @ self._summaries[positions])
 
     def solve(
         self,
@@ -92,49 +96,48 @@ class Pool:
         precision: float,
         scale: Callable[[], float],
         cutoff: Callable[[], float],
-        offer: Callable[[Lottery], None],
-    ) -> Outcome:
+        offer: Callable[[Mixture], None],
+    ) -> Solution:
         """Work on a programme until its bound is at most `cutoff()`, or its value is known well enough.
 
-        `precision` is a share of `scale()`, the objective's size. Each policy and lottery on the way goes to `offer`.
+        `precision` is a share of `scale()`, the objective's size. Each policy and mixture on the way goes to `offer`.
         """
         self._forget()
-        best = Outcome(np.inf, multipliers, None)
-        shortlist, lottery, value = np.empty(0, np.int64), None, -np.inf
+        best = Solution(np.inf, multipliers, None)
+        shortlist, mixture, value = np.empty(0, np.int64), None, -np.inf
 
         def settled() -> bool:
-            # A programme that is sure to stay above the cutoff will be split, so a rough value will do.
-            rough = 0.05 * (value - cutoff()) if np.isfinite(cutoff()) else 0.0
+            rough = _ROUGH * (value - cutoff()) if np.isfinite(cutoff()) else 0.0
             return best.bound <= cutoff() or best.bound - value <= max(precision * scale(), rough)
 
         for _ in range(_MAX_ROUNDS):
             row, allowance = programme.lagrangian(multipliers)
             if (bound := self.maximum(row) + allowance) < best.bound:
-                best = Outcome(bound, multipliers, None)
+                best = Solution(bound, multipliers, None)
             if settled() or (position := self.keep(row)) in shortlist:
                 break
-            offer(self.lottery(np.array([position]), np.ones(1)))
+            offer(self.mixture(np.array([position]), np.ones(1)))
             promising = np.argsort(self.summaries @ -row, kind="stable")[:_SHORTLIST]
             shortlist = np.union1d(shortlist if len(shortlist) else promising, [position])
             if (found := self._master(programme, shortlist, scale())) is None:
                 break
-            lottery, value, multipliers = found
-            offer(lottery)
+            mixture, value, multipliers = found
+            offer(mixture)
             if settled():
                 break
-        return Outcome(best.bound, best.multipliers, lottery)
+        return Solution(best.bound, best.multipliers, mixture)
 
     def _master(
         self, programme: Programme, shortlist: Ints, scale: float, margin: float = 0.0
-    ) -> tuple[Lottery, float, Floats] | None:
-        """The best lottery over `shortlist`, its value and its multipliers. Limits may be broken, at a price."""
+    ) -> tuple[Mixture, float, Floats] | None:
+        """The best mixture over `shortlist`, its value and its multipliers. Limits may be broken, at a price."""
         summaries, count = self._summaries[shortlist], len(programme.rows)
         gains, entries = summaries @ programme.objective, programme.rows @ summaries.T
         entries[np.abs(entries) <= programme.slack[:, None]] = 0.0
-        # HiGHS ignores entries below 1e-9, so rows are scaled until the slightest breach of a tight limit shows.
+        # HiGHS ignores entries below 1e-9, so rows are scaled until the slightest violation of a tight limit shows.
         slightest = np.where(entries > 0, entries, np.inf).min(axis=1)
         room = -entries.min(axis=1)
-        sizes = np.where(room > 0, np.clip(slightest, room, 1e3 * room), slightest)
+        sizes = np.where(room > 0, np.clip(slightest, room, room / _LEAST_ROOM), slightest)
         sizes[np.isinf(sizes)] = 1.0
         scaled = np.minimum(entries / sizes[:, None], _LARGEST)
         for method, price in _TRIES:
@@ -153,13 +156,14 @@ class Pool:
         else:
             return None
         weights = result.x[: len(shortlist)]
-        used = (weights > 1e-14) & ((scaled < _LARGEST).all(axis=0) | (weights > 0.5 / len(weights)))
-        lottery = self.lottery(shortlist[used], weights[used] / weights[used].sum())
-        breach = np.max((programme.rows @ lottery.summary - programme.slack) / sizes, initial=0)
-        if 0 < breach < 1e-6 and not margin:
+        # A policy with a clipped entry breaks a limit by more than HiGHS knew, so a small weight on it is dropped.
+        used = (weights > _WEIGHT_NOISE) & ((scaled < _LARGEST).all(axis=0) | (weights > 0.5 / len(weights)))
+        mixture = self.mixture(shortlist[used], weights[used] / weights[used].sum())
+        violation = np.max((programme.rows @ mixture.summary - programme.slack) / sizes, initial=0)
+        if 0 < violation < _OVERLOOKED and not margin:
             # That is within HiGHS's tolerance but not within ours, so aim a little inside.
-            lottery = (self._master(programme, shortlist, scale, 2e-9 + 4 * breach) or [lottery])[0]
-        return lottery, gains.max() - scale * result.fun, np.maximum(-result.ineqlin.marginals, 0) * scale / sizes
+            mixture = (self._master(programme, shortlist, scale, _VISIBLE + 4 * violation) or [mixture])[0]
+        return mixture, gains.max() - scale * result.fun, np.maximum(-result.ineqlin.marginals, 0) * scale / sizes
 
     def _forget(self) -> None:
         """Drop the older half of a full pool. A pass finds again any policy that is missed."""

@@ -30,19 +30,20 @@ from tailwise.tabular.constrained.augmented import CONSTANT, REWARD, Augmented, 
 
 ITERATIONS = 300
 MAX_WORK = 3e12
-_LEVELS = 5
-_GRID, _GRID_WORK = 81, 1e8
-_WARM_UP = 40
+_LEVELS = 5  # of the step spectra that β is chosen for
+_GRID, _GRID_WORK, _LEAST_GRID = 81, 1e8, 8  # the most values of β, fewer if a pass over them all takes more work
+_THRESHOLDS = 12  # the totals tried for each threshold, where a β has several
+_WARM_UP = 40  # iterations in which every β is trained
 _REVIEWS = (0.05, 0.15, 0.35, 0.6, 0.8)  # as shares of the iterations
 # In units where the reward's range and each limit are 1.
-_FIRST_STEP = 200.0
+_FIRST_STEP, _STEP_DECAY = 200.0, 0.6  # a_t
 _MAX_MULTIPLIER = 1e3
-_PENALTY = 10.0
+_PENALTY = 10.0  # K
 _SAMPLER_STEP = 2e-3
-_FIRST_RADIUS = 4.0
-_MAX_CHANGE = 3.0
-_LEAST_CHANCE, _NEGLIGIBLE = 1e-15, 1e-9
-_GIVEN_UP = 1e-5
+_FIRST_RADIUS, _MAX_CHANGE = 4.0, 3.0  # the trust region: in the Fisher metric, and for any one logit
+_MAX_MISS = 0.01  # of a linear prediction, as far as it counts toward the margin
+_LEAST_CHANCE, _NEGLIGIBLE = 1e-15, 1e-9  # of an action: while training, and in the policy that is returned
+_GIVEN_UP = 1e-5  # the sampler's chance below which a β is no longer trained
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,9 +110,9 @@ def srcpo(
                     best, best_reward, holder = learner.policy.copy(), rewards[index], int(index)
                 if not complete and t > _WARM_UP // 2:
                     learner.rows = augmented.tangents(summary)
-                breaches = (learner.rows @ summary - bounds) / stepper.scales[1:]
-                scores[index] = rewards[index] / stepper.scales[0] - _PENALTY * np.maximum(breaches, 0).sum()
-                stepper.step(learner, breaches, t**-0.6)
+                violations = (learner.rows @ summary - bounds) / stepper.scales[1:]
+                scores[index] = rewards[index] / stepper.scales[0] - _PENALTY * np.maximum(violations, 0).sum()
+                stepper.step(learner, violations, t**-_STEP_DECAY)
             # Later scores say more about a β than those of its untrained policy, so the sampler's steps grow.
             logits += _SAMPLER_STEP * t**2 * scores
             chances = np.exp(logits - logits.max())
@@ -150,24 +151,24 @@ class _Stepper:
         ]
         self.scales = np.array([scale if scale > 0 else 1.0 for scale in (span, *rooms)])
 
-    def step(self, learner: _Learner, breaches: Floats, decay: float) -> None:
-        """Improve the policy that was summarised last; `breaches` are its scaled sub-risks less the limits."""
+    def step(self, learner: _Learner, violations: Floats, decay: float) -> None:
+        """Improve the policy that was summarised last; `violations` are its scaled sub-risks less the limits."""
         augmented, advantages, size = self._augmented, self._advantages, _FIRST_STEP * decay
         for row, scale, out in zip((augmented.reward_row, *learner.rows), self.scales, advantages, strict=True):
             augmented.advantages(row / scale, learner.policy, out)
         fisher = (advantages * augmented.occupancy) @ advantages.T
         if learner.predicted is not None:
-            # Aim inside the limit by as much as the linear prediction has lately been off.
-            missed = np.minimum(np.abs(breaches - learner.predicted), 0.01)
+            # Aim inside the limit by 1.5 times a moving average of how far the linear prediction was off.
+            missed = np.minimum(np.abs(violations - learner.predicted), _MAX_MISS)
             learner.margin = 0.5 * learner.margin + 0.75 * missed
-        excess = fisher[1:, 0] + (breaches + learner.margin + 1e-9) / size
+        excess = fisher[1:, 0] + (violations + learner.margin + 1e-9) / size
         ridge = 1e-9 * np.trace(fisher[1:, 1:]) + 1e-30
-        root = np.linalg.cholesky(fisher[1:, 1:] + ridge * np.eye(len(breaches)))
+        root = np.linalg.cholesky(fisher[1:, 1:] + ridge * np.eye(len(violations)))
         multipliers = nnls(root.T, np.linalg.solve(root, excess))[0]
         multipliers /= max(1.0, multipliers.max() / _MAX_MULTIPLIER)
         direction = size * np.append(1.0, -multipliers)
         direction /= max(1.0, math.sqrt(max(direction @ fisher @ direction, 0.0)) / (_FIRST_RADIUS * decay))
-        learner.predicted = breaches + fisher[1:] @ direction
+        learner.predicted = violations + fisher[1:] @ direction
         change = direction @ advantages
         learner.policy *= np.exp(np.clip(change, -_MAX_CHANGE, _MAX_CHANGE, out=change), out=change)
         np.maximum(learner.policy, _LEAST_CHANCE, out=learner.policy)
@@ -177,7 +178,7 @@ class _Stepper:
 def _grid(augmented: Augmented, bounds: Floats) -> tuple[Floats, Floats, bool]:
     """The values of β, their sub-risks as (B, limits, summary) rows, and whether they are all that there are."""
     choices = [_candidates(axis, bound, augmented.size) for axis, bound in zip(augmented.axes, bounds, strict=True)]
-    room = float(np.clip(_GRID_WORK / augmented.unrolled.work, 8, _GRID))
+    room = float(np.clip(_GRID_WORK / augmented.unrolled.work, _LEAST_GRID, _GRID))
     picked: list[list[int]] = [[] for _ in choices]
     for done, index in enumerate(sorted(range(len(choices)), key=lambda index: len(choices[index][0]))):
         available = len(choices[index][0])
@@ -199,7 +200,8 @@ def _candidates(axis: Axis, bound: float, size: int) -> tuple[Floats, Floats, bo
     # A β is of no use if it breaks the bound even when the cost is always at its lowest.
     reach = (bound - lowest) / steps.tail_weight(1 - steps.breaks[-1]) if count else 0.0
     useful = axis.totals[: max(1, np.searchsorted(axis.totals - lowest, reach * (1 + 1e-9), side="right"))]
-    values = np.unique(useful[np.linspace(0, len(useful) - 1, _GRID if count <= 1 else 12).round().astype(np.int64)])
+    tried = np.linspace(0, len(useful) - 1, _GRID if count <= 1 else _THRESHOLDS)
+    values = np.unique(useful[tried.round().astype(np.int64)])
     betas = np.array(list(itertools.combinations_with_replacement(values, count)))
     least = steps.g(lowest, betas) + steps.offset(betas)
     keep = least <= max(bound + 1e-9 * abs(bound), least.min())
