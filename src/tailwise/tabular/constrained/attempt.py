@@ -159,10 +159,12 @@ class Attempt:
 
     def _usual_padding(self) -> Floats:
         """What rounding adds to the risks of a cautious policy."""
-        augmented, table = self._augmented, self._augmented.new_table()
-        augmented.best_policy(augmented.reward_row, table)
+        augmented = self._augmented
+        row = augmented.reward_row
         for _ in range(3):
-            augmented.best_policy(-augmented.tangents(augmented.summarise(table)).sum(axis=0), table)
+            augmented.maximum(row)
+            row = -augmented.tangents(augmented.summarise()).sum(axis=0)
+        table = augmented.mix(row[None], np.ones(1))
         return np.maximum(self._candidate(table).padding, 0.0)
 
     def _candidate(self, table: Floats, recheck: bool = False) -> Candidate:

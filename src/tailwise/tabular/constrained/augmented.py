@@ -24,7 +24,8 @@ from tailwise.tabular.policy import Account
 REWARD, CONSTANT = 0, 1
 # Wang's slope is infinite at a tail mass of 0, so tangents touch no nearer than this.
 _LEAST_TAIL = 1e-13
-_NO_POLICY = np.empty(0)
+_NO_TABLE = np.empty(0)
+_PASS_WORK = 1e5  # of calling a pass, however small
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +92,7 @@ class Augmented:
             self.size = self.axes[-1].cells.stop + 1
         self.reward_row = np.zeros(self.size)
         self.reward_row[REWARD] = 1.0
-        self.occupancy = self.new_table()
+        self._choices = np.zeros(self.graph.choice_starts[-1], np.int32)
 
     def _axis(self, index: int, account: Account | None, units: Ints) -> Axis:
         spectrum = self.problem.limits[index].measure
@@ -103,7 +104,7 @@ class Augmented:
         return Axis(spectrum, totals, total_of, top, slice(self.size, self.size + len(totals) - 1))
 
     def new_table(self) -> Floats:
-        return np.empty(self.graph.table_starts[-1])
+        return np.zeros(self.graph.table_starts[-1])
 
     def risks(self, summary: Floats) -> Floats:
         return np.array([axis.risk(summary) for axis in self.axes])
@@ -111,39 +112,46 @@ class Augmented:
     def tangents(self, summary: Floats) -> Floats:
         return np.array([axis.tangent(summary) for axis in self.axes])
 
-    def best_policy(self, row: Floats, out: Floats) -> float:
-        """The greatest value of `row`. The table `out` becomes a deterministic policy that reaches it."""
-        return self.advantages(row, _NO_POLICY, out)
-
-    def advantages(self, row: Floats, policy: Floats, out: Floats) -> float:
-        """The value of `row` under `policy`. The table `out` gets the advantages."""
+    def payoff(self, row: Floats) -> sweeps.Payoff:
+        """What the passes pay, for a total of `row` less its constant."""
         charge_weights = np.array([row[axis.cells.stop] for axis in self.axes])
-        payoff = np.zeros(self.graph.width[-1])
+        final = np.zeros(self.graph.width[-1])
         for axis, weight in zip(self.axes, charge_weights, strict=True):
             by_total = -weight * axis.totals
             by_total[1:] += np.cumsum(row[axis.cells])
-            payoff += by_total[axis.total_of]
-        self.spent += self.unrolled.work + 1e5
-        return float(row[CONSTANT]) + sweeps.backward(self.graph, row[REWARD], charge_weights, payoff, policy, out)
+            final += by_total[axis.total_of]
+        return sweeps.Payoff(float(row[REWARD]), charge_weights, final, _NO_TABLE)
 
-    def summarise(self, policy: Floats) -> Floats:
-        """The summary of a policy. Its occupancy is left in `occupancy`."""
+    def maximum(self, row: Floats) -> float:
+        """The greatest value of `row`. `summarise()` then describes a deterministic policy that reaches it."""
+        return self.advantages(row, _NO_TABLE, _NO_TABLE)
+
+    def advantages(self, row: Floats, policy: Floats, out: Floats) -> float:
+        """The value of `row` under `policy`. The table `out` gets the advantages."""
+        self.spent += self.unrolled.work + _PASS_WORK
+        return float(row[CONSTANT]) + sweeps.backward(self.graph, self.payoff(row), policy, out, self._choices)
+
+    def summarise(self, policy: Floats = _NO_TABLE, occupancy: Floats = _NO_TABLE, share: float = 1.0) -> Floats:
+        """The summary of a table, or else of the last `maximum`. `share` of its occupancy is added to `occupancy`."""
         summary = np.ones(self.size)
-        summary[REWARD], means, final = sweeps.forward(self.graph, policy, self.occupancy)
+        summary[REWARD], means, final = sweeps.forward(self.graph, policy, self._choices, share, occupancy)
         for axis, mean in zip(self.axes, means, strict=True):
             mass = np.bincount(axis.total_of, final, len(axis.totals))
             summary[axis.cells] = np.minimum(np.cumsum(mass[:0:-1])[::-1], 1.0)
             summary[axis.cells.stop] = mean - np.sum(mass * axis.totals)
-        self.spent += self.unrolled.work + 1e5
+        self.spent += self.unrolled.work + _PASS_WORK
         return summary
 
+    def normalised(self, weights: Floats) -> Floats:
+        """A table of weights made into a policy, in place. Nodes with no weight follow the last `maximum`."""
+        sweeps.normalise(self.graph, weights, self._choices)
+        return weights
+
     def mix(self, rows: Floats, weights: Floats) -> Floats:
-        """One randomised table that behaves as a mixture, with these weights, over the best policies for `rows`."""
-        table, mixed = self.new_table(), np.zeros(len(self.occupancy))
+        """One randomised table that behaves as a mixture, with these weights, of the best policies for `rows`."""
+        occupancy = self.new_table()
+        # The likeliest policy comes last, so the nodes that the mixture never reaches follow it.
         for position in np.argsort(weights, kind="stable"):
-            self.best_policy(rows[position], table)
-            self.summarise(table)
-            mixed += weights[position] * self.occupancy
-        sweeps.normalise(self.graph, mixed)
-        # Nodes that the mixture never reaches, at 0/0, follow its likeliest policy.
-        return np.where(np.isnan(mixed), table, mixed)
+            self.maximum(rows[position])
+            self.summarise(occupancy=occupancy, share=float(weights[position]))
+        return self.normalised(occupancy)

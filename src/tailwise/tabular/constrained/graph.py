@@ -14,7 +14,7 @@ from tailwise.checks import require_memory
 from tailwise.errors import TailwiseError, TooLargeError
 from tailwise.tabular.constrained.ledger import open_ledger, slots, tracked
 from tailwise.tabular.constrained.problem import Problem
-from tailwise.tabular.constrained.sweeps import Graph
+from tailwise.tabular.constrained.sweeps import Graph, mark_reached
 from tailwise.tabular.policy import Ledger
 
 MAX_WORK = 2e9
@@ -138,7 +138,7 @@ class _Builder:
     def build(self, ledger: Ledger, cells: int | None, most_work: float, most_memories: int) -> Unrolled | None:
         """The graph, or None as soon as it is seen to be too large."""
         problem, model = self._problem, self._problem.model
-        memories, children, charges = [ledger.empty], [], []
+        memories, moves, charges = [ledger.empty], [], []
         reached = np.append(model.start > 0, False)[:, None]
         work, to_come, checked = 0.0, np.cumsum(self.work_per_memory[::-1])[::-1], 0.0
         for h, layer in enumerate(self._layers[at] for at in self._layer_at):
@@ -155,16 +155,15 @@ class _Builder:
             seen = np.sort(after[np.logical_or.reduceat(possible, layer.kind_starts)])
             memories.append(seen[group_starts(seen)])
             width = len(memories[-1])
-            if width > most_memories or width * (len(model.states) + 1) >= 2**31:
+            if width > most_memories:
                 return None
-            child = layer.successor[:, None] * width + slots(memories[-1], after)[layer.kind]
+            moves.append(slots(memories[-1], after).astype(np.int32))
             reached = np.zeros((len(model.states) + 1, width), np.bool_)
-            reached.ravel()[child[possible]] = True
-            children.append(child.astype(np.int32).ravel())
+            mark_reached(possible, layer.successor, layer.kind, moves[-1], reached)
             charge = layer.costs * problem.discount**h
             for account in ledger.accounts:
                 charge[:, account.limit] = account.charge(layer.costs[:, account.limit], h)
-            charges.append(charge[layer.kind])
+            charges.append(charge)
         widths = np.array([len(step) for step in memories])
         graph = Graph(
             state_offsets=model.state_offsets,
@@ -173,14 +172,18 @@ class _Builder:
             pair_reward=np.add.reduceat(model.probability * model.reward, model.pair_offsets[:-1]),
             start=model.start,
             arrival=self._arrival,
+            arrival_starts=offsets_of(np.array([len(layer.kind) for layer in self._layers])),
+            successor=np.concatenate([layer.successor for layer in self._layers]),
+            kind=np.concatenate([layer.kind for layer in self._layers]),
+            idle=np.array([layer.idle for layer in self._layers]),
             layer=self._layer_at,
             discount=np.power(problem.discount, np.arange(problem.horizon), dtype=np.float64),
-            idle=np.array([layer.idle for layer in self._layers])[self._layer_at],
             width=widths,
-            charge_starts=offsets_of(self._arrivals_at),
+            charge_starts=offsets_of(np.array([len(block) for block in charges])),
             charges=np.ascontiguousarray(np.concatenate(charges)),
-            child_starts=offsets_of(self._arrivals_at * widths[:-1]),
-            child=np.concatenate(children),
+            slot_starts=offsets_of(np.array([block.size for block in moves])),
+            slots=np.concatenate(moves, axis=None),
             table_starts=offsets_of(self._pairs * widths[:-1]),
+            choice_starts=offsets_of(len(model.states) * widths[:-1]),
         )
         return Unrolled(graph, ledger, memories, work + self._fixed_work, cells)

@@ -64,7 +64,7 @@ class Pool:
     """The deterministic policies met so far, each as its summary and the row that it maximises."""
 
     def __init__(self, augmented: Augmented) -> None:
-        self._augmented, self._table = augmented, augmented.new_table()
+        self._augmented = augmented
         self._summaries, self._rows = np.empty((2, 64, augmented.size))
         self._positions: dict[bytes, int] = {}
 
@@ -72,12 +72,9 @@ class Pool:
     def summaries(self) -> Floats:
         return self._summaries[: len(self._positions)]
 
-    def maximum(self, row: Floats) -> float:
-        return self._augmented.best_policy(row, self._table)
-
     def keep(self, row: Floats) -> int:
-        """Add the policy that `maximum(row)` has just found, and return its position."""
-        summary = self._augmented.summarise(self._table)
+        """Add the policy that `Augmented.maximum(row)` has just found, and return its position."""
+        summary = self._augmented.summarise()
         count = len(self._positions)
         position = self._positions.setdefault(summary.tobytes(), count)
         if position == len(self._summaries):
@@ -112,7 +109,7 @@ class Pool:
 
         for _ in range(_MAX_ROUNDS):
             row, allowance = programme.lagrangian(multipliers)
-            if (bound := self.maximum(row) + allowance) < best.bound:
+            if (bound := self._augmented.maximum(row) + allowance) < best.bound:
                 best = Solution(bound, multipliers, None)
             if settled() or (position := self.keep(row)) in shortlist:
                 break

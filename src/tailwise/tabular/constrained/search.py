@@ -63,8 +63,8 @@ class Search:
         self._incumbent: Mixture | None = None
         self._value = self._polished_value = -np.inf  # of the incumbent, now and after the last local search from it
         self._local_work = 0.0
-        worst = -pool.maximum(-augmented.reward_row)
-        self._ideal = pool.maximum(augmented.reward_row)
+        worst = -augmented.maximum(-augmented.reward_row)
+        self._ideal = augmented.maximum(augmented.reward_row)
         first = pool.mixture(np.array([pool.keep(augmented.reward_row)]), np.ones(1))
         if minimise is not None:
             span, axis = augmented.problem.ranges[minimise], augmented.axes[minimise]
@@ -215,7 +215,7 @@ class Search:
             if predicted.min() < sign * ends[cell] - _WORTH_A_PASS * width:
                 row, strength = lagrangian.copy(), float(strengths[np.argmin(predicted), 0])
                 row[cell] += sign * strength
-                reach = pool.maximum(row) - needed + _PASS_NOISE * (abs(needed) + np.abs(row).sum())
+                reach = self._augmented.maximum(row) - needed + _PASS_NOISE * (abs(needed) + np.abs(row).sum())
                 ends[cell] = sign * min(sign * ends[cell], reach / strength)
                 if reach / strength > predicted.min() + _WORTH_KEEPING * width:
                     pool.keep(row)

@@ -25,7 +25,6 @@ from tailwise.checks import require_memory
 from tailwise.errors import TooLargeError
 from tailwise.progress import progress
 from tailwise.risk import discretise
-from tailwise.tabular.constrained import sweeps
 from tailwise.tabular.constrained.augmented import CONSTANT, REWARD, Augmented, Axis
 
 ITERATIONS = 300
@@ -89,11 +88,10 @@ def srcpo(
     passes = (len(bounds) + 6) * (2 * _WARM_UP * len(betas) + 2 * iterations)
     if passes * augmented.unrolled.work > MAX_WORK:
         raise TooLargeError("SRCPO would take more than about an hour on this problem. Use the method lp.")
-    size = 8.0 * len(augmented.occupancy) * (len(betas) + 2 * len(bounds) + 5)
+    size = 8.0 * augmented.graph.table_starts[-1] * (len(betas) + 2 * len(bounds) + 5)
     require_memory(size, f"SRCPO's {len(betas)} policies", "Use the method lp.")
     stepper = _Stepper(augmented, bounds)
-    uniform = np.ones(len(augmented.occupancy))
-    sweeps.normalise(augmented.graph, uniform)
+    uniform = augmented.normalised(augmented.new_table() + 1)
     learners = [_Learner(sub_risks, uniform.copy()) for sub_risks in rows]
     logits, scores, rewards = np.zeros((3, len(betas)))
     risks = np.zeros((len(betas), len(bounds)))
@@ -104,7 +102,7 @@ def srcpo(
         for t in range(1, iterations + 1):
             for index in active:
                 learner = learners[index]
-                summary = augmented.summarise(learner.policy)
+                summary = stepper.summarise(learner.policy)
                 rewards[index], risks[index] = summary[REWARD], augmented.risks(summary)
                 if rewards[index] > best_reward and (risks[index] <= bounds + augmented.problem.slack).all():
                     best, best_reward, holder = learner.policy.copy(), rewards[index], int(index)
@@ -130,8 +128,7 @@ def srcpo(
             advance(1)
     # A softmax never quite drops an action, which a limit with no room to spare requires.
     for index in active:
-        policy = np.where(learners[index].policy > _NEGLIGIBLE, learners[index].policy, 0.0)
-        sweeps.normalise(augmented.graph, policy)
+        policy = augmented.normalised(np.where(learners[index].policy > _NEGLIGIBLE, learners[index].policy, 0.0))
         summary = augmented.summarise(policy)
         if summary[REWARD] > best_reward and (augmented.risks(summary) <= bounds + augmented.problem.slack).all():
             best, best_reward = policy, summary[REWARD]
@@ -142,21 +139,25 @@ class _Stepper:
     """Natural-gradient steps, with reward and sub-risks each measured on its own scale."""
 
     def __init__(self, augmented: Augmented, bounds: Floats) -> None:
-        self._augmented = augmented
-        self._advantages = np.empty((1 + len(bounds), len(augmented.occupancy)))
-        span = sum(augmented.best_policy(sign * augmented.reward_row, self._advantages[0]) for sign in (1, -1))
+        self._augmented, self._occupancy = augmented, augmented.new_table()
+        self._advantages = np.empty((1 + len(bounds), len(self._occupancy)))
+        span = sum(augmented.maximum(sign * augmented.reward_row) for sign in (1, -1))
         rooms = [
             max(bound - costs.low, 0.0) or 1e-3 * (costs.high - costs.low)
             for bound, costs in zip(bounds, augmented.problem.ranges, strict=True)
         ]
         self.scales = np.array([scale if scale > 0 else 1.0 for scale in (span, *rooms)])
 
+    def summarise(self, policy: Floats) -> Floats:
+        self._occupancy[:] = 0.0
+        return self._augmented.summarise(policy, self._occupancy)
+
     def step(self, learner: _Learner, violations: Floats, decay: float) -> None:
         """Improve the policy that was summarised last; `violations` are its scaled sub-risks less the limits."""
         augmented, advantages, size = self._augmented, self._advantages, _FIRST_STEP * decay
         for row, scale, out in zip((augmented.reward_row, *learner.rows), self.scales, advantages, strict=True):
             augmented.advantages(row / scale, learner.policy, out)
-        fisher = (advantages * augmented.occupancy) @ advantages.T
+        fisher = (advantages * self._occupancy) @ advantages.T
         if learner.predicted is not None:
             # Aim inside the limit by 1.5 times a moving average of how far the linear prediction was off.
             missed = np.minimum(np.abs(violations - learner.predicted), _MAX_MISS)
@@ -172,7 +173,7 @@ class _Stepper:
         change = direction @ advantages
         learner.policy *= np.exp(np.clip(change, -_MAX_CHANGE, _MAX_CHANGE, out=change), out=change)
         np.maximum(learner.policy, _LEAST_CHANCE, out=learner.policy)
-        sweeps.normalise(augmented.graph, learner.policy)
+        augmented.normalised(learner.policy)
 
 
 def _grid(augmented: Augmented, bounds: Floats) -> tuple[Floats, Floats, bool]:
