@@ -10,7 +10,7 @@ from tailwise.arrays import Floats
 from tailwise.risk import Limit, Objective, Steps
 from tailwise.tabular.constrained.augmented import REWARD, Augmented
 from tailwise.tabular.constrained.graph import unroll
-from tailwise.tabular.constrained.problem import Problem
+from tailwise.tabular.constrained.problem import ConstrainedProblem
 from tailwise.tabular.constrained.programme import Pool
 from tailwise.tabular.constrained.search import Search
 from tailwise.tabular.constrained.srcpo import History, srcpo
@@ -61,7 +61,9 @@ class Attempt:
     `share` is that of `unroll`.
     """
 
-    def __init__(self, problem: Problem, settings: Settings, as_means: Sequence[int] = (), share: float = 1.0) -> None:
+    def __init__(
+        self, problem: ConstrainedProblem, settings: Settings, as_means: Sequence[int] = (), share: float = 1.0
+    ) -> None:
         self._limits, self._as_means, self._settings = problem.limits, as_means, settings
         if as_means:
             means = {index: Limit(problem.limits[index].signal, "mean", problem.bounds[index]) for index in as_means}
@@ -123,7 +125,7 @@ class Attempt:
             return candidate.feasible, bounds + candidate.padding - margin
 
         starts = [(self._usual_padding(), review)] if self.rounded else []
-        inward = [(-2 * self._problem.doubts, None)] if self._problem.doubts.any() else []
+        inward = [(-2 * self._problem.float_errors, None)] if self._problem.float_errors.any() else []
         for shift, reviewer in (*starts, (np.zeros(len(bounds)), None), *inward):
             table, history = srcpo(self._augmented, bounds + shift, self._settings.iterations, reviewer)
             if table is not None:
@@ -189,16 +191,16 @@ class Attempt:
         )
         summary = self._augmented.summarise(table)
         planned = self._augmented.risks(summary)
-        doubts = problem.doubts
+        float_errors = problem.float_errors
         reports = [
-            LimitReport.of(limit, risk + doubt, risk - doubt, slack - doubt, (axis.totals, axis.masses(summary)))
-            for limit, risk, doubt, slack, axis in zip(
-                self._limits, planned, doubts, problem.slack, self._augmented.axes, strict=True
+            LimitReport.of(limit, risk + error, risk - error, slack - error, (axis.totals, axis.masses(summary)))
+            for limit, risk, error, slack, axis in zip(
+                self._limits, planned, float_errors, problem.slack, self._augmented.axes, strict=True
             )
         ]
         # An exact account, or a mean, already has its true risk, unless that is in doubt.
         inexact = [*self.rounded, *self._as_means]
-        if doubtful := [index for index, doubt in enumerate(doubts) if recheck or doubt or index in inexact]:
+        if doubtful := [index for index, error in enumerate(float_errors) if recheck or error or index in inexact]:
             checked = evaluate(policy, model, [self._limits[index] for index in doubtful]).reports
             for index, entry in zip(doubtful, checked, strict=True):
                 if index in inexact or entry.risk < reports[index].risk:

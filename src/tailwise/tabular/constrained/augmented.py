@@ -18,7 +18,7 @@ from tailwise.arrays import Floats, Ints
 from tailwise.risk import Spectrum, Steps
 from tailwise.tabular.constrained import sweeps
 from tailwise.tabular.constrained.graph import Unrolled
-from tailwise.tabular.constrained.problem import Problem
+from tailwise.tabular.constrained.problem import ConstrainedProblem
 from tailwise.tabular.policy import Account
 
 REWARD, CONSTANT = 0, 1
@@ -77,7 +77,7 @@ class Axis:
 class Augmented:
     """A problem on its graph. `spent` adds up the work of the passes made so far."""
 
-    def __init__(self, problem: Problem, unrolled: Unrolled) -> None:
+    def __init__(self, problem: ConstrainedProblem, unrolled: Unrolled) -> None:
         self.problem, self.unrolled, self.graph = problem, unrolled, unrolled.graph
         self.spent = 0.0
         ledger, final = unrolled.ledger, unrolled.memories[-1]

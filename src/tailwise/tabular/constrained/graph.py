@@ -13,7 +13,7 @@ from tailwise.arrays import Floats, Ints, group_starts, offsets_of, owners
 from tailwise.checks import require_memory
 from tailwise.errors import TailwiseError, TooLargeError
 from tailwise.tabular.constrained.ledger import open_ledger, slots, tracked
-from tailwise.tabular.constrained.problem import Problem
+from tailwise.tabular.constrained.problem import ConstrainedProblem
 from tailwise.tabular.constrained.sweeps import Graph, mark_reached
 from tailwise.tabular.policy import Ledger
 
@@ -52,7 +52,7 @@ class _Layer:
     idle: int
 
 
-def check_size(problem: Problem) -> None:
+def check_size(problem: ConstrainedProblem) -> None:
     """Refuse at once a problem that is too large even with no memory of costs."""
     model = problem.model
     work = 6.0 * problem.horizon * (len(model.probability) / model.layers + len(model.states))
@@ -63,7 +63,7 @@ def check_size(problem: Problem) -> None:
         )
 
 
-def unroll(problem: Problem, cells: int | None = None, rounding: int = 1, *, share: float = 1.0) -> Unrolled:
+def unroll(problem: ConstrainedProblem, cells: int | None = None, rounding: int = 1, *, share: float = 1.0) -> Unrolled:
     """The graph with `cells` cells for each cost; by default exact if that is small, and otherwise rounded.
 
     A rounded graph then gets this `share` of the usual work.
@@ -100,7 +100,7 @@ def unroll(problem: Problem, cells: int | None = None, rounding: int = 1, *, sha
 
 
 class _Builder:
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: ConstrainedProblem) -> None:
         self._problem, model = problem, problem.model
         self._layer_at = np.arange(problem.horizon) * (model.layers > 1)
         self._arrival = np.zeros(len(model.probability), np.int64)

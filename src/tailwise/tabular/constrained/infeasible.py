@@ -7,7 +7,7 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from tailwise.errors import TailwiseError
 from tailwise.risk import Limit
 from tailwise.tabular.constrained.attempt import EXACT_TOLERANCE, LOOSE_TOLERANCE, Attempt, Candidate, Settings
-from tailwise.tabular.constrained.problem import Problem
+from tailwise.tabular.constrained.problem import ConstrainedProblem
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class InfeasibleError(TailwiseError):
         self.least = least
 
 
-def safest(problem: Problem, settings: Settings) -> Candidate:
+def safest(problem: ConstrainedProblem, settings: Settings) -> Candidate:
     """A policy within the limits, found by lowering their risks in turn; or else an `InfeasibleError`."""
     shared = replace(settings, effort=settings.effort / len(problem.limits))
     alone = [_least(replace(problem, limits=(limit,)), shared) for limit in problem.limits]
@@ -58,7 +58,7 @@ def safest(problem: Problem, settings: Settings) -> Candidate:
     raise InfeasibleError(" ".join(["No policy was found that keeps the limits.", *map(str, known), advice]), known)
 
 
-def _least(problem: Problem, settings: Settings) -> tuple[Candidate | None, LeastRisk]:
+def _least(problem: ConstrainedProblem, settings: Settings) -> tuple[Candidate | None, LeastRisk]:
     """The least risk under the last limit, within the earlier ones."""
     *given, limit = problem.limits
     found, _ = Attempt(problem, settings).lowest(len(given), 0.05)

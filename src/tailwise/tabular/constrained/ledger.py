@@ -10,7 +10,7 @@ import numpy as np
 
 from tailwise.arrays import Ints
 from tailwise.risk import Steps
-from tailwise.tabular.constrained.problem import Problem
+from tailwise.tabular.constrained.problem import ConstrainedProblem
 from tailwise.tabular.lattice import MAX_UNITS, Lattice, exact_lattice, finest_step
 from tailwise.tabular.policy import Account, Ledger
 
@@ -23,7 +23,7 @@ def slots(known: Ints, memories: Ints) -> Ints:
     return np.searchsorted(known[:-1], memories)
 
 
-def tracked(problem: Problem) -> list[int]:
+def tracked(problem: ConstrainedProblem) -> list[int]:
     """The limits that need an account: not a mean, nor steps whose bound admits only the least possible total."""
     return [
         index
@@ -32,7 +32,7 @@ def tracked(problem: Problem) -> list[int]:
     ]
 
 
-def open_ledger(problem: Problem, cells: int | None, rounding: int = 1) -> Ledger | None:
+def open_ledger(problem: ConstrainedProblem, cells: int | None, rounding: int = 1) -> Ledger | None:
     """Accounts of about `cells` cells each. Costs with a lattice that fits stay exact; the others are rounded.
 
     With no `cells`, every cost stays exact, and there is no ledger if one of them has no lattice.
@@ -48,7 +48,7 @@ def open_ledger(problem: Problem, cells: int | None, rounding: int = 1) -> Ledge
     return Ledger(tuple(limit.signal for limit in problem.limits), tuple(accounts))
 
 
-def _cap(problem: Problem, index: int, low: float) -> float:
+def _cap(problem: ConstrainedProblem, index: int, low: float) -> float:
     """If more than the last step's mass lay above this, the risk would pass the bound, for totals from `low` up."""
     limit = problem.limits[index]
     if not isinstance(limit.measure, Steps):
@@ -56,7 +56,7 @@ def _cap(problem: Problem, index: int, low: float) -> float:
     return low + (limit.bound - low) / float(limit.measure.tail_weight(1 - limit.measure.breaks[-1]))
 
 
-def _exact_account(problem: Problem, index: int) -> Account | None:
+def _exact_account(problem: ConstrainedProblem, index: int) -> Account | None:
     costs = np.unique(problem.model.costs[problem.limits[index].signal])
     lattice = exact_lattice(costs, problem.horizon, problem.discount)
     # Each cost must fit to its own size: beside a huge penalty, an ordinary cost would pass for noise.
@@ -65,7 +65,7 @@ def _exact_account(problem: Problem, index: int) -> Account | None:
     return _account(problem, index, lattice, 0, _cap(problem, index, problem.ranges[index].low))
 
 
-def _rounded_account(problem: Problem, index: int, cells: int, rounding: int) -> Account:
+def _rounded_account(problem: ConstrainedProblem, index: int, cells: int, rounding: int) -> Account:
     limit, span = problem.limits[index], problem.ranges[index]
     costs = problem.model.costs[limit.signal]
     room = max(limit.bound - span.low, 0.0) or 1e-3 * (span.high - span.low)
@@ -85,7 +85,7 @@ def _rounded_account(problem: Problem, index: int, cells: int, rounding: int) ->
 
 
 def _account(
-    problem: Problem, index: int, lattice: Lattice, rounding: int, cap: float, knee: int = 0, octave: int = 0
+    problem: ConstrainedProblem, index: int, lattice: Lattice, rounding: int, cap: float, knee: int = 0, octave: int = 0
 ) -> Account:
     costs = problem.model.costs[problem.limits[index].signal]
     steps = np.arange(problem.horizon)

@@ -32,7 +32,7 @@ class CostRange:
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class ConstrainedProblem:
     """The greatest mean reward within `limits`. Step h, from 0, counts discount^h times, for reward and costs."""
 
     model: Model
@@ -70,7 +70,7 @@ class Problem:
         return np.asarray(ROUNDING * sizes * np.clip(np.array(tops) / 100, 1, 1e4))
 
     @cached_property
-    def doubts(self) -> Floats:
+    def float_errors(self) -> Floats:
         """The slack where it is too wide to forgive, as beside a large negative cost; elsewhere 0."""
         return np.where(self.slack > _FORGIVEN * np.abs(self.bounds), self.slack, 0.0)
 

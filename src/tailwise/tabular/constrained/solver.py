@@ -10,7 +10,7 @@ from tailwise.tabular.constrained.attempt import EXACT_TOLERANCE, Attempt, Candi
 from tailwise.tabular.constrained.graph import TooManyTotalsError, check_size
 from tailwise.tabular.constrained.infeasible import safest
 from tailwise.tabular.constrained.ledger import tracked
-from tailwise.tabular.constrained.problem import Problem
+from tailwise.tabular.constrained.problem import ConstrainedProblem
 from tailwise.tabular.constrained.srcpo import ITERATIONS, History
 from tailwise.tabular.model import Model
 from tailwise.tabular.result import Plan
@@ -53,7 +53,7 @@ def constrain(
         raise TailwiseError(f"The effort must be a positive number, not {effort!r}.")
     if not hasattr(iterations, "__index__") or iterations < 1:
         raise TailwiseError(f"The number of iterations must be a whole number from 1 up, not {iterations!r}.")
-    problem = Problem(model, horizon, as_limits(limits), float(discount))
+    problem = ConstrainedProblem(model, horizon, as_limits(limits), float(discount))
     check_size(problem)
     settings = Settings(tolerance, effort, cells, iterations)
     try:
