@@ -44,6 +44,8 @@ def kernel(function: Function) -> Function:
     numba checks a cached kernel against its own file only. So a kernel may use kernels and constants of its own
     file alone, or an edit elsewhere would leave stale code running; a test enforces this.
     """
+    # This names the cache files. Those under the bare name may be in a layout that numba cannot read.
+    function.__qualname__ += "_kernel"
     jit = partial(numba.njit, nogil=True, fastmath={"contract"}, error_model="numpy", no_cfunc_wrapper=True)
     try:
         return cast(Function, jit(cache=True)(function))
