@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tokenize
 import zipfile
 import zlib
@@ -62,6 +63,17 @@ def atomic_path(path: PathLike, *, overwrite: bool = True) -> Iterator[Path]:
         scratch.replace(target)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def as_cell(text: str) -> str:
+    """Text for a CSV file, marked with ' if a spreadsheet would run it as a formula. Names like -1,2 are harmless."""
+    formula = re.match(r"\s*[-+=@]|[\t\r]", text) and not re.fullmatch(r"[-+]?[\d.]+(,-?\d+)*", text)
+    return f"'{text}" if formula else text
+
+
+def from_cell(cell: str) -> str:
+    """The inverse of `as_cell`."""
+    return cell[1:] if cell[:1] == "'" and as_cell(cell[1:]) == cell else cell
 
 
 def write_archive(

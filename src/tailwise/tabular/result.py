@@ -1,5 +1,6 @@
 """What every solver returns."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -7,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from tailwise.risk import REWARD, Objective
+from tailwise.storage import PathLike
 from tailwise.tabular.evaluation.binding import endings
 from tailwise.tabular.evaluation.exact import Evaluation, LimitReport, evaluate, risks_of
+from tailwise.tabular.export import Columns, policy_table, save
 from tailwise.tabular.model import Model
 from tailwise.tabular.policy import Budget, Policy
 
@@ -96,8 +99,26 @@ class Plan:
             return None
         return memory.amount(self.model.start @ memory.budgets if self.policy.per_start else memory.budgets[0])
 
+    def table(self) -> Columns:
+        """The policy as columns that people can read: `pandas.DataFrame(plan.table())`."""
+        return policy_table(self.policy, self.known_model)
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write the policy: as that table if `path` ends in .csv, and otherwise as an archive."""
+        save_plans([self], path, overwrite=overwrite)
+
+    @property
+    def known_model(self) -> Model | None:
+        """The model, unless it is an estimate: the true problem may then reach rows that the model cannot."""
+        return None if self.estimated else self.model
+
     def __repr__(self) -> str:
         risks = f", risks={self.risks}" if self.reports else ""
         certified = f", certified={self.certified}" if self.estimated else ""
         figures = f"value={self.value:.7g}, bound={self.bound:.7g}, mean={self.mean:.7g}"
         return f"Plan({self.objective}: {figures}{risks}{certified})"
+
+
+def save_plans(plans: Sequence[Plan], path: PathLike, *, overwrite: bool = False) -> None:
+    """`Plan.save`, for several plans on one problem."""
+    save([plan.policy for plan in plans], path, plans[0].known_model, overwrite=overwrite)

@@ -116,6 +116,7 @@ def steps_for(policy: Policy, model: Model, horizon: int | None) -> int:
     if (steps := policy.horizon if horizon is None else horizon) is None:
         raise TailwiseError("This policy has no horizon of its own. Give the steps in an episode with --horizon.")
     model.check_horizon(steps)
-    if steps > (policy.horizon or steps):
+    # A rule from a table may leave out the last steps, if no episode gets there.
+    if steps > (policy.horizon or steps) and policy.start is not None:
         raise TailwiseError(f"The policy covers {policy.horizon} steps, so the horizon cannot be {steps}.")
     return steps

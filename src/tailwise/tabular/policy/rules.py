@@ -63,9 +63,6 @@ class FunctionTable(Table):
     def changes(self, step: int) -> tuple[Ints, Ints]:
         return np.arange(len(self._states)), np.zeros(len(self._states), np.int64)
 
-    def is_whole(self, states: int, actions: int) -> bool:
-        return (states, actions) == (len(self._states), len(self._actions))
-
 
 def as_policy(rule: Policy | Rule, states: tuple[str, ...], actions: tuple[str, ...]) -> Policy:
     """A policy over these states and actions.

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from tailwise.arrays import Floats, Ints, offsets_of, owners, spans
 from tailwise.compiled import kernel
+from tailwise.errors import TailwiseError
+from tailwise.tabular.policy.memory import Ledger
 
 Actions = NDArray[np.signedinteger[Any]]
 NO_ACTION = -1
@@ -35,13 +37,13 @@ class Table(ABC):
         Nodes come in order. One with no action, or with the state −1, has no entry.
         """
 
-    @abstractmethod
     def changes(self, step: int) -> tuple[Ints, Ints]:
         """Sorted (state, memory) nodes that tell all: each acts as do the memories up to its state's next node."""
+        raise TailwiseError("This policy cannot list its rows by itself. Give it a model and a horizon.")
 
-    @abstractmethod
     def is_whole(self, states: int, actions: int) -> bool:
-        """Whether what was read from a file has these sizes. Kernels do not check their indices."""
+        """Whether what was read from an archive has these sizes. Kernels do not check their indices."""
+        return False
 
 
 @kernel
@@ -222,3 +224,22 @@ class RangeTable(Table):
             and 0 <= self.action.min() <= self.action.max() < actions
             and 0 <= self.chance.min() <= self.chance.max() <= 1
         )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BoxTable(Table):
+    """Ranges of several totals at once. `cuts` divide each total into cells, and `cells` goes by their joint number."""
+
+    ledger: Ledger
+    cuts: tuple[Ints, ...]
+    cells: RangeTable
+
+    @property
+    def steps(self) -> int:
+        return self.cells.steps
+
+    def choose(self, step: int, states: Ints, memories: Ints) -> tuple[Ints, Ints, Floats]:
+        cell = np.zeros(len(states), np.int64)
+        for account, totals, cuts in zip(self.ledger.accounts, self.ledger.totals(memories), self.cuts, strict=True):
+            cell = cell * (len(cuts) + 1) + np.searchsorted(cuts, totals - account.floor, "right")
+        return self.cells.choose(step, states, cell)
