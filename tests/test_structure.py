@@ -1,6 +1,7 @@
 """Rules of the source tree that no single module can enforce."""
 
 import ast
+import graphlib
 import importlib.util
 import re
 import subprocess
@@ -49,6 +50,16 @@ def test_folders_import_only_from_those_before_them():
                 if target != folder and rank(target) >= max(rank(folder), 1):
                     wrong.append(f"{name} imports {module}")
     assert not wrong
+
+
+def test_no_files_import_each_other_in_a_circle():
+    def file_of(module):
+        parts = module.split(".")[1:]
+        paths = ("/".join(parts[:end]) + tail for end in range(len(parts), 0, -1) for tail in (".py", "/__init__.py"))
+        return next((path for path in paths if path in SOURCES), None)
+
+    graph = {name: {file_of(each) for each in imported(name) if each.startswith("tailwise.")} for name in SOURCES}
+    graphlib.TopologicalSorter({name: needs - {name} for name, needs in graph.items()}).prepare()
 
 
 @pytest.mark.parametrize(("library", "home"), [("torch", "deep/"), ("pybullet", "tasks/legged/")])

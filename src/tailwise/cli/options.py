@@ -1,6 +1,7 @@
 """Options and output that several subcommands share."""
 
 import json
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -115,6 +116,19 @@ def at_planned_start(model: "Model", states: Sequence[str], chances: Iterable[fl
         return model.with_start({state: p for state, p in zip(states, chances, strict=True) if p > 0})
     except TailwiseError as error:
         raise TailwiseError(f"The policy is for another problem. {error}") from error
+
+
+def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | Path | None], force: bool) -> None:
+    """Before the work, refuse an output that cannot be written, or that would replace an input or another output."""
+    from tailwise.storage import check_writable
+
+    taken = [(Path(name), "an input") for name in inputs if name and os.path.isfile(name)]  # noqa: PTH113
+    for path in filter(None, outputs):
+        for other, role in taken:
+            if path.resolve() == other.resolve() or (path.exists() and other.exists() and path.samefile(other)):
+                raise TailwiseError(f"{path} is also {role} of this command, which would be lost. Choose another name.")
+        check_writable(path, force)
+        taken.append((path, "another output"))
 
 
 def refuse_options(reason: str, *names: str) -> None:

@@ -97,7 +97,7 @@ class Plan:
         memory = self.policy.memory
         if not isinstance(memory, Budget):
             return None
-        return memory.amount(self.model.start @ memory.budgets if self.policy.per_start else memory.budgets[0])
+        return memory.amount(float(self.model.start @ memory.budgets if self.policy.per_start else memory.budgets[0]))
 
     def table(self) -> Columns:
         """The policy as columns that people can read: `pandas.DataFrame(plan.table())`."""

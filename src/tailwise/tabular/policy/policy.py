@@ -48,7 +48,7 @@ class Policy:
     @property
     def tau(self) -> float | None:
         """The share of worst totals that it was planned for, if its objective is a CVaR or the mean."""
-        return self.objective and self.objective.tau
+        return self.objective.tau if self.objective else None
 
     def agent(self, seed: int | None = None, *, fallback: Any = None) -> "Agent":
         """An object to step through episodes. `fallback` is its action in states that the policy does not know."""

@@ -98,7 +98,7 @@ def _policy(table: Table, known: Sequence[str] | None, measure: Measure | None) 
         memory=memory,
         horizon=horizon,
         discount=discount,
-        objective=measure and Objective(measure),
+        objective=Objective(measure) if measure else None,
     )
 
 
@@ -166,7 +166,9 @@ def _memory(table: Table, discount: float, states: int) -> tuple[Memory, list[_A
     matches = filter(None, map(_RANGE.fullmatch, titles))
     numbers = {match[1]: (match[2], match[3] or REWARD) for match in matches if table.has(match[0])}
     # The totals share one integer, and each may run far past the thresholds that the table names.
-    reach, accounts, axes = 2 ** min(49, 61 // max(len(numbers), 1) - 1) - 1, [], []
+    reach = 2 ** min(49, 61 // max(len(numbers), 1) - 1) - 1
+    accounts: list[Account] = []
+    axes = []
     for title, (kind, signal) in numbers.items():
         ends = [
             _numbers(table, f"{title}_{end}", blank)
