@@ -87,3 +87,21 @@ def test_nothing_becomes_dense():
 def test_faulty_arrays(build, message):
     with pytest.raises(TailwiseError, match=message):
         build()
+
+
+def test_a_reward_of_minus_infinity_is_a_missing_action():
+    rewards = np.where(BY_PAIR == 3, -np.inf, BY_PAIR)
+    assert outcomes(from_mdptoolbox(P, rewards)) == expected(lambda s, a, to: BY_PAIR[s, a], missing=[(1, 0)])
+
+
+def test_probabilities_may_be_normalised_in_single_precision():
+    weights = np.random.default_rng(0).random((600, 600), np.float32)
+    chances = weights / np.cumsum(weights, axis=1)[:, -1:]
+    assert np.abs(chances.sum(axis=1, dtype=float) - 1).max() > 1e-6
+    assert from_mdptoolbox([chances], np.zeros(600)).probability.sum() == pytest.approx(600, abs=1e-9)
+
+
+@pytest.mark.parametrize("arguments", [(0.95,), (0.95, [0], [0])])
+def test_quantecons_discount_is_named(arguments):
+    with pytest.raises(TailwiseError, match="discount"):
+        from_quantecon([1], [[1]], *arguments)

@@ -123,3 +123,28 @@ def test_any_problem_serves_as_rewards():
 def test_unknown_problems(spec, env_args, message):
     with pytest.raises(TailwiseError, match=message):
         load_problem(spec, env_args=env_args)
+
+
+class DearLake(gymnasium.RewardWrapper):
+    """A wrapper that changes the rewards, and publishes a table that says so."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.P = {
+            state: {action: [(p, to, pay - 1, end) for p, to, pay, end in listed] for action, listed in row.items()}
+            for state, row in env.unwrapped.P.items()
+        }
+
+    def reward(self, reward):
+        return reward - 1
+
+
+def test_a_wrappers_own_table_is_used():
+    env = gymnasium.wrappers.RecordEpisodeStatistics(DearLake(make_env("FrozenLake-v1")))
+    assert set(from_gymnasium(env).reward) == {-1, 0}
+    assert_steps_are_outcomes(env, 200)
+
+
+def test_a_hidden_state_is_not_sent_to_the_black_box():
+    with pytest.raises(TailwiseError, match="Neither a table nor exploration"):
+        load_problem("gym:Taxi-v4", env_args={"fickle_passenger": True})

@@ -20,10 +20,12 @@ from numpy.typing import ArrayLike
 from tailwise.arrays import Bools, Floats, Ints, group_starts, offsets_of, owners, spans
 from tailwise.checks import check_horizon, require_memory
 from tailwise.errors import TailwiseError
-from tailwise.tabular.names import name_of, positions, suggest
+from tailwise.tabular.names import folded, name_of, positions, suggest
 from tailwise.tabular.sorting import row_order
 
 SUM_TOLERANCE = 1e-6
+# Single precision, in which each term of a sum may add this much error.
+_ERROR_PER_OUTCOME, _MOST_ERROR = 6e-8, 1e-4
 MAX_MAGNITUDE = 1e100
 
 
@@ -93,7 +95,7 @@ class Model:
         row, move = (layer * len(state_names) + source)[order], move[order]
         firsts = group_starts(row, move)
         totals = np.add.reduceat(numbers[4][order], firsts)
-        if (wrong := np.flatnonzero(np.abs(totals - 1) > SUM_TOLERANCE)).size:
+        if (wrong := np.flatnonzero(~sums_to_one(totals, np.diff(firsts, append=len(order))))).size:
             first = firsts[wrong[0]]
             raise TailwiseError(
                 f"{locate(int(order[first]))}: the probabilities of action {action_names[move[first]]!r} in state "
@@ -132,7 +134,7 @@ class Model:
                 unknown = names[int(np.argmin(found))]
                 raise TailwiseError(f"The start {unknown!r} is not a state. {suggest(unknown, self.states)}")
             weights = np.bincount(found, list(chances.values()), len(self.states)).astype(np.float64)
-        if not ((weights >= 0).all() and abs(weights.sum() - 1) <= SUM_TOLERANCE):
+        if not ((weights >= 0).all() and sums_to_one(weights.sum(), np.count_nonzero(weights))):
             raise TailwiseError(f"Start probabilities must be at least 0 and sum to 1; these sum to {weights.sum():g}.")
         stuck = np.flatnonzero((weights > 0) & (np.diff(self.state_offsets[: len(self.states) + 1]) == 0))
         if stuck.size:
@@ -189,6 +191,14 @@ class Model:
         """`next_state`, with S in place of the outcomes that end the episode."""
         return np.where(self.terminal, len(self.states), self.next_state)
 
+    def cost_name(self, typed: str) -> str:
+        """The cost that a user means: "Cost Damage" and "damage" are cost_damage, and "cost" is the only cost."""
+        if typed in self.costs or typed == "reward":
+            return typed
+        found = [name for name in self.costs if folded(name) in (folded(typed), folded(f"cost{typed}"))]
+        found = found or [name for name in self.costs if folded(typed) == "cost"]
+        return found[0] if len(found) == 1 else typed
+
     def check_horizon(self, horizon: int) -> None:
         """Refuse a horizon that this model does not cover."""
         check_horizon(horizon)
@@ -210,6 +220,12 @@ class Model:
 
     def __repr__(self) -> str:
         return f"Model({len(self.states)} states, {len(self.actions)} actions, {len(self.probability)} outcomes)"
+
+
+def sums_to_one(totals: ArrayLike, terms: ArrayLike) -> Bools:
+    """Whether sums of so many probabilities are 1, but for the error of floating point."""
+    allowed = SUM_TOLERANCE + np.minimum(np.multiply(terms, _ERROR_PER_OUTCOME), _MOST_ERROR)
+    return np.asarray(np.abs(np.subtract(totals, 1)) <= allowed)
 
 
 def _refuse(faulty: Bools, locate: Callable[[int], str], cause: str) -> None:

@@ -6,6 +6,7 @@ They are text everywhere, so that a table's `3`, an environment's `3` and a poli
 import difflib
 import numbers
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -14,6 +15,14 @@ import numpy as np
 from tailwise.arrays import Ints
 
 _INTEGERS = re.compile(r"(0|-?[1-9][0-9]*)(,(0|-?[1-9][0-9]*))*")
+_CONSTRUCTOR = re.compile(r"\b(?:np\.\w+(?=\()|array(?=\()|tensor(?=\()|c(?=\()|np\.(?=True_|False_))|, *dtype=[\w.]+")
+_ITEM = r"""[-+]?[0-9]+(?:\.[0-9]*)?(?:e[-+]?[0-9]+)?|True_?|False_?|'[^']*'|"[^"]*\""""
+_SEQUENCE = re.compile(rf"[(\[\s]*+(?:{_ITEM})(?:[()\[\],\s]++(?:{_ITEM}))*+[)\],\s]*")
+# What tells the members of a family apart: fault1 and fault2, zone_a and zone_b, bayA and bayB.
+_LABEL = re.compile(r"-?[0-9]+|(?<![^\W\d_])[^\W\d_](?![^\W\d_])|(?<=[a-z])[A-Z]$")
+
+# The next state of a logged step that ended its episode, where the log does not say which state that was.
+END = "(end)"
 
 
 def name_of(value: object) -> str:
@@ -38,10 +47,62 @@ def values_of(names: Sequence[str]) -> list[Any]:
     return [tuple(map(int, name.split(","))) if "," in name else int(name) for name in names]
 
 
+def plain_name(text: str) -> str:
+    """A tuple, list or array as Python, NumPy or R prints it, by its name: "(4, True)" and "[4. 1.]" -> "4,1"."""
+    if not (text.endswith((")", "]")) or ", " in text):
+        return text
+    bare = _CONSTRUCTOR.sub("", text)
+    # The interval (0, 5] is no tuple, and nor is "12 (3)".
+    if (bare[:1] + bare[-1:] not in ("()", "[]") and not set(bare).isdisjoint("()[]")) or not _SEQUENCE.fullmatch(bare):
+        return text
+    return ",".join(map(_plain_item, re.findall(_ITEM, bare)))
+
+
+def _plain_item(item: str) -> str:
+    if item[0] in "'\"":
+        return item[1:-1]
+    if item[0] in "TF":
+        return name_of(item[0] == "T")
+    return item if item.isdecimal() else name_of(float(item))
+
+
 def positions(names: Iterable[str], among: Sequence[str]) -> Ints:
-    """The position of each name in `among`, or −1."""
-    index = {name: position for position, name in enumerate(among)}
-    return np.array([index.get(name, -1) for name in names], np.int64)
+    """The first position of each name in `among`, or −1. A name that is not there may be another form of a tuple."""
+    names = list(names)
+    index = dict(zip(reversed(among), range(len(among) - 1, -1, -1), strict=True))
+    found = np.array([index.get(name, -1) for name in names], np.int64)
+    if (lost := np.flatnonzero(found < 0)).size:
+        index = {plain_name(name): position for name, position in index.items()}
+        found[lost] = [index.get(plain_name(names[each]), -1) for each in lost.tolist()]
+    return found
+
+
+def folded(name: str) -> str:
+    """A name without the differences that people do not mean: letter case, spacing and a final full stop."""
+    return unicodedata.normalize("NFKC", name).casefold().rstrip(".").replace(" ", "").replace("_", "")
+
+
+def near_miss(names: Iterable[str], among: Iterable[str]) -> tuple[str, str] | None:
+    """One of `names` that looks like a slip for one of `among`, and that one.
+
+    A slip is another letter case or spacing, other leading zeros, or one letter added, lost, changed or moved.
+    """
+    suspects = {form: name for name in sorted(names, reverse=True) for form in _slips(name)}
+    for other in among if suspects else ():
+        for form in _slips(other):
+            if form in suspects:
+                return suspects[form], other
+    return None
+
+
+def _slips(name: str) -> list[object]:
+    """Forms of a name, one of which it shares with each of its near misses."""
+    plain = re.sub(r"(?<![0-9.])0+(?=[0-9])", "", folded(name))
+    if len(plain) < 3 or not re.search(r"[^\W\d]{3}", plain):
+        return [plain]
+    labels = "".join(_LABEL.findall(name)).casefold()
+    shorter = [plain[:cut] + plain[cut + 1 :] for cut in range(len(plain))] if 3 < len(plain) < 60 else []
+    return [plain, *((form, labels) for form in (plain, *shorter))]
 
 
 def suggest(name: str, among: Sequence[str]) -> str:

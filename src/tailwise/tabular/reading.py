@@ -37,7 +37,7 @@ _CURRENT: ContextVar[Reading | None] = ContextVar("reading", default=None)
 def reading(ignore: str | Iterable[str] = (), exact_names: bool = False) -> Iterator[Reading]:
     """Apply these settings to every table read in the block. The outermost block logs what went unused."""
     outer = _CURRENT.get()
-    base = outer or Reading()
+    base = settings()
     titles = (ignore,) if isinstance(ignore, str) else tuple(ignore)
     current = replace(base, ignore=base.ignore + titles, exact_names=base.exact_names or exact_names)
     token = _CURRENT.set(current)
@@ -51,6 +51,11 @@ def reading(ignore: str | Iterable[str] = (), exact_names: bool = False) -> Iter
                 _LOG.warning("%s: columns not used: %s.", source, listed(unused, 20))
         for text in current.notes:
             _LOG.warning("%s", text)
+
+
+def settings() -> Reading:
+    """What holds in the enclosing `reading` block, if there is one."""
+    return _CURRENT.get() or Reading()
 
 
 def note(text: str) -> None:

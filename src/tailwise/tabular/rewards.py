@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 from tailwise.arrays import Floats, Ints, group_starts
 from tailwise.errors import TailwiseError
 from tailwise.tabular.model import MAX_MAGNITUDE, Model
-from tailwise.tabular.names import name_of, positions, suggest
+from tailwise.tabular.names import END, name_of, near_miss, plain_name, positions, suggest
+from tailwise.tabular.reading import listed, note
 
 # In the order of the columns of `Model.outcome_keys` and `Dataset.keys`.
 KEY_COLUMNS = ("step", "state", "action", "next_state", "terminal")
@@ -26,6 +27,7 @@ class Rewards:
         values: (n,). Rows may repeat a key, as when one transition has two rewards.
         default: the value of outcomes that no row names. Without one, such an outcome is an error.
         probability: (n,) the chance of each row, if the table is a whole problem.
+        exact_names: whether a name that the data lack is meant as it is written, however like one of theirs.
     """
 
     by: tuple[str, ...]
@@ -35,6 +37,7 @@ class Rewards:
     actions: tuple[str, ...]
     default: float | None = None
     probability: Floats | None = None
+    exact_names: bool = False
 
     def __post_init__(self) -> None:
         if not self.possible_values.size or not (np.abs(self.possible_values) <= MAX_MAGNITUDE).all():
@@ -65,7 +68,7 @@ class Rewards:
     @classmethod
     def from_model(cls, model: Model, cost: str | None = None) -> "Rewards":
         """A problem's own rewards, or one of its cost columns."""
-        if cost is not None and cost not in model.costs:
+        if cost is not None and (cost := model.cost_name(cost)) not in model.costs:
             raise TailwiseError(f"The problem has no cost column {cost!r}. {suggest(cost, list(model.costs))}")
         skip = int(model.layers == 1)
         values = model.reward if cost is None else model.costs[cost]
@@ -79,23 +82,57 @@ class Rewards:
 
     def keys_among(self, states: Sequence[str], actions: Sequence[str]) -> Ints:
         """`keys` as positions in other lists of names, with −1 for a name that they lack."""
-        state = positions(self.states, states)
-        lookups = {"state": state, "next_state": state, "action": positions(self.actions, actions)}
+        state = self._positions(self.states, states)
+        lookups = {"state": state, "next_state": state, "action": self._positions(self.actions, actions)}
         columns = zip(self.by, self.keys.T, strict=True)
         return np.column_stack([lookups[name][codes] if name in lookups else codes for name, codes in columns])
+
+    def _positions(self, mine: Sequence[str], theirs: Sequence[str]) -> Ints:
+        # `theirs` may hold one tuple in two forms, the data's and then this table's.
+        if not self.exact_names and mine is not theirs and len(set(plain := list(map(plain_name, mine)))) == len(mine):
+            return positions(plain, list(map(plain_name, theirs)))
+        return positions(mine, theirs)
 
     def check_names(self, states: Sequence[str], actions: Sequence[str], *, complete: bool = True) -> None:
         """Refuse a misspelt name, which a default would silently hide.
 
-        Lists that are not `complete`, as from a log, may lack a name; but not have it in another letter case.
+        Lists that are not `complete`, as from a log, may lack a name, such as that of a catastrophe never seen. But
+        then it must not look like a slip for a name that has no row.
         """
+        if "next_state" in self.by and END in states and END not in self.states:
+            raise TailwiseError(
+                "The log does not say in which states its episodes ended, so rewards by next_state cannot be paid "
+                f"there. Log those states, key the rewards by state, action and terminal, or add a row for {END}."
+            )
         if self.default is None:
             return
         for kind, mine, theirs in (("state", self.states, states), ("action", self.actions, actions)):
-            folded = {name.casefold() for name in set(theirs) - set(mine)}
-            if stray := [name for name in set(mine) - set(theirs) if complete or name.casefold() in folded]:
-                name = min(stray)
-                raise TailwiseError(f"The rewards name an unknown {kind}, {name!r}. {suggest(name, theirs)}")
+            found = self._positions(mine, theirs)
+            if not (stray := [mine[each] for each in np.flatnonzero(found < 0) if mine[each] != END]):
+                continue
+            if complete:
+                raise TailwiseError(f"The rewards name an unknown {kind}, {stray[0]!r}. {suggest(stray[0], theirs)}")
+            without_row = [theirs[each] for each in np.setdiff1d(np.arange(len(theirs)), found) if theirs[each] != END]
+            slip = near_miss(stray, without_row) or _unlike(stray, theirs, without_row)
+            if slip and not self.exact_names:
+                raise TailwiseError(
+                    f"The rewards name the {kind} {slip[0]!r}, which the data never show, and have no row for "
+                    f"{slip[1]!r}, which they do. Write the names alike, or pass --exact-names (exact_names=True) if "
+                    "they differ on purpose."
+                )
+            note(f"The rewards name {kind}s that the data never show: {listed(list(map(repr, stray)))}.")
+
+    def check_horizon(self, horizon: int) -> None:
+        """Refuse rows for steps past the horizon if they seem meant for its last step, which a default would hide."""
+        if "step" not in self.by or (last := int(self.keys[:, 0].max(initial=0))) < horizon:
+            return
+        first = int(self.keys[:, 0].min())
+        if self.default is not None and (first >= horizon or (last == horizon and first > 0)):
+            raise TailwiseError(
+                f"The rewards have a row for step {last}, which can never apply: steps count from 0, so with a horizon "
+                f"of {horizon} the last is {horizon - 1}. Renumber the steps, or lengthen the horizon."
+            )
+        note(f"The rewards for the steps after the first {horizon} are past the horizon, and not used.")
 
     def look_up(self, outcomes: Ints, states: Sequence[str], actions: Sequence[str]) -> tuple[Floats, Floats]:
         """The least and the greatest value of each outcome, (n, 5) keys -> (n,), (n,); (∞, −∞) if it has none."""
@@ -126,6 +163,9 @@ class Rewards:
         self.check_names(model.states, model.actions)
         if "step" in self.by:
             model = model.by_step(horizon)
+            self.check_horizon(horizon)
+        if self.default is not None:
+            self._note_idle_rows(model)
         low, high = self.bracket(model.outcome_keys, model.states, model.actions)
         if (low != high).any():
             _, state, action, next_state, _ = model.outcome_keys[np.argmax(low != high)]
@@ -135,8 +175,33 @@ class Rewards:
             )
         return replace(model, reward=low)
 
+    def _note_idle_rows(self, model: Model) -> None:
+        outcomes = model.outcome_keys[:, [KEY_COLUMNS.index(column) for column in self.by]]
+        low, high = _extremes(outcomes, model.reward, self.keys_among(model.states, model.actions))
+        if (idle := np.flatnonzero(low > high)).size:
+            names = {"state": self.states, "next_state": self.states, "action": self.actions}
+            keys = zip(self.by, self.keys[idle[0]].tolist(), strict=True)
+            first = ", ".join(f"{by} {names[by][key] if by in names else key!r}" for by, key in keys)
+            if len(idle) == len(self.keys):
+                raise TailwiseError(f"No row of the rewards but the default can apply: no outcome has {first}.")
+            note(f"{len(idle):,} row(s) of the rewards match no outcome of the problem, the first with {first}.")
+
     def __repr__(self) -> str:
         return f"Rewards({len(self.values)} rows by {', '.join(self.by)})"
+
+
+def _unlike(stray: Sequence[str], theirs: Sequence[str], without_row: Sequence[str]) -> tuple[str, str] | None:
+    """A word among numbers, or a number among pairs, beside an example of the others."""
+
+    def form(name: str) -> int:
+        return name.count(",") + 1 if name.strip("-0123456789.,") == "" else 0
+
+    forms = {form(name) for name in theirs if name != END}
+    odd = [name for name in stray if form(name) not in forms]
+    # A word beside numbers that do match, such as "bankrupt" beside levels of wealth, is an unseen state.
+    matched = len(without_row) < len(theirs) - (END in theirs)
+    odd = [name for name in odd if form(name) or not matched]
+    return (odd[0], without_row[0]) if odd and without_row else None
 
 
 def _extremes(keys: Ints, values: Floats, wanted: Ints) -> tuple[Floats, Floats]:

@@ -11,6 +11,7 @@ from tailwise.errors import TailwiseError
 from tailwise.tabular.model import Model
 from tailwise.tabular.names import name_of, positions
 from tailwise.tabular.readers.matrices import check_outcomes
+from tailwise.tasks.user_code import search_current_folder
 
 Env = gymnasium.Env[Any, Any]
 
@@ -32,6 +33,8 @@ _TRIAL_STEPS = 1_000
 
 def make_env(env_id: str, env_args: Mapping[str, Any] | None = None) -> Env:
     """`gymnasium.make`, with its failures as clear errors. `module:ID` first imports the module that registers ID."""
+    if ":" in env_id:
+        search_current_folder()
     try:
         return gymnasium.make(env_id, **(env_args or {}))
     except Exception as error:  # an environment's constructor may raise anything at a wrong argument
@@ -52,13 +55,19 @@ def from_gymnasium(env: Env, *, start: Any = None, need_start: bool = True) -> M
     """
     if not isinstance(env, gymnasium.Env):
         raise TailwiseError(f"A Gymnasium environment is needed, as from gymnasium.make; not a {type(env).__name__}.")
+    name = env.spec.id if env.spec else type(env.unwrapped).__name__
+    if getattr(env.unwrapped, "fickle_passenger", False):
+        raise TailwiseError(
+            f"{name} with a fickle passenger is not a Markov problem: its observation does not show whether the "
+            "passenger may still change destination. Neither a table nor exploration can give a right answer for it."
+        )
     if reason := _why_no_table(env):
-        name = env.spec.id if env.spec else type(env.unwrapped).__name__
         raise TailwiseError(
             f"{name} cannot be read as a table: {reason}. If its spaces are discrete, it can be explored as a black "
             "box, and the plan made from that data."
         )
-    return _from_sepsis(env, start) if _is_sepsis(env) else _from_toy_text(env.unwrapped, start, need_start)
+    core = _table_holder(env)
+    return _from_toy_text(core, start, need_start) if _has_own_table(core) else _from_sepsis(env, start)
 
 
 def _package(kind: type) -> str:
@@ -69,20 +78,34 @@ def _is_sepsis(env: Env) -> bool:
     return any(_package(kind) == "icu_sepsis" for kind in type(env.unwrapped).__mro__)
 
 
-def _why_no_table(env: Env) -> str | None:
-    core: Any = env.unwrapped
-    if not (_is_sepsis(env) or isinstance(getattr(core, "P", None), Mapping | list)):
-        return "it has no table P of (probability, next state, reward, terminated)"
-    while isinstance(env, gymnasium.Wrapper):
-        kind = type(env)
-        passive = kind.step is gymnasium.Wrapper.step and kind.reset is gymnasium.Wrapper.reset
-        if not (passive or kind.__name__ in _NEUTRAL_WRAPPERS.get(_package(kind), ())):
-            return f"its wrapper {kind.__name__} may change what the table says"
+def _is_neutral(wrapper: Any) -> bool:
+    passive = wrapper.step is gymnasium.Wrapper.step and wrapper.reset is gymnasium.Wrapper.reset
+    return passive or wrapper.__name__ in _NEUTRAL_WRAPPERS.get(_package(wrapper), ())
+
+
+def _has_own_table(env: Env) -> bool:
+    return isinstance(getattr(env, "P", None), Mapping | list)
+
+
+def _table_holder(env: Env) -> Any:
+    """The outermost wrapper that has a table P, or else the environment inside them all."""
+    while isinstance(env, gymnasium.Wrapper) and not _has_own_table(env):
         env = env.env
-    if getattr(core, "fickle_passenger", False):
+    return env
+
+
+def _why_no_table(env: Env) -> str | None:
+    core = _table_holder(env)
+    if not (_is_sepsis(env) or _has_own_table(core)):
+        return "it has no table P of (probability, next state, reward, terminated)"
+    while isinstance(env, gymnasium.Wrapper) and env is not core:
+        if not _is_neutral(type(env)):
+            return f"its wrapper {type(env).__name__} may change what the table says"
+        env = env.env
+    if getattr(core.unwrapped, "fickle_passenger", False):
         return "the fickle passenger's change of mind is not in its table"
     familiar: Any = next(kind for kind in type(core).__mro__ if _package(kind) in ("gymnasium", "icu_sepsis"))
-    if familiar is gymnasium.Env:
+    if familiar is gymnasium.Env or isinstance(core, gymnasium.Wrapper):
         return _disagreement(core)
     if type(core).step is not familiar.step or type(core).reset is not familiar.reset:
         return f"it replaces the step or reset of {familiar.__name__}, which the table describes"
@@ -124,16 +147,28 @@ def _outcomes(table: Any) -> Iterator[tuple[str, str, float, str, float, bool]]:
                 yield *pair, probability, name_of(next_state), reward, terminated
 
 
+def _own_start(core: Any) -> dict[Any, float] | None:
+    # `isd` is the name in environments written for the original Gym.
+    chances = getattr(core, "initial_state_distrib", getattr(core, "isd", None))
+    if chances is not None:
+        return {key: chance for key, chance in _items(chances) if chance}
+    # A wrapper starts as the environment inside it does, unless it has a reset of its own.
+    inherits = isinstance(core, gymnasium.Wrapper) and (
+        type(core).reset is gymnasium.Wrapper.reset or _is_neutral(type(core))
+    )
+    return _own_start(core.env) if inherits else None
+
+
 def _from_toy_text(core: Any, start: Any, need_start: bool) -> Model:
     state, action, probability, next_state, reward, terminal = zip(*_outcomes(core.P), strict=True)
     tabled = [name_of(key) for key, _ in _items(core.P)]
     states, actions = list(dict.fromkeys([*tabled, *next_state])), list(dict.fromkeys(action))
     if start is None:
-        # `isd` is the name in environments written for the original Gym.
-        chances = getattr(core, "initial_state_distrib", getattr(core, "isd", None if need_start else {states[0]: 1}))
-        if chances is None:
+        start = _own_start(core)
+    if start is None:
+        if need_start:
             raise TailwiseError(f"{type(core).__name__} has no initial_state_distrib, so give the start.")
-        start = {key: chance for key, chance in _items(chances) if chance}
+        start = states[0]
     return Model.from_outcomes(
         positions(state, states),
         positions(action, actions),

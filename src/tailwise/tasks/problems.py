@@ -1,4 +1,4 @@
-"""What a PROBLEM on the command line or in the parameters stands for: a CSV file, `gym:ID` or a built-in.
+"""What a PROBLEM on the command line or in the parameters stands for: a file, `gym:ID`, `py:…` or a built-in.
 
 Each kind imports its own libraries, and only when it is asked for.
 """
@@ -6,15 +6,19 @@ Each kind imports its own libraries, and only when it is asked for.
 import importlib
 import inspect
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from tailwise.errors import TailwiseError
 from tailwise.storage import PathLike
 from tailwise.tabular.model import Model
+from tailwise.tabular.reading import reading
 from tailwise.tabular.rewards import Rewards
 from tailwise.tasks import GYM_PREFIX
+from tailwise.tasks.user_code import python_problem
+
+PYTHON_PREFIX = "py:"
 
 # The module in this package, which has a function of the same name and a HORIZON, and that function's arguments.
 BUILT_INS: dict[str, tuple[str, tuple[int, ...]]] = {
@@ -26,37 +30,94 @@ BUILT_INS: dict[str, tuple[str, tuple[int, ...]]] = {
 EnvArgs = Mapping[str, Any] | None
 
 
-def load_problem(spec: PathLike, *, start: Any = None, env_args: EnvArgs = None, need_reward: bool = True) -> Model:
-    """The problem that `spec` names. `env_args` go to a Gymnasium environment or to a built-in problem."""
-    spec = os.fspath(spec)
-    if spec.startswith(GYM_PREFIX):
-        from tailwise.tasks.gym_tables import from_gymnasium, make_env
+def load_problem(
+    spec: PathLike,
+    *,
+    start: Any = None,
+    env_args: EnvArgs = None,
+    need_reward: bool = True,
+    ignore: Iterable[str] = (),
+    exact_names: bool = False,
+) -> Model:
+    """The problem that `spec` names.
 
-        with make_env(spec.removeprefix(GYM_PREFIX), env_args) as env:
-            return from_gymnasium(env, start=start)
-    if spec in BUILT_INS:
-        model = _built_in(spec, env_args or {})
-        return model if start is None else model.with_start(start)
-    from tailwise.tabular.readers import read_problem
+    `env_args` go to a Gymnasium environment, a Python function, a built-in problem or `read_prism`. The other arguments
+    are as in `read_problem`.
+    """
+    spec, arguments = os.fspath(spec), env_args or {}
+    with reading(ignore, exact_names):
+        if not _is_table(spec):
+            return _model(spec, arguments, start, need_start=True, need_reward=need_reward)
+        if arguments:
+            raise TailwiseError(f"{spec} is a table, so it takes no environment arguments ({', '.join(arguments)}).")
+        from tailwise.tabular.readers import read_problem
 
-    return read_problem(_table_path(spec, env_args), start=start, need_reward=need_reward)
+        return read_problem(spec, start=start, need_reward=need_reward)
 
 
-def load_rewards(spec: PathLike, *, column: str = "reward", env_args: EnvArgs = None) -> Rewards:
+def load_rewards(
+    spec: PathLike,
+    *,
+    column: str = "reward",
+    env_args: EnvArgs = None,
+    ignore: Iterable[str] = (),
+    exact_names: bool = False,
+) -> Rewards:
     """The rewards, or the cost `column`, of a reward table or of any problem."""
+    spec, cost = os.fspath(spec), None if column == "reward" else column
+    with reading(ignore, exact_names):
+        if not _is_table(spec):
+            model = _model(spec, env_args or {}, None, need_start=False, need_reward=cost is None)
+            return Rewards.from_model(model, cost)
+        from tailwise.tabular.readers import read_rewards
+
+        # `env_args` are not refused here: they may be meant for the problem that these rewards go with.
+        return read_rewards(spec, column)
+
+
+def load_possible(
+    spec: PathLike, *, env_args: EnvArgs = None, ignore: Iterable[str] = (), exact_names: bool = False
+) -> Rewards:
+    """The outcomes that can happen, from a table that lists them or from any problem. Their values mean nothing."""
     spec = os.fspath(spec)
-    cost = None if column == "reward" else column
+    with reading(ignore, exact_names):
+        if not _is_table(spec):
+            return Rewards.from_model(_model(spec, env_args or {}, None, need_start=False, need_reward=False))
+        from tailwise.tabular.readers import read_possible
+
+        return read_possible(spec)
+
+
+def _is_table(spec: str) -> bool:
+    if spec.startswith((GYM_PREFIX, PYTHON_PREFIX)) or spec in BUILT_INS:
+        return False
+    if not Path(spec).exists():
+        raise TailwiseError(
+            f"There is no file at {spec}. A problem is a file, gym:ID, py:MODULE:NAME, or one of "
+            f"{', '.join(BUILT_INS)}."
+        )
+    from tailwise.tabular.readers.files import MODEL_SUFFIXES, suffix_of
+
+    return suffix_of(spec) not in MODEL_SUFFIXES
+
+
+def _model(spec: str, arguments: Mapping[str, Any], start: Any, *, need_start: bool, need_reward: bool) -> Model:
+    """A problem of any kind but a table."""
     if spec.startswith(GYM_PREFIX):
         from tailwise.tasks.gym_tables import from_gymnasium, make_env
 
-        with make_env(spec.removeprefix(GYM_PREFIX), env_args) as env:
-            return Rewards.from_model(from_gymnasium(env, need_start=False), cost)
-    if spec in BUILT_INS:
-        return Rewards.from_model(_built_in(spec, env_args or {}), cost)
-    from tailwise.tabular.readers import read_rewards
+        with make_env(spec.removeprefix(GYM_PREFIX), arguments) as env:
+            return from_gymnasium(env, start=start, need_start=need_start)
+    if spec.startswith(PYTHON_PREFIX) or spec in BUILT_INS:
+        model = _built_in(spec, arguments) if spec in BUILT_INS else python_problem(spec, arguments)
+        return model if start is None else model.with_start(start)
+    from tailwise.tabular.readers.prism import read_prism
 
-    # `env_args` are not refused here: they may be meant for the problem that these rewards go with.
-    return read_rewards(_table_path(spec, None), column)
+    if unknown := set(arguments) - {"goal", "reward"}:
+        raise TailwiseError(f"{spec} has no argument {min(unknown)!r}. It takes: goal, reward.")
+    return read_prism(
+        spec, **{key: str(value) for key, value in arguments.items()}, start=start, need_reward=need_reward
+    )
 
 
 def default_horizon(spec: PathLike) -> int | None:
@@ -80,13 +141,3 @@ def _built_in(spec: str, options: Mapping[str, Any]) -> Model:
     except TypeError as error:
         raise TailwiseError(f"{spec} cannot be made with {dict(options)}: {error}.") from error
     return model
-
-
-def _table_path(spec: str, env_args: EnvArgs) -> Path:
-    if not Path(spec).exists():
-        raise TailwiseError(
-            f"There is no file at {spec}. A problem is a CSV file, gym:ID, or one of {', '.join(BUILT_INS)}."
-        )
-    if env_args:
-        raise TailwiseError(f"{spec} is a table, so it takes no environment arguments ({', '.join(env_args)}).")
-    return Path(spec)

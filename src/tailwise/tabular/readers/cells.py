@@ -8,6 +8,8 @@ import unicodedata
 from dataclasses import dataclass
 from decimal import Decimal
 
+from tailwise.tabular.names import plain_name
+
 PADDING = " \t\r\n\0\u00a0\u2007\u2009\u200b\u202f\u3000\ufeff"
 
 _FLOAT_ID = re.compile(r"-?(?:(?:0|[1-9][0-9]{0,14})\.0+|[0-9]\.[0-9]+[eE]\+[01][0-9])")
@@ -33,18 +35,20 @@ _SURELY_DECIMAL = {
 _SURELY_GROUPING = {mark: re.compile(rf"[{mark}][0-9]{{3}}[.,][0-9]") for mark in ".,"}
 
 
-def parse_name(text: str) -> str:
-    """A state, action or episode. The text is kept, except that an id from a float column (3.0) loses its point."""
+def parse_name(text: str, exact: bool = False) -> str:
+    """A state, action or episode; "" for a blank.
+
+    The text is kept, except that an id from a float column (3.0) loses its point and, unless `exact`, a tuple or an
+    array its brackets.
+    """
     name = unicodedata.normalize("NFC", text.strip(PADDING))
-    if not name:
-        raise ValueError("is missing")
     if _FLOAT_ID.fullmatch(name) and (number := Decimal(name)) == int(number):
         return str(int(number))
-    return name
+    return name if exact else plain_name(name)
 
 
 def _word(text: str) -> str:
-    return text.strip(PADDING).translate(_FULL_WIDTH).casefold()
+    return plain_name(text.strip(PADDING)).translate(_FULL_WIDTH).casefold()
 
 
 def is_true(text: str) -> bool:
@@ -89,6 +93,8 @@ class NumberStyle:
             raise ValueError("is missing. Write a number in every row, also where it is 0")
         if plain[0] == "(" and plain[-1] == ")":
             plain = f"-{plain[1:-1]}"
+        elif plain[-1] in ")]":  # [0.5], or tensor(0.5)
+            plain = "" if "," in plain_name(plain) else plain_name(plain)
         elif plain[-1] == "-":
             plain = f"-{plain[:-1]}"
         top, slash, bottom = plain.partition("/")

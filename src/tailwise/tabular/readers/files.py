@@ -1,10 +1,12 @@
-"""From a CSV file to a `Table`. Arrow parses it; this module finds the header and the separator to tell it."""
+"""Files of tables. Arrow parses them all; for CSV, this module finds the header and the separator to tell it."""
 
 import csv
+import importlib
 import io
 import itertools
+import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +16,11 @@ import pyarrow.csv
 
 from tailwise.checks import require_memory
 from tailwise.errors import TailwiseError, TooLargeError
-from tailwise.storage import archive_kind, is_archive
+from tailwise.storage import PathLike, archive_kind, is_archive
 from tailwise.tabular.readers.cells import PADDING
 from tailwise.tabular.readers.headers import count_known, is_amount
 from tailwise.tabular.readers.table import Column, Table
+from tailwise.tabular.reading import note
 
 MAX_FILE_BYTES = 10**9
 MAX_COLUMNS = 1_000
@@ -25,6 +28,24 @@ HEADER_ROWS = 100
 _HEADER_BYTES = 100_000
 _BLOCK_BYTES = 2**20
 _SMALLER = "Use a smaller table; a log can be split by episode, and the parts added."
+MODEL_SUFFIXES = (".tra", ".drn")
+_OTHER_FORMATS = {
+    (".json",): "JSON. Save it as JSON Lines (.jsonl) or CSV, with a row for each outcome or step",
+    MODEL_SUFFIXES: "a model of PRISM or Storm, which is a problem and not a table. Use load_problem",
+    (".lab", ".sta", ".srew", ".trew"): "a part of PRISM's export. Name the .tra file beside it",
+    (
+        ".prism",
+        ".pm",
+        ".nm",
+        ".jani",
+        ".pexp",
+        ".umb",
+    ): "a PRISM or Storm model in another form. Export it as .tra or .drn",
+    (".mdp", ".pomdp"): "in Cassandra's format. Write a table with a row for each outcome",
+    (".npy", ".mat", ".h5", ".hdf5", ".pkl", ".rds"): "a file of arrays or objects. Load it in Python, and pass the "
+    "arrays to from_mdptoolbox, from_quantecon or read_log",
+    (".xls",): "a workbook. Save a sheet as 'CSV UTF-8'",
+}
 _TEXT = pa.dictionary(pa.int32(), pa.string())
 
 
@@ -33,6 +54,11 @@ class Header:
     titles: list[str]
     separator: str
     line: int  # its last line, from 1
+
+
+def suffix_of(path: PathLike) -> str:
+    """The suffix that tells a file's format, before any .gz."""
+    return Path(os.fspath(path).lower().removesuffix(".gz")).suffix
 
 
 def check_size(source: object, rows: int, width: int, size: int = 0) -> None:
@@ -73,12 +99,36 @@ def read_text(path: Path, size: int | None = None) -> bytes:
     return data
 
 
+def read_columnar(path: Path) -> Any:
+    """The Arrow table in a Parquet, Arrow or JSON Lines file; None for a file of any other kind."""
+    if not path.is_file():
+        return None
+    try:
+        with path.open("rb") as file:
+            magic = file.read(4)
+        if magic == b"PAR1":
+            parquet = importlib.import_module("pyarrow.parquet").ParquetFile(path)
+            check_size(path, parquet.metadata.num_rows, parquet.metadata.num_columns)
+            return parquet.read(use_threads=False)
+        if magic in (b"ARRO", b"\xff" * 4) and (magic != b"ARRO" or path.suffix.lower() != ".csv"):
+            return (pa.ipc.open_file if magic == b"ARRO" else pa.ipc.open_stream)(str(path)).read_all()
+        if suffix_of(path) in (".jsonl", ".ndjson"):
+            return importlib.import_module("pyarrow.json").read_json(pa.BufferReader(read_text(path)))
+    except (pa.ArrowException, OSError) as error:
+        raise TailwiseError(f"{path} cannot be read: {error}") from error
+    return None
+
+
 def read_titles(path: Path) -> list[str]:
-    return _find_header(path).titles
+    columnar = read_columnar(path)
+    return _find_header(path).titles if columnar is None else list(columnar.column_names)
 
 
 def _find_header(path: Path) -> Header:
     """The row near the top that names the most columns, and the separator with which it does."""
+    for suffixes, what in _OTHER_FORMATS.items():
+        if suffix_of(path) in suffixes:
+            raise TailwiseError(f"{path} is {what}.")
     head = read_text(path, _HEADER_BYTES).decode()
     if not head.strip(PADDING):
         raise TailwiseError(f"{path} is empty.")
@@ -88,22 +138,42 @@ def _find_header(path: Path) -> Header:
         headers = []
         for mark in filter(head.__contains__, separators):
             reader = csv.reader(io.StringIO(head), delimiter=mark, skipinitialspace=True)
-            rows = (row for row in itertools.islice(reader, HEADER_ROWS) if len(row) > 1)
-            headers += [Header([cell.strip(PADDING) for cell in row], mark, reader.line_num) for row in rows]
+            for row in itertools.islice(reader, HEADER_ROWS):
+                if len(row) > 1:
+                    headers.append(Header([cell.strip(PADDING) for cell in row], mark, reader.line_num))
         best = max(headers, key=lambda header: count_known(header.titles[:MAX_COLUMNS]), default=None)
         if best and count_known(best.titles) >= (2 if separators == " " else 1):
-            return best
+            return _aligned(best, head)
     raise TailwiseError(
         f"{path} has no header in its first {HEADER_ROWS} rows. One row must name the columns, as in "
         f"state,action,next_state,probability,reward; the file begins {head.strip()[:60]!r}."
     )
 
 
+def _aligned(header: Header, head: str) -> Header:
+    """The header, in line with the cells under it. NumPy puts a # before it, and R leaves row names untitled."""
+    below = head.split("\n", header.line + 1)[header.line : header.line + 1]
+    cells = next(csv.reader(map(str.strip, below), delimiter=header.separator, skipinitialspace=True), [])
+    titles = header.titles
+    if header.separator == " ":
+        titles = [title for title in titles if title]
+    if titles[0] == "#" and len(cells) < len(titles) and header.separator == " ":
+        titles = titles[1:]
+    elif len(cells) == len(titles) + 1 and below[0].startswith(f'"1"{header.separator}') and cells[-1]:
+        titles = ["", *titles]
+    return replace(header, titles=titles)
+
+
 def read_csv(path: Path) -> Table:
     """The rows under the file's header."""
     header = _find_header(path)
     titles, mark = header.titles, header.separator.encode()
-    body = b"".join(read_text(path).split(b"\n", header.line)[header.line :]) + b"\n"
+    *above, body = (read_text(path) + b"\n").split(b"\n", header.line)
+    if any(
+        re.search(rb"\w", line) and not line.startswith(b"sep=") for line in above[: -1 - "".join(titles).count("\n")]
+    ):
+        note(f"{path}: the header is in row {header.line}, and the rows above it are not used.")
+    body = body or b"\n"
     lines = body.count(b"\n")
     check_size(path, lines, len(titles), len(body))
     # Arrow would keep padding round a quoted cell, and take each of several spaces for a separator.
@@ -178,7 +248,7 @@ def _mended(row: Any, header: Header, path: Path) -> str:
         raise TailwiseError(f"{place}: a quote is not closed.")
     # A state may be called "# 1", and its row may lack only optional cells.
     if text.startswith(("# ", "```")) and not min(4, count_known(header.titles)) <= row.actual_columns < width:
-        return mark * (width - 1)
+        return "# note" + mark * (width - 1)
     if row.actual_columns < width:
         return text + mark * (width - row.actual_columns)
     titled = max(position for position, title in enumerate(header.titles) if title) + 1

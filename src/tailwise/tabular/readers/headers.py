@@ -4,21 +4,25 @@ import difflib
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from tailwise.errors import TailwiseError
 
 # Without case or spacing. Where a table has two titles for one column, the earlier one here is read.
 _SPELLINGS = {
-    "episode": "episode episodeid episodes episodeindex episodenumber trajectory trajectoryid",
+    "episode": "episode episodeid episodes episodeindex episodeidx episodenumber episodeno trajectory trajectoryid "
+    "epsid trajid traj ep",
+    "env": "env envid envindex envidx",
     "step": "step timestep stepindex steps",
-    "state": "state idstatefrom stateid statefrom fromstate currentstate states observation observations obs from",
-    "action": "action idaction actionid actions act",
+    "state": "state idstatefrom stateid statefrom fromstate currentstate states observation observations obs from "
+    "startstate s",
+    "action": "action idaction actionid actions act a",
     "next_state": "nextstate idstateto nextstateid stateto tostate statenext newstate nextstates nextobservation "
-    "nextobservations nextobs to next",
-    "probability": "probability probabilities transitionprobability prob",
-    "reward": "reward rewards",
-    "terminal": "terminal terminated isterminal terminals terminations isterminated done dones isdone",
-    "truncated": "truncated truncations istruncated timeout timeouts",
+    "nextobservations nextobs newobs obsnext to next stateprime sprime snext nexts sp endstate",
+    "probability": "probability probabilities transitionprobability prob p",
+    "reward": "reward rewards rew r",
+    "terminal": "terminal terminated isterminal terminals terminations terminateds isterminated done dones isdone",
+    "truncated": "truncated truncations truncateds istruncated timeout timeouts timelimittruncated",
 }
 _MEANINGS = {
     spelling: (column, rank)
@@ -31,6 +35,10 @@ _LIKE_FLAG = {
     "terminal": re.compile(r"(is|episode)?(term|termin.*|done|ends?|ended|final|absorbing|finished)(flag|state)?"),
     "truncated": re.compile(r"(is)?trunc.*"),
 }
+_CLOCK = re.compile(
+    r"(decision|current)?(t|h|time|period|stage|epoch|round|turn|tick|iter|iteration|hour|day|weekday|week|month|quarter"
+    r"|season|year|date|datetime|timestamp|timeperiod|step)s?(no|nr|num|number|id|idx|index|of\w+)?"
+)
 _UNIT = re.compile(r"[(\[][^()\[\]]*[)\]]\s*$")
 
 
@@ -38,8 +46,9 @@ def _words(title: str) -> list[str]:
     return re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", title).casefold())
 
 
+@lru_cache(maxsize=10_000)
 def _meaning(title: str) -> tuple[str, int]:
-    words = _words(re.sub(r"(?<=^[Ss]tate)['′’]$", " next", title))
+    words = _words(re.sub(r"^([Ss](?:tate)?)['′’]$", r"\1 next", title))
     if exact := _MEANINGS.get("".join(words)):
         return exact
     # "Reward (€)" is the reward, but "State (after)" need not be the state.
@@ -60,10 +69,17 @@ def is_amount(title: str) -> bool:
     return (name := column_name(title)) in ("probability", "reward") or is_cost(name)
 
 
-def count_known(titles: Iterable[str]) -> int:
+def is_clock(title: str) -> bool:
+    """Whether the title is a word for time, which may or may not mean the step."""
+    return bool(_CLOCK.fullmatch("".join(_words(_UNIT.sub("", title)))))
+
+
+def count_known(titles: Sequence[str]) -> int:
     """How many kinds of column these cells name. A table's header is its row with the most."""
-    names = set(map(column_name, titles))
-    return len(names & _SPELLINGS.keys()) + any(map(is_cost, names))
+    known = {(column_name(title), len(title) > 1) for title in titles if column_name(title) in _SPELLINGS}
+    count = len({name for name, _ in known}) + any(is_cost(column_name(title)) for title in titles)
+    # One letter alone is more likely a cell than a title.
+    return 0 if count == 1 and known and not any(long for _, long in known) else count
 
 
 def find_column(source: str, titles: Sequence[str], name: str) -> int | None:
@@ -82,7 +98,7 @@ def lookalike(titles: Iterable[str], name: str) -> str | None:
     for title in titles:
         words = _words(title)
         letters, wanted = "".join(words), name.replace("_", "")
-        if letters and not count_known([title]):
+        if letters and (not count_known([title]) or letters == "endstate"):
             # Three letters in four are too few for a short name: "site" and "stop" are not "step".
             close = difflib.SequenceMatcher(None, letters, wanted).ratio() >= (0.75 if len(wanted) > 4 else 0.8)
             flag = name in _LIKE_FLAG and any(map(_LIKE_FLAG[name].fullmatch, (letters, *words)))

@@ -1,117 +1,192 @@
-"""A dataset from logged transitions."""
+"""A dataset from logged transitions: which rows make an episode, and in what order."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from tailwise.arrays import Bools, Ints, group_offsets, owners
+from tailwise.arrays import Bools, Floats, Ints, group_offsets, group_starts, owners
+from tailwise.errors import TailwiseError
 from tailwise.storage import PathLike, is_archive
 from tailwise.tabular.dataset import Dataset
-from tailwise.tabular.readers.files import MAX_FILE_BYTES, read_titles
-from tailwise.tabular.readers.headers import NAME_COLUMNS, column_name, lookalike
+from tailwise.tabular.names import END
+from tailwise.tabular.readers.endings import Steps, settled
+from tailwise.tabular.readers.files import MAX_FILE_BYTES, MODEL_SUFFIXES, read_titles, suffix_of
+from tailwise.tabular.readers.headers import column_name, is_clock, lookalike
 from tailwise.tabular.readers.problems import steps_from_first
-from tailwise.tabular.readers.sources import Source, read_table
-from tailwise.tabular.readers.table import Table
+from tailwise.tabular.readers.sources import Source, is_ignored, read_table
+from tailwise.tabular.readers.table import BLANKS, Column, Table
+from tailwise.tabular.reading import reading
 from tailwise.tabular.sorting import row_order
+
+_OPTIONAL = ("episode", "next_state", "terminal", "truncated", "step")
+_SORTABLE = re.compile(r"\d{4}-\d\d-\d\d.*")
 
 
 def is_log(path: PathLike) -> bool:
-    """Whether `path` is a CSV file of episodes, and not a problem or a stored dataset."""
-    if not Path(path).is_file() or is_archive(path):
+    """Whether `path` is a table of episodes, and not a problem or a stored dataset."""
+    if not Path(path).is_file() or is_archive(path) or suffix_of(path) in MODEL_SUFFIXES:
         return False
-    titles = read_titles(Path(path))
+    titles = [title for title in read_titles(Path(path)) if not is_ignored(title)]
     names = set(map(column_name, titles))
-    return "episode" in names or ("probability" not in names and lookalike(titles, "episode") is not None)
+    if names & {"episode", "truncated"}:
+        return True
+    if "probability" in names or lookalike(titles, "probability"):
+        return False
+    return bool(names & {"terminal", "step"} or lookalike(titles, "episode"))
 
 
 def read_dataset(path: PathLike) -> Dataset:
     """Read a stored dataset, or a log."""
-    stored = is_archive(path) and Path(path).suffix.lower() not in (".xlsx", ".xlsm", ".ods", ".numbers")
+    stored = is_archive(path) and suffix_of(path) not in (".xlsx", ".xlsm", ".ods", ".numbers")
     return Dataset.load(path) if stored else read_log(path)
 
 
-def read_log(source: Source, *, per_step: bool = False, horizon: int | None = None) -> Dataset:
-    """Count the transitions in `episode, state, action, next_state`, with optional `terminal`, `truncated`, `step`.
+def read_log(
+    source: Source,
+    *,
+    per_step: bool = False,
+    horizon: int | None = None,
+    ignore: Iterable[str] = (),
+    exact_names: bool = False,
+) -> Dataset:
+    """Count the transitions in a table with a row for each step.
 
-    Episodes may be interleaved. Each is in the order of `step`, or else of its rows, and must be whole from its start.
+    It needs `state` and `action`, and one of `episode`, `terminal`, `truncated` and `step` to tell episodes apart.
+    Without `next_state`, that is the state of the episode's next row. Each episode must be whole from its start.
 
     Args:
-        source: the path of a CSV file, or a DataFrame.
+        source: the path of a file, a DataFrame or a dict of columns.
         per_step: count each step apart, for dynamics that change with the step. Steps past the horizon are left out.
         horizon: the default is the length of the longest episode.
+        ignore, exact_names: as in `read_problem`.
     """
-    table = read_table(source)
-    table.expect("A log", NAME_COLUMNS, ("terminal", "truncated", "step"))
-    states, (state, next_state) = table.names("state", "next_state", sort=True)
-    actions, (action,) = table.names("action", sort=True)
-    table.refuse_respelling("action", actions, action)
-    table.refuse_respelling("state", states, state, next_state)
-    ids, (episode,) = table.names("episode")
-    order, step = _chronology(table, ids, episode)
-    keys = np.array((step, state, action, next_state, table.flags("terminal")), np.int64).T
-    truncated = table.flags("truncated")
-    _check_chains(table, order, keys, truncated, states)
-    if table.has("terminal") and "done" in table.title("terminal").casefold():
-        keys[truncated, 4] = 0
-        if not table.has("truncated"):
-            _refuse_time_limit(table, keys)
+    with reading(ignore, exact_names):
+        table = read_table(source)
+        table.expect("A log", ("state", "action"), _OPTIONAL, clocks=False)
+        states, codes = table.names("state", *filter(table.has, ["next_state"]), sort=True, blank=True)
+        actions, (action,) = table.names("action", sort=True, blank=True)
+        table.refuse_respelling("action", actions, action)
+        table.refuse_respelling("state", states, *codes)
+        if (codes[0] < 0).any():
+            table.names("state")  # which names the blank cell
+        state, next_state = codes[0], codes[1] if len(codes) > 1 else np.full(len(table), -1)
+        terminal, truncated = table.flags("terminal"), table.flags("truncated")
+        ids, episode, order = _episodes(table, terminal | truncated, action < 0)
+        paid = _signals(table)
+        pays = np.nan_to_num(paid.get("reward", np.zeros(len(table)))) != 0
+        steps = Steps(order, *(each[order] for each in (episode, state, action, next_state, terminal, truncated, pays)))
+        _blank_out(steps.action, steps.last, actions, [])
+        _blank_out(steps.next_state, steps.last, states, steps.state)
+        states = tuple(dict.fromkeys((*states, END)))
+        steps, longest = settled(table, steps, states)
+        states, (state, next_state) = _in_use(states, steps.state, steps.next_state)
+        actions, (action,) = _in_use(actions, steps.action)
+        return Dataset.from_log(
+            states,
+            actions,
+            ids,
+            episode=steps.episode,
+            state=state,
+            action=action,
+            next_state=next_state,
+            terminal=steps.terminal,
+            truncated=steps.truncated,
+            paid={name: values[steps.row] for name, values in paid.items()},
+            file_row=steps.row,
+            per_step=per_step,
+            horizon=longest if horizon is None else horizon,
+        )
 
-    rows = dict(zip(("state", "action", "next_state", "terminal"), keys[order, 1:].T, strict=True))
-    return Dataset.from_log(
-        states, actions, ids, episode=episode[order], **rows, file_row=order, per_step=per_step, horizon=horizon
-    )
+
+def _signals(table: Table) -> dict[str, Floats]:
+    """The log's own rewards and costs. A column with no number in it, such as `cost_centre`, is not one."""
+    signals = {}
+    for name in filter(table.has, ("reward", *table.costs)):
+        cells = table.columns[table.titles.index(table.title(name))].cells
+        if isinstance(cells, np.ndarray) or any(re.match(r"(np\.\w+\(|tensor|array)?\W*\d", cell) for cell in cells):
+            signals[name] = table.numbers(name, blank=np.nan)
+    return signals
 
 
-def _chronology(table: Table, ids: Sequence[str], episode: Ints) -> tuple[Ints, Ints]:
-    """The rows in the order of episode and time, and the step of each row, from 0."""
+def _blank_out(codes: Ints, last: Bools, names: Sequence[str], in_use: Ints | list[int]) -> None:
+    """Make NA or None a blank if it fills each episode's last row and no other, as R and Python write a blank."""
+    code = codes[-1]
+    if code >= 0 and names[code] in BLANKS and ((codes == code) == last).all() and not (last.all() or code in in_use):
+        codes[last] = -1
+
+
+def _in_use(names: Sequence[str], *columns: Ints) -> tuple[tuple[str, ...], list[Ints]]:
+    used = np.bincount(np.concatenate(columns), minlength=len(names)) > 0
+    return tuple(names[each] for each in np.flatnonzero(used)), [(np.cumsum(used) - 1)[each] for each in columns]
+
+
+def _episodes(table: Table, ended: Bools, idle: Bools) -> tuple[Sequence[str], Ints, Ints]:
+    """The episodes' ids, each row's episode, and the rows by environment, episode and time.
+
+    `idle` rows have no action: they only give the state in which the row before them ended.
+    """
+    envs, (env,) = table.names("env") if table.has("env") else ((), [np.zeros(len(table), np.int64)])
     written = steps_from_first(table, MAX_FILE_BYTES) if table.has("step") else np.arange(len(table))
-    order = row_order(episode, written)
-    offsets = group_offsets(episode[order])
-    step = np.empty(len(table), np.int64)
-    step[order] = np.arange(len(table)) - offsets[owners(offsets)]
-    # A counter that runs on through all episodes only orders the rows.
+    ids: Sequence[str]
+    if table.has("episode"):
+        ids, (episode,) = table.names("episode")
+    elif any(map(table.has, ("terminal", "truncated", "step"))):
+        rows = row_order(env)
+        over = (ended[rows[:-1]] & ~idle[rows[1:]]) | idle[rows[:-1]] | (np.diff(written[rows]) <= 0)
+        episode = np.zeros(len(table), np.int64)
+        episode[rows[1:]] = np.cumsum(over | (np.diff(env[rows]) > 0))
+        ids = list(map(str, range(1, int(episode.max()) + 2)))
+    else:
+        raise TailwiseError(
+            f"{table.source} does not say where its episodes begin. A log needs a column episode, terminal, truncated "
+            f"or step; the header has {', '.join(repr(title) for title in table.titles[:20] if title)}."
+        )
+    order = row_order(env, episode, written)
+    offsets = group_offsets(env[order], episode[order])
+    if len(offsets) - 1 > len(ids):  # each environment numbers its own episodes
+        ids = [f"{envs[env[row]]}/{ids[episode[row]]}" for row in order[offsets[:-1]].tolist()]
+        episode[order] = owners(offsets)
+    step = np.arange(len(table)) - offsets[owners(offsets)]
+    # A counter that runs on through all episodes, of the log or of each environment, only orders the rows.
     running = written.max() == len(table) - 1 and np.bincount(written).all()
-    if not running and (wrong := order[(written != step)[order]]).size:
-        row = wrong[0]
-        shift = int(table.numbers("step").min())
-        repeated = written[row] < step[row]
-        fault = f"has step {written[row] + shift} twice" if repeated else f"lacks step {step[row] + shift}"
+    if envs and not running:
+        running = (np.diff(written[row_order(env, written)]) == 1).sum() == len(table) - len(envs)
+    if not running and (wrong := np.flatnonzero(written[order] != step)).size:
+        row, expected, shift = order[wrong[0]], step[wrong[0]], int(table.numbers("step").min())
+        fault = (
+            f"has step {written[row] + shift} twice" if written[row] < expected else f"lacks step {expected + shift}"
+        )
         table.refuse(
             row,
             f"episode {ids[episode[row]]!r} {fault}. Each episode needs an id of its own, and one row "
             "for every step from its start",
         )
-    return order, step
+    if not (table.has("episode") and table.has("next_state")):
+        for title, column in table.spare("state", "action", "reward", "env", *_OPTIONAL):
+            _refuse_other_order(table, title, column, order, step > 0)
+    return ids, episode, order
 
 
-def _check_chains(table: Table, order: Ints, keys: Ints, truncated: Bools, states: Sequence[str]) -> None:
-    """Refuse rows that do not carry on from the one before: their steps and starts would be miscounted."""
-    step, state, _, next_state, terminal = keys.T
-    continuing = step[order[1:]] > 0
-    before, after = order[:-1][continuing], order[1:][continuing]
-    ended = (terminal[before] > 0) | truncated[before]
-    if (faulty := ended | (next_state[before] != state[after])).any():
-        first = np.argmax(faulty)
-        previous, row = before[first], after[first]
-        if ended[first]:
-            table.refuse(
-                row, f"its episode already ended in {table.row_name(previous)}. Give each episode an id of its own"
+def _refuse_other_order(table: Table, title: str, column: Column, order: Ints, continuing: Bools) -> None:
+    """Refuse a column that suggests other episodes, or another order, where no chain of states would show it."""
+    if is_clock(title) and not table.has("step"):
+        times = column.whole_numbers
+        if times is None and all(map(_SORTABLE.fullmatch, column.texts)):
+            times = np.unique(column.texts, return_inverse=True)[1][column.codes]
+        if times is not None and (back := continuing[1:] & (np.diff(times[order]) < 0)).any():
+            table.doubt(
+                title, "step", f" It runs backwards within an episode, in {table.row_name(order[1:][back][0])}."
             )
-        table.refuse(
-            row,
-            f"the state is {states[state[row]]!r}, but the episode's previous step ({table.row_name(previous)}) led "
-            f"to {states[next_state[previous]]!r}. Is a row missing, repeated or out of order, or an id used twice?",
-        )
-
-
-def _refuse_time_limit(table: Table, keys: Ints) -> None:
-    """Refuse a `done` column that seems to mark the time limit as well, which is no part of the dynamics."""
-    done = keys[:, 4] > 0
-    carried_on = np.isin(keys[:, 3], keys[~done, 3])
-    if (doubtful := done & carried_on & (keys[:, 0] == keys[:, 0].max())).any():
-        table.refuse(
-            int(np.argmax(doubtful)),
-            "'done' may mean that time ran out here, since other episodes go on from the same state. Add a column "
-            "'truncated' that marks such rows, or rename 'done' to 'terminal' if these episodes really ended",
-        )
+    if table.has("episode"):
+        return
+    codes, count = column.codes[order], len(column.cells)
+    changes = np.append(True, codes[1:] != codes[:-1])
+    # An id never comes back, changes when an episode ends, and unlike a timestamp lasts for some rows.
+    like_id = 1 < len(group_starts(codes)) == count < 0.75 * len(codes) and changes[~continuing].all()
+    if like_id and (within := changes & continuing).any():
+        table.doubt(title, "episode", f" It changes within an episode, in {table.row_name(order[within][0])}.")
+    taking_turns = 1 < count < len(codes) / 2 and (codes == np.arange(len(codes)) % count).all()
+    if taking_turns and codes[~continuing].any() and not table.has("step"):
+        table.doubt(title, "env", " Its values take turns, as if several environments were logged together.")

@@ -1,5 +1,6 @@
 """Problems from the arrays of pymdptoolbox and QuantEcon. Sparse matrices stay sparse."""
 
+import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,7 +23,7 @@ def from_mdptoolbox(P: Any, R: Any, *, start: Any = None, states: Names = None, 
     Args:
         P: an (A, S, S) array, or A matrices of shape (S, S), dense or sparse.
         R: (S,) by state, (S, A) by pair, or by transition in any of the forms of `P`. A reward by transition stays
-            with its outcome, where pymdptoolbox would average it.
+            with its outcome, where pymdptoolbox would average it. A reward of −∞ marks a missing action.
         start: as in `Model.with_start`; the default is the first state.
         states, actions: names; the default is 0, 1, ….
     """
@@ -50,7 +51,11 @@ def from_mdptoolbox(P: Any, R: Any, *, start: Any = None, states: Names = None, 
     else:
         raise TailwiseError(f"R must have the shape {forms}, not {table.shape}.")
     names = _names(states, count, "state"), _names(actions, len(matrices), "action")
-    return _model(state, action, next_state, probability, reward, *names, start)
+    pair = state * len(matrices) + action
+    kept = ~np.isin(pair, pair[reward == -np.inf])
+    if not kept.any():
+        raise TailwiseError("R marks every action as missing.")
+    return _model(state[kept], action[kept], next_state[kept], probability[kept], reward[kept], *names, start)
 
 
 def from_quantecon(
@@ -58,7 +63,7 @@ def from_quantecon(
     Q: Any,
     s_indices: ArrayLike | None = None,
     a_indices: ArrayLike | None = None,
-    *,
+    *surplus: object,
     start: Any = None,
     states: Names = None,
     actions: Names = None,
@@ -71,6 +76,8 @@ def from_quantecon(
         s_indices, a_indices: (L,) the state and the action of each pair, in the second layout.
         start, states, actions: as in `from_mdptoolbox`.
     """
+    if surplus or isinstance(s_indices, numbers.Real):
+        raise TailwiseError("The discount is not part of the model: leave it out, and give it to plan as discount=.")
     rewards, rows = _matrix(R, "R"), _matrix(Q, "Q")
     if rewards.ndim == 2 and rows.shape == (*rewards.shape, rewards.shape[0]) and s_indices is a_indices is None:
         state, action = np.indices(rewards.shape).reshape(2, -1)
@@ -85,7 +92,7 @@ def from_quantecon(
     if not (available := np.flatnonzero(rewards != -np.inf)).size:
         raise TailwiseError("R marks every action as missing.")
     if state.dtype.kind not in "iu" or action.dtype.kind not in "iu":
-        raise TailwiseError("s_indices and a_indices must be integers. (There is no argument for the discount here.)")
+        raise TailwiseError("s_indices and a_indices must be integers.")
     check_outcomes(_count_entries(rows))
     pair, next_state, probability = _entries(rows if len(available) == len(rewards) else rows[available])
     pair = available[pair]

@@ -1,33 +1,65 @@
 """Rewards from a table keyed by some of step, state, action, next state and terminal flag."""
 
 import math
+import re
+from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
-from tailwise.arrays import Floats, Ints
+from tailwise.arrays import Bools, Floats, Ints
 from tailwise.errors import TailwiseError
-from tailwise.tabular.readers.headers import column_name, count_known
+from tailwise.tabular.readers.headers import column_name
 from tailwise.tabular.readers.problems import model_of, steps_from_first
 from tailwise.tabular.readers.sources import TOTAL, Source, read_table
-from tailwise.tabular.readers.table import Table
+from tailwise.tabular.readers.table import Column, Table
+from tailwise.tabular.reading import note, reading
 from tailwise.tabular.rewards import KEY_COLUMNS, Rewards
 from tailwise.tabular.sorting import row_order
 
 ANY = "*"
 _OUTCOME = ("state", "action", "next_state")
+_ROW_NUMBER = re.compile(r"|(row_?)?(id|index|no|nr|number)|row|x|unnamed_0")
 
 
-def read_rewards(source: Source, column: str = "reward") -> Rewards:
+def read_rewards(
+    source: Source, column: str = "reward", *, ignore: Iterable[str] = (), exact_names: bool = False
+) -> Rewards:
     """Read the values in `column` of a reward table or of a whole problem.
 
-    A row with `*` for its keys gives the value of every outcome that no other row names.
+    A row with `*` for its keys gives the value of every outcome that no other row names. `ignore` and `exact_names`
+    are as in `read_problem`.
     """
-    table, column = read_table(source), column_name(column)
-    if table.has("episode"):
+    with reading(ignore, exact_names) as current:
+        return replace(_rewards_of(read_table(source), column_name(column)), exact_names=current.exact_names)
+
+
+def read_possible(source: Source, *, ignore: Iterable[str] = (), exact_names: bool = False) -> Rewards:
+    """The outcomes that can happen, from `state, action, next_state` and optional `step` and `terminal`."""
+    with reading(ignore, exact_names) as current:
+        table = read_table(source)
+        _refuse_log(table, "outcomes", "a table of all that can, with the columns state, action and next_state")
+        table.expect("A table of possible outcomes", _OUTCOME, KEY_COLUMNS)
+        if table.has("probability"):
+            table = table.select(table.numbers("probability") > 0)
+        by = [name for name in KEY_COLUMNS if name in _OUTCOME or table.has(name)]
+        for name in by:
+            if (stars := table.column(name).holds(ANY)).any():
+                table.refuse(int(np.argmax(stars)), f"possible outcomes must be listed in full, without {ANY}")
+        keys, states, actions = _keys(table, by, complete=True)
+        return Rewards(tuple(by), keys, np.zeros(len(keys)), states, actions, exact_names=current.exact_names)
+
+
+def _refuse_log(table: Table, what: str, instead: str) -> None:
+    if table.has("episode") or table.has("truncated"):
         raise TailwiseError(
-            f"{table.source} is a log, which shows only the rewards that happened. Certificates also need those "
-            "that did not: give a reward table, such as one with the columns next_state and reward."
+            f"{table.source} is a log, which shows only the {what} that happened. Certificates also need those "
+            f"that did not: give {instead}."
         )
+
+
+def _rewards_of(table: Table, column: str) -> Rewards:
+    _refuse_log(table, "rewards", "a reward table, such as one with the columns next_state and reward")
     if all(map(table.has, (*_OUTCOME, "probability"))):
         return Rewards.from_model(model_of(table, column))
     table.expect("A reward table", [column], KEY_COLUMNS)
@@ -38,12 +70,14 @@ def read_rewards(source: Source, column: str = "reward") -> Rewards:
     wild = np.column_stack([table.column(name).holds(ANY) for name in by])
     empty = np.column_stack([table.column(name).holds("") for name in by])
     defaults = np.asarray(wild.any(axis=1) & (wild | empty).all(axis=1))
-    _refuse_conflicts(table.select(defaults), np.zeros((int(defaults.sum()), 1), np.int64), values[defaults])
-    _refuse_unknown_keys(table.select(defaults))
+    _refuse_conflicts(table.select(defaults), np.zeros((int(defaults.sum()), 1), np.int64), values[defaults], [], False)
+    _refuse_unknown_keys(table, table.spare(column, "reward", *KEY_COLUMNS), defaults)
     default = float(values[defaults][0]) if defaults.any() else None
 
     keyed = ~defaults
-    keyed[-1] &= not _ends_in_sum(table, by[0], values)
+    if _ends_in_sum(table, by[0], values):
+        keyed[-1] = False
+        note(f"{table.source}: {table.row_name(-1)} is the total of the others, and is skipped.")
     if not keyed.any():
         return Rewards.from_columns({"state": []}, [], default)
     table, values, wild = table.select(keyed), values[keyed], wild[keyed]
@@ -52,8 +86,10 @@ def read_rewards(source: Source, column: str = "reward") -> Rewards:
         table.refuse(row, f"{ANY} stands for the {by[key]} alone. Write a row for each, or {ANY} for all of the keys")
     by = [name for name, stars in zip(by, wild.T, strict=True) if not stars.all()]
     keys, states, actions = _keys(table, by, complete=default is None)
-    if not set(_OUTCOME) <= set(by):  # only a whole transition can have several rewards
-        _refuse_conflicts(table, keys, values)
+    # Only a whole transition can have several rewards, and not if another column says when each is paid.
+    _refuse_conflicts(
+        table, keys, values, table.spare(column, "reward", "probability", *KEY_COLUMNS), set(_OUTCOME) <= set(by)
+    )
     return Rewards(tuple(by), keys, values, states, actions, default)
 
 
@@ -84,19 +120,42 @@ def _ends_in_sum(table: Table, key: str, values: Floats) -> bool:
     return bool(labelled) and math.isclose(values[-1], values[:-1].sum())
 
 
-def _refuse_unknown_keys(defaults: Table) -> None:
-    for title, column in zip(defaults.titles, defaults.columns, strict=True):
-        if column.holds(ANY).any() and not count_known([title]):
-            defaults.refuse(0, f"{title!r} has a {ANY} as if it were a key, but the keys are {', '.join(KEY_COLUMNS)}")
+def _refuse_unknown_keys(table: Table, spare: list[tuple[str, Column]], defaults: Bools) -> None:
+    """Refuse a column that may be a key. Passed over, it would widen its rows, at the expense of the default."""
+    for title, column in spare if defaults.any() else ():
+        if column.holds(ANY).any():
+            table.refuse(
+                int(np.argmax(column.holds(ANY))),
+                f"{title!r} has a {ANY} as if it were a key, but the keys are {', '.join(KEY_COLUMNS)}. Rename it, or "
+                "pass it to --ignore",
+            )
+        numbers = None if table.has("step") else column.whole_numbers
+        if numbers is not None and (numbers[defaults] < 0).all() and not _ROW_NUMBER.fullmatch(column_name(title)):
+            table.doubt(title, "step", " It holds whole numbers, and none in the default row.")
 
 
-def _refuse_conflicts(table: Table, keys: Ints, values: Floats) -> None:
+def _refuse_conflicts(table: Table, keys: Ints, values: Floats, spare: list[tuple[str, Column]], several: bool) -> None:
+    """Refuse two values for one key, unless it may have `several` and no `spare` column may be what decides."""
     order = row_order(*keys.T)
     earlier, later = order[:-1], order[1:]
-    if (clash := (keys[earlier] == keys[later]).all(axis=1) & (values[earlier] != values[later])).any():
-        first, second = earlier[np.argmax(clash)], later[np.argmax(clash)]
+    clash = (keys[earlier] == keys[later]).all(axis=1) & (values[earlier] != values[later])
+    if not clash.any():
+        return
+    earlier, later = earlier[clash], later[clash]
+    deciding = [
+        title
+        for title, column in spare
+        if (column.codes[earlier] != column.codes[later]).all() and not _ROW_NUMBER.fullmatch(column_name(title))
+    ]
+    if deciding or not several:
+        advice = "Remove one, or add the key column that tells them apart"
+        if deciding:
+            advice = (
+                f"They differ in {deciding[0]!r}, which is not a key. If it is the step, rename it 'step'; if not, "
+            )
+            advice += "pass it to --ignore" if several else "remove one of the rows"
         table.refuse(
-            second,
-            f"{table.row_name(first)} has the same keys, but the value {values[first]:g} and not {values[second]:g}. "
-            "Remove one, or add the key column that tells them apart",
+            later[0],
+            f"{table.row_name(earlier[0])} has the same keys, but the value {values[earlier[0]]:g} and not "
+            f"{values[later[0]]:g}. {advice}",
         )

@@ -1,9 +1,9 @@
 """Named columns, read as names, flags or numbers, with errors that say where."""
 
 import re
-import unicodedata
+import shlex
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NoReturn, TypeVar
 
@@ -13,12 +13,14 @@ from numpy.typing import NDArray
 from tailwise.arrays import Bools, Floats, Ints
 from tailwise.checks import MAX_HORIZON
 from tailwise.errors import TailwiseError
-from tailwise.tabular.names import name_of
+from tailwise.tabular.names import folded, name_of
 from tailwise.tabular.readers.cells import PADDING, NumberStyle, is_true, parse_flag, parse_name
-from tailwise.tabular.readers.headers import column_name, count_known, find_column, is_cost, lookalike
+from tailwise.tabular.readers.headers import column_name, count_known, find_column, is_clock, is_cost, lookalike
+from tailwise.tabular.reading import settings
 
 Value = TypeVar("Value")
 
+BLANKS = ("", "NA", "N/A", "#N/A", "NaN", "nan", "None", "null", "NULL")
 _NUMBER = re.compile(r"\s*[-−$€£]*[0-9.]+\s*")
 _TWO_HALVES = re.compile(r"[-+−$€£(]*[0-9]+,[0-9]+(\.[0-9]+)?[)%€]?")
 _THOUSANDS = re.compile(r"[-+−$€£(]*[1-9][0-9]{0,2},[0-9]{3}(\.[0-9]+)?\)?")
@@ -46,6 +48,16 @@ class Column:
     def is_empty(self) -> bool:
         return not any(self.text(cell).strip(PADDING) for cell in range(len(self.cells)))
 
+    @cached_property
+    def whole_numbers(self) -> Ints | None:
+        """Each row's number, or −1 for a blank, if the column holds nothing but whole numbers from 0 up."""
+        names = []
+        for cell in range(len(self.cells)):
+            names.append(parse_name(self.text(cell)) or "-1")
+            if not ((names[-1].isdecimal() and len(names[-1]) < 19) or names[-1] == "-1"):
+                return None
+        return np.array(list(map(int, names)), np.int64)[self.codes]
+
     def holds(self, *texts: str) -> Bools:
         """Which rows hold one of `texts`, padding aside."""
         return np.array([text.strip(PADDING) in texts for text in self.texts], np.bool_)[self.codes]
@@ -69,6 +81,7 @@ class Table:
         rows: the line of the file on which each row begins, or its label in the DataFrame.
         separator: the file's separator; "" for a DataFrame.
         lengths: how many cells each row was written with.
+        used: whether each title's column has been read.
     """
 
     source: str
@@ -77,6 +90,7 @@ class Table:
     rows: NDArray[Any]
     separator: str
     lengths: Ints
+    used: dict[str, bool] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -98,16 +112,24 @@ class Table:
 
     def has(self, name: str) -> bool:
         """Whether there is such a column, with anything in it."""
-        return self._is_titled(name) and not self.column(name).is_empty
+        position = find_column(self.source, self.titles, name)
+        return position is not None and not self.columns[position].is_empty
 
-    def expect(self, kind: str, required: Sequence[str], optional: Sequence[str] = ()) -> None:
-        """Refuse a table that lacks a required column or has no rows, or that seems to misspell an optional one."""
+    def expect(self, kind: str, required: Sequence[str], optional: Sequence[str] = (), *, clocks: bool = True) -> None:
+        """Refuse a table that lacks a required column or has no rows, or that seems to misspell an optional one.
+
+        With `clocks`, a column such as `period` or `month` counts as a misspelling of an optional `step`.
+        """
+        spare = self.spare(*required, *optional)
         for name in (*required, *optional):
-            if self._is_titled(name):
+            if find_column(self.source, self.titles, name) is not None:
                 continue
-            if (title := lookalike(self._candidates(name), name)) is not None:
-                ignoring = "" if name in required else ", and if not, remove it or give it a title less like that"
-                raise TailwiseError(f"{self.source}: is the column {title!r} meant as {name!r}? Rename it{ignoring}.")
+            for title, column in spare:
+                clock = clocks and name == "step" and is_clock(title) and len(set(column.texts)) > 1
+                # Passing over a flag that is never set does no harm.
+                flag = name in ("terminal", "truncated")
+                if clock or (lookalike([title], name) and (not flag or any(map(is_true, column.texts)))):
+                    self.doubt(title, name, settled=name not in required)
             if name in required:
                 raise TailwiseError(
                     f"{self.source} has no column {name!r}. {kind} needs {', '.join(required)}; "
@@ -115,6 +137,22 @@ class Table:
                 )
         if not len(self):
             raise TailwiseError(f"{self.source} has a header but no rows.")
+
+    def spare(self, *names: str) -> list[tuple[str, Column]]:
+        """The titled columns that hold something, but for the costs and those of these names."""
+        taken = {find_column(self.source, self.titles, name) for name in names}
+        return [
+            (title, column)
+            for position, (title, column) in enumerate(zip(self.titles, self.columns, strict=True))
+            if position not in taken and title and not (column.is_empty or is_cost(column_name(title)))
+        ]
+
+    def doubt(self, title: str, name: str, why: str = "", *, settled: bool = True) -> NoReturn:
+        """Refuse a column that may be meant as `name`. If `settled`, the user may answer that it is not."""
+        otherwise = f" If not, pass --ignore {shlex.quote(title)} (ignore= in Python)." if settled else ""
+        raise TailwiseError(
+            f"{self.source}: is the column {title!r} meant as {name!r}?{why} If so, rename it.{otherwise}"
+        )
 
     @property
     def costs(self) -> list[str]:
@@ -124,20 +162,26 @@ class Table:
         return self.titles[self._position(name)]
 
     def column(self, name: str) -> Column:
+        self.used[self.title(name)] = True
         return self.columns[self._position(name)]
 
-    def names(self, *columns: str, sort: bool = False) -> tuple[tuple[str, ...], list[Ints]]:
+    def names(self, *columns: str, sort: bool = False, blank: bool = False) -> tuple[tuple[str, ...], list[Ints]]:
         """The names in these columns, and each column as positions among them.
 
         Whole numbers are put in order, and other names, unless `sort`, in the order in which they first appear.
+        With `blank`, an empty cell is −1 and no error.
         """
-        parsed = [self._parse(column, parse_name) for column in columns]
-        names = list(dict.fromkeys(name for column in parsed for name in column))
+        exact = settings().exact_names
+        parsed = [[parse_name(text, exact) for text in self.column(column).texts] for column in columns]
+        for column, cells in zip(columns, parsed, strict=True):
+            if not blank and "" in cells:
+                self._refuse_cell(column, cells.index(""), "is missing")
+        names = list(dict.fromkeys(name for column in parsed for name in column if name))
         if sort:
             names.sort()
         if all(name.removeprefix("-").isdecimal() and len(name) < 20 for name in names):
             names.sort(key=int)
-        index = {name: position for position, name in enumerate(names)}
+        index = {name: position for position, name in enumerate(names)} | {"": -1}
         return tuple(names), [
             np.array([index[name] for name in cells], np.int64)[self.column(column).codes]
             for column, cells in zip(columns, parsed, strict=True)
@@ -146,15 +190,16 @@ class Table:
     def refuse_respelling(self, kind: str, names: Sequence[str], *columns: Ints) -> None:
         """Refuse "Left" beside "left" in the result of `names`, where no other check would give the slip away."""
         spellings: dict[str, int] = {}
-        for code, name in enumerate(names):
-            plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
-            if len(plain) > 2 and (other := spellings.setdefault(plain, code)) != code:
+        for code, name in enumerate(() if settings().exact_names else names):
+            # "1_12" and "11_2" are two states.
+            plain = name.casefold() if re.search(r"\d[ _]+\d", name) else folded(name)
+            if len(plain) > 2 and re.search(r"[^\W\d]", plain) and (other := spellings.setdefault(plain, code)) != code:
                 rows = {each: np.flatnonzero((np.array(columns) == each).any(axis=0)) for each in (code, other)}
                 rare, usual = sorted(rows, key=lambda each: len(rows[each]))
                 self.refuse(
                     rows[rare][0],
                     f"the {kind} {names[rare]!r} is spelt {names[usual]!r} in {self.row_name(rows[usual][0])}. "
-                    "Use one spelling or, if they are not the same, names that differ by more",
+                    "Use one spelling, or pass --exact-names (exact_names=True) if they differ on purpose",
                 )
 
     def flags(self, name: str) -> Bools:
@@ -163,8 +208,21 @@ class Table:
             return np.zeros(len(self), np.bool_)
         return np.array(self._parse(name, parse_flag), np.bool_)[self.column(name).codes]
 
-    def numbers(self, name: str) -> Floats:
-        """A column of finite numbers."""
+    def numbers(self, name: str, blank: float | None = None) -> Floats:
+        """A column of finite numbers. Given `blank`, that is the value of empty cells, and infinity is allowed."""
+        if blank is not None:
+            values = np.full(len(self), blank)
+            if not self.has(name):
+                return values
+            column, given = self.column(name), np.ones(len(self), np.bool_)
+            if isinstance(column.cells, np.ndarray):
+                return np.where(np.isnan(column.cells), blank, column.cells)[column.codes]
+            for value, texts in ((blank, BLANKS), (np.inf, ("inf", "Inf")), (-np.inf, ("-inf", "-Inf"))):
+                rows = column.holds(*texts)
+                values[rows], given[rows] = value, False
+            if given.any():
+                values[given] = self.select(given).numbers(name)
+            return values
         column = self.column(name)
         values = column.cells if isinstance(column.cells, np.ndarray) else self._parse_numbers(name)
         if not (finite := np.isfinite(values)).all():
@@ -206,18 +264,8 @@ class Table:
             self.refuse(
                 row,
                 f"is {joined(row)} one {name}, or two cells? If one, write it without the comma or in quotes. If two, "
-                f"remove the unused columns after {self.titles[position]!r}",
+                f"remove the unused columns after {self.titles[position]!r}, or pass each to --ignore",
             )
-
-    def _candidates(self, name: str) -> list[str]:
-        """The titles that may be meant for `name`. Passing over a flag that is never set does no harm."""
-        if name not in ("terminal", "truncated"):
-            return self.titles
-        titled = zip(self.titles, self.columns, strict=True)
-        return [title for title, column in titled if lookalike([title], name) and any(map(is_true, column.texts))]
-
-    def _is_titled(self, name: str) -> bool:
-        return find_column(self.source, self.titles, name) is not None
 
     def _position(self, name: str) -> int:
         position = find_column(self.source, self.titles, name)
@@ -226,7 +274,11 @@ class Table:
 
     def _parse_numbers(self, name: str) -> Floats:
         # The other numeric columns are witnesses to the decimal mark. Names, such as the cell "3,4", are not.
-        witnesses = [self.column(other) for other in {name, "probability", "reward", *self.costs} if self.has(other)]
+        witnesses = [
+            self.columns[self._position(other)]
+            for other in {name, "probability", "reward", *self.costs}
+            if self.has(other)
+        ]
         written = "\n".join("\n".join(column.cells) for column in witnesses if isinstance(column.cells, list))
         style = NumberStyle.of(written, self.separator)
         texts = self.column(name).texts
@@ -254,6 +306,8 @@ class Table:
         if not (text or self.separator):
             cause += " (it is NaN or empty; pandas reads a name such as NA that way unless keep_default_na=False)"
         row = int(np.argmax(column.codes == cell))
+        if is_cost(name) and row == 0:
+            cause += f". If the column is not a cost, pass --ignore {shlex.quote(self.title(name))}"
         if row == 0 and not any(map(str.isdigit, "".join(each.text(each.codes[0]) for each in self.columns))):
             cause += ". If this row holds units or notes, remove it"
         self.refuse(row, f"the {name} {shown}{cause}")
