@@ -46,7 +46,7 @@ class Steps:
 
     @property
     def pair(self) -> Ints:
-        return self.state * (self.action.max() + 1) + self.action
+        return self.state * (int(self.action.max()) + 1) + self.action
 
     def without(self, dropped: Bools, table: Table, why: str) -> "Steps":
         if not dropped.any():
@@ -78,9 +78,9 @@ def _without_final_states(table: Table, steps: Steps, following: Ints) -> Steps:
         table.refuse(steps.row[np.argmax(final & ~steps.last)], "the action is missing, though its episode goes on")
     chained = np.roll(steps.next_state == following, 1)
     after_end = np.roll(steps.ended, 1) & (steps.step > 0)
-    # One such row is a mistake. One after every ending is a way of logging.
-    unfollowed = (steps.ended & steps.last & ~after_end)[:-1]
-    if after_end.sum() > 1 and (steps.last & chained & ~steps.pays)[after_end].all() and not unfollowed.any():
+    # One such row is a mistake. One after most endings is a way of logging.
+    usual = after_end.sum() > 1 + (steps.ended & steps.last & ~after_end).sum()
+    if usual and (steps.last & chained & ~steps.pays)[after_end].all():
         final = final | after_end
     final &= chained | (steps.step == 0)
     before = np.roll(final & (steps.step > 0), -1)
@@ -118,7 +118,9 @@ def _without_resets(table: Table, steps: Steps) -> Steps:
     firsts = np.flatnonzero(steps.step == 0)
     before, streams = _previous_rows(table, steps, firsts)
     arrived = steps.next_state[before]
-    carried = (before >= 0) & steps.last[before] & ((arrived == steps.state[firsts]) | (arrived < 0))
+    # Where the log marks its time limits, an episode that just stops was the last of its run.
+    over = steps.ended if steps.truncated.any() else steps.last
+    carried = (before >= 0) & over[before] & ((arrived == steps.state[firsts]) | (arrived < 0))
     resets, fresh, before = firsts[carried], firsts[~carried], before[carried]
     if not resets.size or len(fresh) > max(streams, len(resets)):
         return steps
@@ -129,8 +131,8 @@ def _without_resets(table: Table, steps: Steps) -> Steps:
     finals, starts = steps.state[resets], steps.state[fresh]
     leads_to_start = np.isin(starts, steps.next_state[resets]) | (known & ~np.isin(starts, finals))
     if leads_to_start.all() and not ((steps.pays | steps.ended)[resets].any() or np.isin(finals, starts).all()):
-        over = finals[steps.terminal[before]]
-        if (over.size and not np.isin(over, steps.state[~is_reset]).any()) or (known and _stand_out(steps, is_reset)):
+        ends = finals[steps.terminal[before]]
+        if (ends.size and not np.isin(ends, steps.state[~is_reset]).any()) or (known and _stand_out(steps, is_reset)):
             steps.next_state[before] = finals
             return steps.without(is_reset, table, "they are an environment's reset and not a step")
     # "Same step": the next state of an episode's last row has been overwritten by the next episode's start.
@@ -145,7 +147,8 @@ def _previous_rows(table: Table, steps: Steps, firsts: Ints) -> tuple[Ints, int]
     place = np.full(len(table), -1)
     place[steps.row] = np.arange(len(steps.row))
     if table.has("env"):
-        return firsts - 1, len(table.names("env")[0])
+        envs, (env,) = table.names("env")
+        return np.where(env[steps.row[firsts]] == env[steps.row[firsts - 1]], firsts - 1, -1), len(envs)
     # Environments that take turns begin with a first step each.
     taking_turns = (np.diff(steps.row)[~steps.last[:-1]] > 1).any()
     streams = max(int(np.argmax(steps.step[place] > 0)), 1) if taking_turns else 1

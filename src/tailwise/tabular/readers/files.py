@@ -233,7 +233,7 @@ def _parse(body: bytes, header: Header, amounts: bool = True) -> tuple[list[Colu
             columns.append(Column([], np.zeros(0, np.int64)))
         elif array.type == _TEXT:
             columns.append(Column(array.dictionary.to_pylist(), np.from_dlpack(array.indices).astype(np.int64)))
-        elif np.isfinite(values := np.from_dlpack(array)).all():
+        elif np.isfinite(values := np.asarray(np.from_dlpack(array), np.float64)).all():
             columns.append(Column(values, np.arange(len(values))))
         else:
             return _parse(body, header, amounts=False)
@@ -243,19 +243,19 @@ def _parse(body: bytes, header: Header, amounts: bool = True) -> tuple[list[Colu
 def _mended(row: Any, header: Header, path: Path) -> str:
     """The text of a row of another length than the header, at the header's length."""
     mark, width, place = header.separator, len(header.titles), f"{path}, row {header.line + row.number}"
-    text: str = row.text
+    text, length = str(row.text), int(row.actual_columns)
     if text.count('"') % 2 and f'{mark}"' in mark + text:
         raise TailwiseError(f"{place}: a quote is not closed.")
     # A state may be called "# 1", and its row may lack only optional cells.
-    if text.startswith(("# ", "```")) and not min(4, count_known(header.titles)) <= row.actual_columns < width:
+    if text.startswith(("# ", "```")) and not min(4, count_known(header.titles)) <= length < width:
         return "# note" + mark * (width - 1)
-    if row.actual_columns < width:
-        return text + mark * (width - row.actual_columns)
+    if length < width:
+        return text + mark * (width - length)
     titled = max(position for position, title in enumerate(header.titles) if title) + 1
-    kept, *surplus = text.rsplit(mark, row.actual_columns - titled)
+    kept, *surplus = text.rsplit(mark, length - titled)
     if "".join(surplus).strip(PADDING + '"'):
         raise TailwiseError(
-            f"{place}: there are {row.actual_columns} cells under a header of {width}. Put quotes around any name or "
+            f"{place}: there are {length} cells under a header of {width}. Put quotes around any name or "
             f"number that holds a {mark!r}, and give every column a title."
         )
     return kept + mark * (width - titled)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -76,7 +77,8 @@ def read_log(
         ids, episode, order = _episodes(table, terminal | truncated, action < 0)
         paid = _signals(table)
         pays = np.nan_to_num(paid.get("reward", np.zeros(len(table)))) != 0
-        steps = Steps(order, *(each[order] for each in (episode, state, action, next_state, terminal, truncated, pays)))
+        columns: tuple[Any, ...] = (episode, state, action, next_state, terminal, truncated, pays)
+        steps = Steps(order, *(column[order] for column in columns))
         _blank_out(steps.action, steps.last, actions, [])
         _blank_out(steps.next_state, steps.last, states, steps.state)
         states = tuple(dict.fromkeys((*states, END)))
@@ -119,7 +121,9 @@ def _blank_out(codes: Ints, last: Bools, names: Sequence[str], in_use: Ints | li
 
 def _in_use(names: Sequence[str], *columns: Ints) -> tuple[tuple[str, ...], list[Ints]]:
     used = np.bincount(np.concatenate(columns), minlength=len(names)) > 0
-    return tuple(names[each] for each in np.flatnonzero(used)), [(np.cumsum(used) - 1)[each] for each in columns]
+    return tuple(names[each] for each in np.flatnonzero(used).tolist()), [
+        (np.cumsum(used) - 1)[each] for each in columns
+    ]
 
 
 def _episodes(table: Table, ended: Bools, idle: Bools) -> tuple[Sequence[str], Ints, Ints]:

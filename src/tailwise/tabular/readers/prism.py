@@ -102,7 +102,13 @@ def _without_deadlocks(given: Explicit) -> Explicit:
     if max(given.state.max(initial=0), given.next_state.max(initial=0)) >= given.count:
         raise TailwiseError(f"The model announces {given.count} states, but its transitions name more.")
     stuck = np.flatnonzero(np.bincount(given.state, minlength=given.count) == 0)
-    added = {"state": stuck, "next_state": stuck, "choice": 0, "probability": 1.0, "action": len(given.actions)}
+    added: dict[str, Any] = {
+        "state": stuck,
+        "next_state": stuck,
+        "choice": 0,
+        "probability": 1.0,
+        "action": len(given.actions),
+    }
     columns: dict[str, Any] = {
         name: np.append(getattr(given, name), np.broadcast_to(values, stuck.shape)) for name, values in added.items()
     }
@@ -112,7 +118,7 @@ def _without_deadlocks(given: Explicit) -> Explicit:
 
 def _states_with(formula: str, given: Explicit, absorbing: Bools, path: PathLike) -> Bools:
     """The states that satisfy labels joined by | and &, each perhaps negated by !."""
-    labels = {_ABSORBING: np.flatnonzero(absorbing), **given.labels}
+    labels: dict[str, Any] = {_ABSORBING: np.flatnonzero(absorbing), **given.labels}
 
     def holds(word: str) -> Bools:
         name = word.strip().removeprefix("!").strip(' "')

@@ -109,7 +109,7 @@ def _unreached(model: Model) -> Bools:
     count = len(model.states)
     source = (owners(model.state_offsets) % count)[owners(model.pair_offsets)]
     entered = np.bincount(model.next_state[model.next_state != source], minlength=count) > 0
-    return (np.bincount(source, minlength=count) > 0) & ~entered & (model.start == 0)
+    return np.asarray((np.bincount(source, minlength=count) > 0) & ~entered & (model.start == 0))
 
 
 def _refuse_matrix(table: Table) -> None:
