@@ -67,7 +67,7 @@ def test_a_reward_for_a_misspelt_state_is_refused(file, slip):
 
 @pytest.mark.parametrize(("states", "key"), [("012", "wreck"), (["0,0", "0,1", "0,2"], "2"), (["00", "01", "02"], "2")])
 def test_rewards_for_another_kind_of_name_are_refused(file, states, key):
-    with pytest.raises(TailwiseError, match="never show"):
+    with pytest.raises(TailwiseError, match="unknown state"):
         worst_half(file, voyages(file, *states), key)
 
 

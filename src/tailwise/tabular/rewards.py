@@ -116,9 +116,8 @@ class Rewards:
             slip = near_miss(stray, without_row) or _unlike(stray, theirs, without_row)
             if slip and not self.exact_names:
                 raise TailwiseError(
-                    f"The rewards name the {kind} {slip[0]!r}, which the data never show, and have no row for "
-                    f"{slip[1]!r}, which they do. Write the names alike, or pass --exact-names (exact_names=True) if "
-                    "they differ on purpose."
+                    f"The rewards name an unknown {kind}, {slip[0]!r}, and have no row for {slip[1]!r}, which the data "
+                    "show. Write the names alike, or pass --exact-names (exact_names=True) if they differ on purpose."
                 )
             note(f"The rewards name {kind}s that the data never show: {listed(list(map(repr, stray)))}.")
 
