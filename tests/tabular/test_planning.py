@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from oracles import random_model
 
 import tailwise as tw
+from tailwise.compiled import THREAD_WORK
 from tailwise.tabular.lattice import Lattice, exact_lattice
-from tailwise.tabular.planning import backward, planner
+from tailwise.tabular.planning import refinement
 
 SEEDS = st.integers(0, 10**6)
 TAUS = st.sampled_from([0.01, 0.1, 0.25, 1 / 3, 0.5, 0.9, 1.0])
@@ -84,8 +85,8 @@ def test_both_objectives_for_random_starts(seed, tau, rewards):
 @pytest.mark.parametrize("seed", range(6))
 def test_wide_windows_match_the_textbook_recursion(seed, narrowing, monkeypatch):
     if narrowing:
-        monkeypatch.setattr(planner, "_INSTANT_WORK", 0)
-        monkeypatch.setattr(planner, "_FIRST_BUDGETS", 2)
+        monkeypatch.setattr(refinement, "_INSTANT_WORK", 0)
+        monkeypatch.setattr(refinement, "_FIRST_BUDGETS", 2)
     model = random_model(seed, states=7, actions=3, outcomes=3, rewards="wide", ends=0.03, starts=2)
     taus = [0.02, 0.3, 0.97]
     expected = [oracles.best_cvar_by_recursion(model, 12, tau) for tau in taus]
@@ -99,7 +100,7 @@ def test_threads_do_not_change_the_plan(monkeypatch):
     for threads in (1, 3):
         monkeypatch.setattr("numba.config.NUMBA_NUM_THREADS", threads)
         plans.append(tw.plan(model, 20, 0.1))
-    assert plans[0].policy.table.width.sum(axis=1).max() * 12 > backward.THREAD_WORK
+    assert plans[0].policy.table.width.sum(axis=1).max() * 12 > THREAD_WORK
     assert plans[0].cvar == plans[1].cvar
     assert np.array_equal(plans[0].policy.table.choices, plans[1].policy.table.choices)
 
@@ -158,6 +159,8 @@ def test_a_plan_can_be_sent_to_another_process():
         ({"discount": 1.1}, "discount"),
         ({"eta": 0}, "eta"),
         ({"tolerance": 0}, "tolerance"),
+        ({"effort": 0}, "effort"),
+        ({"minimise": "cost"}, "no cost column"),
     ],
 )
 def test_arguments_out_of_range(arguments, cause):
@@ -170,18 +173,17 @@ def test_a_per_step_model_limits_the_horizon():
         tw.plan(random_model(0, layers=3), 4, 0.5)
 
 
-@pytest.mark.parametrize("options", [{"eta": 1e-9}, {"tolerance": 1e-12}])
-def test_too_fine_a_plan_is_refused_with_its_size(options):
+def test_too_fine_a_lattice_is_refused_with_its_size():
     model = random_model(0, states=50, rewards="real", outcomes=4)
     with pytest.raises(tw.TooLargeError, match=r"budgets needs about .* larger tolerance or eta"):
-        tw.plan(model, 30, 0.1, **options)
+        tw.plan(model, 30, 0.1, eta=1e-9)
 
 
 @given(SEEDS, st.sampled_from([[0.02], [0.3], [0.97], [0.05, 0.6]]), st.booleans())
 def test_narrowing_the_first_budget_never_loses_the_optimum(seed, taus, per_start):
     model = random_model(seed, states=4, actions=3, rewards="wide", ends=0.03, starts=2)
     direct = tw.plan(model, 6, taus, per_start=per_start)
-    with mock.patch.multiple(planner, _INSTANT_WORK=-1, _FIRST_BUDGETS=0.5, _MOST_REFINEMENT=2):
+    with mock.patch.multiple(refinement, _INSTANT_WORK=-1, _FIRST_BUDGETS=0.5, _MOST_REFINEMENT=2):
         narrowed = tw.plan(model, 6, taus, per_start=per_start)
     for one, other in zip(direct, narrowed, strict=True):
         assert (other.cvar, other.mean) == pytest.approx((one.cvar, one.mean), abs=1e-8)

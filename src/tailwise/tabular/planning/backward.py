@@ -1,115 +1,38 @@
-"""Value iteration over (state, budget) on one lattice.
+"""Value iteration over (state, budget) on one lattice, for any loss ℓ of the budget left at the end.
 
-With V_H(s, b) = b₊, the least expected shortfall obeys V_h(s, b) = min_a Σ p · V_{h+1}(s′, b − r), and the best
-CVaR at any τ is max_b { b − V_0(start, b)/τ }.
+With V_H(s, b) = ℓ(b), the least expected loss obeys V_h(s, b) = min_a Σ p · V_{h+1}(s′, b − r).
 
 Most budgets need no work. Let the policy of greatest mean return between `least` and `greatest` from (h, s). At
-b ≤ least it has no shortfall; at b ≥ greatest it has b − mean, which by Jensen's inequality none can beat. So it is
-optimal, ties included, except in the window between the two; and of that, only the budgets that the
-start can lead to matter.
+b ≤ least it has no loss. At b ≥ greatest + reach its loss is linear in the return, and if ℓ is convex, Jensen's
+inequality says that none can beat it; if ℓ rises to a constant, that holds above the greatest return of any policy.
+So it is optimal, ties included, except in the window between the two; and of that, only the budgets that the start
+can lead to matter.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
-from tailwise.arrays import Bools, Floats, Ints
-from tailwise.checks import check_discount, require_memory
-from tailwise.compiled import THREAD_WORK, Cores
-from tailwise.errors import TailwiseError, TooLargeError
+from tailwise.arrays import Floats, Ints
+from tailwise.checks import require_memory
+from tailwise.compiled import Cores
 from tailwise.progress import progress
-from tailwise.risk import Objective, Worst
-from tailwise.tabular.lattice import Frame, Lattice, finest_step
-from tailwise.tabular.model import Model
-from tailwise.tabular.planning.shortfall import LANES, lay_out, shortfall_steps
-from tailwise.tabular.planning.windows import greedy_steps, window_steps
+from tailwise.risk import Measure
+from tailwise.tabular.lattice import Frame, Lattice
+from tailwise.tabular.planning.backup import LANES, lay_out, loss_steps
+from tailwise.tabular.planning.loss import Loss
+from tailwise.tabular.planning.problem import PlanningProblem, certificate_cost, certificate_load, check_work  # noqa: F401
+from tailwise.tabular.planning.windows import best_case_steps, greedy_steps, window_steps
 from tailwise.tabular.policy import NO_ACTION, Actions, Budget, Policy, WindowTable, action_type
 
-# Updates of one (step, outcome, budget): about an hour on a laptop.
-MAX_WORK = 2e13
-_BYTES_PER_STEP_AND_STATE = 200
+Task = PlanningProblem
 _FAR = 2**62
+# What following a policy costs for each of its cells, in updates.
+_FOLLOWING_WORK = 60
 _ADVICE = "Shorten the horizon, or allow a coarser answer with a larger tolerance or eta."
-
-
-@dataclass(frozen=True)
-class Task:
-    """What to plan for; the options are those of `plan`.
-
-    An estimated model may pay more `rewards` than its own, and only its `observed` pairs tell of the true problem.
-    """
-
-    model: Model
-    horizon: int
-    rewards: Floats  # sorted
-    observed: Bools | bool = True
-    start_known: bool = True
-    discount: float = 1.0
-    per_start: bool = False
-    eta: float | None = None
-    tolerance: float = 1e-3
-
-    def __post_init__(self) -> None:
-        check_discount(self.discount)
-        if not 0 < self.tolerance < 1:
-            raise TailwiseError(f"The tolerance must be in (0, 1), not {self.tolerance!r}.")
-        if self.eta is not None and not (finest := finest_step(self.rewards, self.horizon)) <= self.eta < np.inf:
-            raise TailwiseError(
-                f"eta must be a finite number from {finest:.1e} up for these rewards, not {self.eta!r}."
-            )
-        job = self.description
-        size = _BYTES_PER_STEP_AND_STATE * (self.horizon + 1.0) * (len(self.model.states) + 1)
-        require_memory(size, job, "Shorten the horizon.")
-        check_work(self.horizon * len(self.model.reward) / self.model.layers * 10, job, "Shorten the horizon.")
-
-    @property
-    def description(self) -> str:
-        return f"Planning {len(self.model.states):,} states over {self.horizon:,} steps"
-
-    @property
-    def estimated(self) -> bool:
-        return self.observed is not True
-
-    def discounted(self, h: int) -> Floats:
-        return self.model.reward * self.discount**h
-
-    def planned(self) -> tuple[Ints, Floats]:
-        covered = (self.model.pair_keys[:, 0] < self.horizon) & self.observed
-        return self.model.pair_keys[covered], self.model.reward_ranges[covered]
-
-    def policy(self, table: WindowTable, lattice: Lattice, budgets: Ints, tau: float) -> Policy:
-        return Policy(
-            states=self.model.states,
-            actions=self.model.actions,
-            table=table,
-            memory=Budget(lattice, budgets),
-            horizon=self.horizon,
-            discount=self.discount,
-            objective=Objective(Worst(tau)),
-            start=self.model.start,
-            start_known=self.start_known,
-            per_start=self.per_start,
-            planned=self.planned,
-        )
-
-
-def check_work(work: float, job: str, advice: str) -> None:
-    if work > MAX_WORK:
-        raise TooLargeError(f"{job} needs about {work:.1e} updates, and the limit is {MAX_WORK:.0e}. {advice}")
-
-
-def certificate_cost(widths: Ints, states: int, outcomes: float) -> tuple[float, float]:
-    """The updates and bytes of one pass of a certificate, which covers all states over each step's budgets."""
-    return float(widths.sum(dtype=float)) * (outcomes + states), 28.0 * states * float(widths.max())
-
-
-def certificate_load(widths: Ints, states: int, outcomes: float) -> float:
-    """`certificate_cost` as a share of what is practical: some seconds, and half a gigabyte."""
-    work, memory = certificate_cost(widths, states, outcomes)
-    return max(work / 2e10, memory / 5e8)
 
 
 @dataclass(frozen=True)
@@ -119,132 +42,165 @@ class Greedy:
     actions: Actions
     moments: Floats
 
-    def budget_span(self, task: Task, taus: Sequence[float]) -> tuple[float, float]:
-        """A range that holds every optimal first budget.
-
-        This policy's CVaR is at least mean − σ√((1 − τ)/τ), which an optimal budget must reach; and by Jensen's
-        inequality, none above mean + σ√(τ/(1 − τ)) can.
-        """
-        start = task.model.start
-        starts = np.flatnonzero(start)
-        mean, variance = self.moments[0, 0, starts], self.moments[3, 0, starts]
-        if not task.per_start:
-            whole = start[starts] @ mean
-            mean, variance = whole, start[starts] @ (variance + (mean - whole) ** 2)
-        low, high = min(taus), max(taus)
-        margin = 1e-9 * abs(mean)
-        below, above = (1.001 * np.sqrt(variance * odds) + margin for odds in ((1 - low) / low, high / (1 - high)))
-        return float((mean - below).min()), float((mean + above).max())
+    def mean_and_deviation(self, problem: PlanningProblem) -> tuple[Floats, Floats]:
+        """The mean and standard deviation of the whole return, or of that from each start if `per_start`."""
+        chances = problem.model.start[problem.starts]
+        mean, variance = self.moments[0, 0, problem.starts], self.moments[3, 0, problem.starts]
+        if not problem.per_start:
+            whole = chances @ mean
+            mean, variance = whole, chances @ (variance + (mean - whole) ** 2)
+        return mean, np.sqrt(variance)
 
 
-def _stages(task: Task, work_per_step: float) -> list[tuple[int, int]]:
-    """The steps, in ranges that are each one call of a kernel: long ones where steps are cheap and pay alike.
-
-    A step that is worth sharing among threads is a range of its own, so they meet after it.
-    """
-    length = max(1, int(THREAD_WORK // (work_per_step + 1))) if task.discount == 1 else 1
-    return [(first, min(first + length, task.horizon)) for first in range(0, task.horizon, length)]
-
-
-def greedy_policy(task: Task, rewards_at: Callable[[int], Floats], actions: Actions | None = None) -> Greedy:
+def greedy_policy(
+    problem: PlanningProblem, rewards_at: Callable[[int], Floats], actions: Actions | None = None
+) -> Greedy:
     """Find the policy of greatest mean; or, given its `actions`, only what they return."""
-    model, count = task.model, len(task.model.states)
+    model, count = problem.model, len(problem.model.states)
     if actions is None:
-        actions = np.full((task.horizon, count), NO_ACTION, action_type(len(model.actions)))
-    moments = np.zeros((4, task.horizon + 1, count + 1))
+        actions = np.full((problem.horizon, count), NO_ACTION, action_type(len(model.actions)))
+    moments = np.zeros((4, problem.horizon + 1, count + 1))
     rows = model.state_offsets, model.pair_action, model.pair_offsets, model.successor, model.probability
-    with progress("Planning the mean", task.horizon) as advance:
-        for first, end in reversed(_stages(task, len(model.reward) / model.layers)):
+    with progress("Planning the mean", problem.horizon) as advance:
+        for first, end in reversed(problem.stages()):
             greedy_steps(first, end, *rows, rewards_at(first), actions, moments)
             advance(end - first)
     return Greedy(actions, moments)
 
 
-class BackwardPass:
-    """One pass, for the first budgets in `span`; by default, all that can be optimal on this lattice for `taus`.
+def without_windows(actions: Actions) -> WindowTable:
+    """The table of a policy that acts on the step and state alone."""
+    none = np.zeros(actions.shape, np.int64)
+    return WindowTable(actions, none, none, np.zeros(0, actions.dtype))
 
-    Making it only lays out the windows, so its cost is known beforehand.
+
+class Rounded:
+    """A problem with its rewards rounded up to a lattice. It holds what all passes on that lattice share."""
+
+    def __init__(self, problem: PlanningProblem, lattice: Lattice) -> None:
+        self.problem, self.lattice, self.exact = problem, lattice, lattice == problem.exact
+        self._units = lru_cache(1)(lambda h: lattice.units(problem.model.reward, h).astype(float))
+        self.greedy = greedy_policy(problem, self.units_at)
+
+    def units_at(self, h: int) -> Floats:
+        return self._units(0 if self.problem.discount == 1 else h)
+
+    @cached_property
+    def slack(self) -> float:
+        """The most by which a true return can exceed its rounded one: a reward next to the lattice snaps to it."""
+        return 0.0 if self.exact else self.lattice.snapping_loss(self.problem.rewards, self.problem.horizon)
+
+    @cached_property
+    def best_case(self) -> Floats:
+        model, best = self.problem.model, np.zeros(self.greedy.moments.shape[1:])
+        rows = model.state_offsets, model.pair_offsets, model.successor
+        for first, end in reversed(self.problem.stages()):
+            best_case_steps(first, end, *rows, self.units_at(first), best)
+        return best
+
+    def extremes(self, loss: Loss) -> tuple[Floats, Floats]:
+        """The `least` and `greatest` that the windows for this loss lie between, each (H + 1, S + 1)."""
+        return self.greedy.moments[1], self.greedy.moments[2] if loss.slope else self.best_case
+
+    def budgets_within(self, span: tuple[float, float], loss: Loss) -> tuple[int, int]:
+        """The first budgets that cover a `span` of returns, but for those beyond the windows, where none is best."""
+        least, greatest = (end[0, self.problem.starts] for end in self.extremes(loss))
+        low, high = (min(max(end / self.lattice.step, least.min()), greatest.max() + loss.reach) for end in span)
+        return math.floor(low), math.ceil(high)
+
+    def policy(self, measure: Measure, table: WindowTable, first_budgets: Ints | int) -> Policy:
+        budgets = np.full(len(self.problem.model.states), first_budgets, np.int64)
+        return self.problem.policy(measure, table, Budget(self.lattice, budgets))
+
+
+class BackwardPass:
+    """One pass, for the first budgets from `lowest` to `highest`.
+
+    Making it only lays out the windows, so its cost in `work` and `memory` is known before it is run.
     """
 
-    def __init__(
-        self, task: Task, lattice: Lattice, taus: Sequence[float], span: tuple[float, float] | None = None
-    ) -> None:
-        self.task, self.lattice, self.taus = task, lattice, taus
-        model, horizon, count = task.model, task.horizon, len(task.model.states)
-        self._units = lru_cache(1)(lambda h: lattice.units(model.reward, h).astype(float))
-        self._greedy = greedy = greedy_policy(task, self._units_at)
-        starts = np.flatnonzero(model.start)
-        low, high = greedy.budget_span(task, taus) if span is None else (end / lattice.step for end in span)
-        # Below the least return the objective rises, and above the greatest it falls.
-        least, greatest = greedy.moments[1, 0, starts].min(), greedy.moments[2, 0, starts].max()
-        self.lowest = math.floor(min(max(low, least), greatest))
-        self.highest = math.ceil(min(max(high, least), greatest))
-
+    def __init__(self, rounded: Rounded, loss: Loss, lowest: int, highest: int) -> None:
+        self.rounded, self.loss, self.lowest, self.highest = rounded, loss, lowest, highest
+        problem = rounded.problem
+        model, horizon, count = problem.model, problem.horizon, len(problem.model.states)
         self._windows = windows = np.empty((2, horizon + 1, count + 1), np.int64)
-        if task.estimated:
+        if problem.estimated:
             # The true problem may lead anywhere, with any reward.
-            firsts, widths = Frame(lattice, task.rewards, horizon).windows(self.lowest, self.highest)
-            windows[0], windows[1] = firsts[:, None], (firsts + widths - 1)[:, None]
-            self.certificate_load = certificate_load(widths, count, len(model.reward) / model.layers)
+            firsts, widths = Frame(rounded.lattice, problem.rewards, horizon).windows(lowest, highest)
+            windows[0], windows[1] = firsts[:, None], (firsts + widths - 1 + loss.reach)[:, None]
+            self.certificate_load = certificate_load(widths, count, problem.outcomes)
             self.widest = int(widths.max())
         else:
             self.certificate_load, self.widest = 0.0, 0
             windows[0], windows[1] = _FAR, -_FAR
-            windows[0, 0, starts], windows[1, 0, starts] = self.lowest, self.highest
+            windows[0, 0, problem.starts], windows[1, 0, problem.starts] = lowest, highest
         self._work = np.empty((horizon, count))
         rows = model.state_offsets, model.pair_offsets, model.successor
-        for first, end in _stages(task, len(model.reward) / model.layers):
-            window_steps(
-                first, end, *rows, self._units_at(first), greedy.moments, not task.estimated, windows, self._work
-            )
-        windows[:, horizon] = windows[:, :, count] = 0
+        limits = *rounded.extremes(loss), loss.reach, not problem.estimated
+        for first, end in problem.stages():
+            window_steps(first, end, *rows, rounded.units_at(first), *limits, windows, self._work)
+        windows[0, horizon] = windows[0, :, count] = 0
+        windows[1, horizon] = windows[1, :, count] = loss.reach
 
-        cells, budgets = windows[1].sum(axis=1, dtype=float), self.highest - self.lowest + 1
+        cells, budgets = windows[1, :-1, :-1].sum(axis=1, dtype=float), highest - lowest + 1
+        self._cells = int(cells.sum())
         self.widest = max(self.widest, int(windows[1].max()), budgets)
         self.work = float(self._work.sum()) + 20.0 * budgets
+        # Off an exact lattice, the policy must also be followed forward under the true rewards.
+        self.cost = self.work + (0 if rounded.exact else _FOLLOWING_WORK * self._cells)
         self.memory = float(
-            cells.sum() * greedy.actions.itemsize
-            + 32 * (cells.max() + 2 * LANES * count)
-            + budgets * (48 + 24 * task.per_start * len(starts))
+            cells.sum() * rounded.greedy.actions.itemsize
+            + (32 if rounded.exact else 96) * (cells.max() + loss.reach)
+            + budgets * (48 + 24 * problem.per_start * len(problem.starts))
         )
 
-    def _units_at(self, h: int) -> Floats:
-        return self._units(0 if self.task.discount == 1 else h)
-
-    def check(self, scale: float = 1.0) -> None:
-        """Refuse this pass, or one `scale` times as fine, if it is too large."""
-        job = f"{self.task.description} with up to {scale * self.widest:,.0f} budgets"
-        require_memory(self.memory * scale, job, _ADVICE)
-        check_work(self.work * scale, job, _ADVICE)
-
     def run(self) -> WindowTable:
-        self.check()
-        task, model, greedy, windows = self.task, self.task.model, self._greedy, self._windows
-        offsets, values = lay_out(windows[1])
-        choices = np.empty(windows[1].sum(), greedy.actions.dtype)
+        rounded, problem, loss, windows = self.rounded, self.rounded.problem, self.loss, self._windows
+        model, greedy = problem.model, rounded.greedy
+        job = f"{problem.description} with up to {self.widest:,} budgets"
+        require_memory(self.memory + 64.0 * LANES * len(model.states), job, _ADVICE)
+        check_work(self.work, job, _ADVICE)
+        offsets, values = lay_out(windows[1], loss)
+        choices = np.empty(self._cells, greedy.actions.dtype)
         rows = model.state_offsets, model.pair_action, model.pair_offsets, model.successor, model.probability
-        tables = greedy.moments[0], windows, offsets, values, choices
-        with Cores() as cores, progress("Planning", task.horizon) as advance:
-            for first, end in reversed(_stages(task, self._work.sum(axis=1).max())):
-                cores.run(shortfall_steps, self._work[first], first, end, *rows, self._units_at(first), *tables)
+        line = loss.slope, float(loss.beyond(np.zeros(()))), loss.mean_weight
+        tables = *line, greedy.moments[0], windows, offsets, values, choices
+        with Cores() as cores, progress("Planning", problem.horizon) as advance:
+            for first, end in reversed(problem.stages(self._work.sum(axis=1).max())):
+                cores.run(loss_steps, self._work[first], first, end, *rows, rounded.units_at(first), *tables)
                 advance(end - first)
         self._start_values, self._starts_at = values[0], offsets[1, 0]
-        return WindowTable(greedy.actions, windows[0, :-1, :-1].copy(), windows[1, :-1, :-1].copy(), choices)
+        first_budgets, widths = (each[:-1, :-1].copy() for each in windows)
+        return WindowTable(greedy.actions, first_budgets, widths, choices)
 
-    def from_starts(self, states: Ints, weights: Floats) -> tuple[Ints, Floats, Floats]:
-        """After `run`: the first budgets worth trying from this start, and the shortfall and mean of each, in units."""
-        best_mean, least, greatest, _ = self._greedy.moments[:, 0, states]
-        lowest, highest = (int(min(max(end, self.lowest), self.highest)) for end in (least.min(), greatest.max()))
-        budgets = np.arange(lowest, highest + 1)
-        shortfall, mean = np.zeros(len(budgets)), np.full(len(budgets), weights @ best_mean)
-        for state, weight, own_mean in zip(states, weights, best_mean, strict=True):
-            mine, (first, width) = np.maximum(budgets - own_mean, 0), self._windows[:, 0, state]
+    def from_starts(self, states: Ints, weights: Floats, *, trim: bool = False) -> "FirstBudgets":
+        """After `run`: what each first budget gives from this start. `trim` drops those beyond its windows."""
+        best_mean, ends = self.rounded.greedy.moments[0, 0, states], (self.lowest, self.highest)
+        least, greatest = (end[0, states] for end in self.rounded.extremes(self.loss))
+        lowest, highest = np.clip((least.min(), greatest.max() + self.loss.reach), *ends) if trim else ends
+        budgets = np.arange(int(lowest), int(highest) + 1)
+        loss, gain = np.zeros((2, len(budgets)))
+        for at, (state, weight) in enumerate(zip(states, weights, strict=True)):
+            mine = self.loss.beyond(budgets - best_mean[at]) * (budgets > least[at])
+            first, width = self._windows[:, 0, state]
             if width:
-                stored, window = (
-                    self._start_values[:, self._starts_at[state] :],
-                    slice(first - lowest, first - lowest + width),
-                )
+                stored = self._start_values[:, self._starts_at[state] :]
+                window = slice(first - budgets[0], first - budgets[0] + width)
                 mine[window] = stored[0, :width]
-                mean[window] += weight * stored[1, :width]
-            shortfall += weight * mine
-        return budgets, shortfall, mean
+                gain[window] += weight * stored[1, :width]
+            loss += weight * mine
+        return FirstBudgets(budgets, loss, gain, float(weights @ best_mean))
+
+
+@dataclass(frozen=True)
+class FirstBudgets:
+    """The outcome of a pass for each first budget, in the lattice's units."""
+
+    budgets: Ints
+    regret: Floats  # the least expected loss, plus the loss's `mean_weight` times the mean that is given up
+    gain: Floats  # the mean of the policy that reaches it, less the greatest mean
+    greatest_mean: float
+
+    @property
+    def means(self) -> Floats:
+        return self.greatest_mean + self.gain

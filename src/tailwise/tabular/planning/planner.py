@@ -1,31 +1,21 @@
-"""The choice of lattice and of first budget, which turns backward passes into plans."""
+"""`plan`: from the user's question to a reward that is maximised, and back to the user's own sign."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import TypedDict, Unpack, overload
+from dataclasses import replace
+from typing import Any, TypedDict, Unpack, overload
 
 import numpy as np
 
-from tailwise.arrays import Floats, Ints
 from tailwise.checks import check_tau
 from tailwise.errors import TailwiseError
-from tailwise.risk import REWARD
-from tailwise.tabular.evaluation.flow import push_forward
-from tailwise.tabular.evaluation.totals import start_groups
-from tailwise.tabular.lattice import Lattice, exact_lattice, finest_step
+from tailwise.risk import REWARD, Chance, Measure, Objective, as_objectives
+from tailwise.tabular.evaluation.binding import as_gains
+from tailwise.tabular.final import Final, with_final
 from tailwise.tabular.model import Model
-from tailwise.tabular.planning.backward import BackwardPass, Task, greedy_policy
-from tailwise.tabular.policy import NO_ACTION, WindowTable
+from tailwise.tabular.planning.problem import PlanningProblem
+from tailwise.tabular.planning.solvers import solve
+from tailwise.tabular.policy import Budget
 from tailwise.tabular.result import Plan
-
-# Choices between methods rest on these fixed sizes and never on the machine, so that results repeat everywhere.
-_INSTANT_WORK, _INSTANT_MEMORY = 3e8, 5e7
-_EXACT_WORK, _EXACT_MEMORY = 5e10, 1e9
-_FIRST_BUDGETS = 256
-_MOST_REFINEMENT = 16
-# A value within this share of the returns' scale counts as near zero.
-_NEAR_ZERO = 0.01
 
 
 class PlanOptions(TypedDict, total=False):
@@ -35,27 +25,88 @@ class PlanOptions(TypedDict, total=False):
     per_start: bool
     eta: float | None
     tolerance: float
+    effort: float
+
+
+class _Question(PlanOptions, total=False):
+    minimise: str | None
+    final: "Final | None"
 
 
 @overload
-def plan(model: Model, horizon: int, tau: float, **options: Unpack[PlanOptions]) -> Plan: ...
+def plan(model: Model, horizon: float, tau: float, **options: Unpack[_Question]) -> Plan: ...
 @overload
-def plan(model: Model, horizon: int, tau: Sequence[float], **options: Unpack[PlanOptions]) -> list[Plan]: ...
-def plan(model: Model, horizon: int, tau: float | Sequence[float], **options: Unpack[PlanOptions]) -> Plan | list[Plan]:
-    """Maximise the mean of the worst `tau` share of returns. Ties go to the greater mean return.
+def plan(model: Model, horizon: float, *, objective: Measure | str, **options: Unpack[_Question]) -> Plan: ...
+@overload
+def plan(
+    model: Model,
+    horizon: float,
+    tau: Sequence[float] | None = None,
+    *,
+    objective: Sequence[Measure | str] | None = None,
+    **options: Unpack[_Question],
+) -> list[Plan]: ...
+def plan(
+    model: Model,
+    horizon: float,
+    tau: float | Sequence[float] | None = None,
+    *,
+    objective: Measure | str | Sequence[Measure | str] | None = None,
+    minimise: str | None = None,
+    final: "Final | None" = None,
+    **options: Unpack[PlanOptions],
+) -> Plan | list[Plan]:
+    """Find the policy whose total reward, or cost, is best by a measure of risk. Ties go to the better mean.
 
-    `tau` is in (0, 1]. A sequence gives a list of plans, from the same backward pass.
+    Args:
+        horizon: the number of steps, or `math.inf`.
+        tau: optimise the mean of this share of worst totals, in (0, 1].
+        objective: any measure, such as "worst:5%", "blend:0.5,0.95", "var:0.95", "chance:20" or "evar:0.95".
+            Several values of `tau` or `objective` give a list of plans, with those for `tau` first.
+        minimise: the cost column to minimise, in place of maximising the reward.
+        final: a payoff on the state in which an episode ends; see `with_final`.
 
     Options:
         discount: step h, from 0, pays discount^h times its reward.
-        per_start: maximise the mean of per-start CVaRs instead of the CVaR of the whole return.
+        per_start: optimise the mean over starts of each start's own measure, not the measure of the whole total.
         eta: round rewards up to multiples of this (CVaR-VI-DISC). By default the plan is exact (CVaR-VI) where
             the rewards share a lattice of practical size, and otherwise within `tolerance`.
-        tolerance: the largest `upper − cvar`, as a share of the value; or near zero, of the returns' size (0.001).
+        tolerance: the widest bracket, as a share of the value; or near zero, of the totals' size (0.001).
+        effort: how much work may be spent on narrowing the bracket, as a multiple of the default. When it is used up,
+            the plan comes back with the bracket so far.
     """
-    model.check_horizon(horizon)
-    plans = solve(Task(model, horizon, np.unique(model.reward), **options), tau_list(tau))
-    return plans if np.ndim(tau) else plans[0]
+    objectives = as_objectives(tau, objective, minimise)
+    signal = objectives[0].signal
+    if final is not None:
+        model = with_final(model, horizon, final, discount=options.get("discount", 1.0), signal=signal)
+    gains, of_gains = as_gains(model, signal), [in_gains(each) for each in objectives]
+    found = solve(finite_problem(gains, horizon, options), of_gains)
+    plans = [in_own_sign(each, asked, model) for each, asked in zip(found, objectives, strict=True)]
+    single = len(plans) == 1 and not np.ndim(tau) and isinstance(objective, Measure | str | None)
+    return plans[0] if single else plans
+
+
+def finite_problem(gains: Model, horizon: Any, options: PlanOptions) -> PlanningProblem:
+    gains.check_horizon(horizon)
+    return PlanningProblem(gains, horizon, np.unique(gains.reward), **options)
+
+
+def in_gains(objective: Objective) -> Objective:
+    """The same objective for a model whose reward is the signal, with a cost's sign changed."""
+    measure = objective.measure
+    return Objective(Chance(objective.sign * measure.threshold) if isinstance(measure, Chance) else measure)
+
+
+def in_own_sign(found: Plan, objective: Objective, model: Model) -> Plan:
+    """The reverse of `in_gains`: a plan for the gains, as one for `objective` on the user's `model`."""
+    if objective.signal == REWARD:
+        return found
+    memory = found.policy.memory
+    if isinstance(memory, Budget):
+        memory = replace(memory, signals=(objective.signal,))
+    value, bound = (end if isinstance(objective.measure, Chance) else 0.0 - end for end in (found.value, found.bound))
+    policy = replace(found.policy, objective=objective, memory=memory)
+    return replace(found, policy=policy, model=model, value=value, bound=bound, mean=0.0 - found.mean)
 
 
 def tau_list(tau: float | Sequence[float]) -> list[float]:
@@ -64,160 +115,3 @@ def tau_list(tau: float | Sequence[float]) -> list[float]:
     if not taus:
         raise TailwiseError("Give at least one tau.")
     return taus
-
-
-def solve(task: Task, taus: Sequence[float]) -> list[Plan]:
-    """`plan`, for a prepared task."""
-    exact = exact_lattice(task.rewards, task.horizon, task.discount)
-    plans = {1.0: _plan_mean(task, exact)} if 1 in taus else {}
-    if tails := sorted(set(taus) - {1}):
-        if task.eta is None:
-            found = _refine(task, exact, tails)
-        else:
-            found = _run(BackwardPass(task, Lattice(task.eta, task.discount), tails), exact)
-        plans |= {each.plan.tau: each.plan for each in found}
-    return [plans[tau] for tau in taus]
-
-
-def _plan_mean(task: Task, exact: Lattice | None) -> Plan:
-    """τ = 1 is the mean, which needs no budget and is exact for any rewards."""
-    model = task.model
-    greedy = greedy_policy(task, task.discounted)
-    starts = np.flatnonzero(model.start)
-    mean, least, greatest, _ = greedy.moments[:, 0, starts]
-    value, top = float(model.start[starts] @ mean), float(greatest.max())
-    # The lattice serves only to group returns when this policy is evaluated.
-    step = max((top - least.min()) / 2**13, finest_step(task.rewards, task.horizon))
-    lattice = exact if exact and exact.step > step / 2**4 else Lattice(float(step), task.discount)
-    no_windows = np.zeros(greedy.actions.shape, np.int64)
-    table = WindowTable(greedy.actions, no_windows, no_windows, np.zeros(0, greedy.actions.dtype))
-    budgets = np.full(len(model.states), round(top / lattice.step))
-    return Plan(policy=task.policy(table, lattice, budgets, 1.0), model=model, value=value, bound=value, mean=value)
-
-
-@dataclass(frozen=True)
-class _Candidate:
-    """A plan on one lattice, with what a finer pass needs to know."""
-
-    plan: Plan
-    span: tuple[float, float] = (-math.inf, math.inf)  # holds every optimal first budget
-    scale: float = 0.0  # of the returns, where the value is near zero
-
-    def excess(self, tolerance: float, *, lenient: bool) -> float:
-        """The gap as a multiple of the gap allowed. Leniently, a value near zero is judged by `scale`."""
-        gap, size = self.plan.upper - self.plan.cvar, min(abs(self.plan.cvar), abs(self.plan.upper))
-        if size < _NEAR_ZERO * self.scale:
-            size = self.scale if lenient else max(size, 1e-4 * self.scale)
-        return gap and gap / (tolerance * size)
-
-
-def _refine(task: Task, exact: Lattice | None, taus: Sequence[float]) -> list[_Candidate]:
-    """Go from coarse lattices to fine ones. Each pass narrows the first budgets that the next must consider."""
-    finest = finest_step(task.rewards, task.horizon)
-    probe = exact or Lattice(max(float(np.abs(task.rewards).max()) / 2**30, finest), task.discount)
-    backward = BackwardPass(task, probe, taus)
-    coarser = max(1, backward.widest / _FIRST_BUDGETS / math.sqrt(task.horizon), backward.certificate_load)
-    quick = backward.work <= _INSTANT_WORK and backward.memory <= _INSTANT_MEMORY
-    if exact and _is_practical(backward) and (quick or coarser < _MOST_REFINEMENT):
-        return _run(backward, exact)
-
-    step = probe.step * coarser
-    span = greedy_policy(task, task.discounted).budget_span(task, taus)
-    backward = BackwardPass(task, Lattice(step, task.discount), taus, span)
-    while True:
-        found = _run(backward, exact)
-        span = max(span[0], min(each.span[0] for each in found)), min(span[1], max(each.span[1] for each in found))
-        if exact and _is_practical(final := BackwardPass(task, exact, taus, span)):
-            return _run(final, exact)
-        lenient = step <= finest or backward.work > _INSTANT_WORK / _MOST_REFINEMENT
-        excess = max(each.excess(task.tolerance, lenient=lenient) for each in found)
-        if excess <= 1:
-            return found
-        if step <= finest:
-            raise TailwiseError(
-                f"Rewards as large as {np.abs(task.rewards).max():.3g} leave too few digits to plan the others within "
-                "the tolerance. If a penalty only forbids an action, leave that action out; or make it smaller."
-            )
-        # The gap is about proportional to the step.
-        wanted = 1.4 * excess
-        finer = wanted ** (1 / math.ceil(math.log(wanted, _MOST_REFINEMENT)))
-        earlier, step = step, max(step / finer, finest, exact.step if exact else 0)
-        backward = BackwardPass(task, Lattice(step, task.discount), taus, span)
-        if backward.certificate_load > 1:
-            # A plan from data is only as fine as can be certified; its statistical error is then the larger by far.
-            step *= backward.certificate_load
-            if step > earlier / 1.5:
-                return found
-            backward = BackwardPass(task, Lattice(step, task.discount), taus, span)
-        elif backward.work > 10 * _INSTANT_WORK and not task.estimated:
-            backward.check(scale=min(wanted / finer, step / exact.step if exact else math.inf))
-        if backward.lattice == exact:
-            return _run(backward, exact)
-
-
-def _is_practical(backward: BackwardPass) -> bool:
-    return backward.work <= _EXACT_WORK and backward.memory <= _EXACT_MEMORY and backward.certificate_load <= 1
-
-
-def _run(backward: BackwardPass, exact: Lattice | None) -> list[_Candidate]:
-    """Run a pass, and pick the best first budget for each τ."""
-    table, task, step = backward.run(), backward.task, backward.lattice.step
-    model = task.model
-    groups = [
-        (share, states, *backward.from_starts(states, weights))
-        for share, states, weights in start_groups(model, task.per_start)
-    ]
-    if backward.lattice != exact:
-        # A path that leaves the windows follows the greedy policy and stays on one side of its budget, so the mean
-        # and range of what it goes on to earn are all that matter.
-        windows_only = replace(table, greedy=np.full_like(table.greedy, NO_ACTION))
-        remaining = greedy_policy(task, task.discounted, table.greedy).moments[:3]
-        turnover = (
-            greedy_policy(task, lambda h: np.abs(task.discounted(h)), table.greedy).moments[0, 0, :-1] @ model.start
-        )
-        slack = backward.lattice.snapping_loss(task.rewards, task.horizon)
-    found = []
-    for tau in backward.taus:
-        budgets = np.full(len(model.states), backward.highest)
-        upper = mean = 0.0
-        for share, states, tried, shortfall, means in groups:
-            objective = tried - shortfall / tau
-            best = int(np.argmax(objective))
-            tied = objective >= objective[best] - 1e-11 * (abs(tried[best]) + shortfall[best] / tau)
-            chosen = int(np.argmax(np.where(tied, means, -np.inf)))
-            budgets[states if task.per_start else slice(None)] = tried[chosen]
-            upper += share * float(objective[best]) * step
-            mean += share * float(means[chosen]) * step
-        policy = task.policy(table, backward.lattice, budgets, tau)
-        rounded = Plan(policy=policy, model=model, value=upper, bound=upper, mean=mean)
-        if backward.lattice == exact:
-            found.append(_Candidate(rounded))
-            continue
-
-        real = push_forward(replace(policy, table=windows_only), model, task.horizon, 0, remaining).totals[REWARD]
-        cvar = real.bounds(rounded.objective)[0]
-        # The return's range alone would let one huge loss, however unlikely, excuse any gap.
-        scale = min(real.spread or math.inf, max(float(turnover), real.mean - cvar)) or float(
-            np.abs(task.rewards).max()
-        )
-        gap = max(upper + slack - cvar, 0.0)
-        rounding = 1e-12 * (abs(upper) + float(turnover))
-        ends = [
-            _rivals(tried, tried - shortfall / tau, (gap + 100 * rounding) / share / step, tau)
-            for share, _, tried, shortfall, _ in groups
-        ]
-        span = float(np.min(ends)) * step - slack, float(np.max(ends)) * step + slack
-        bracketed = replace(rounded, value=cvar, bound=cvar + gap if gap > rounding else cvar, mean=real.mean)
-        found.append(_Candidate(bracketed, span, scale))
-    return found
-
-
-def _rivals(budgets: Ints, objective: Floats, gap: float, tau: float) -> tuple[float, float]:
-    """The range of first budgets that may be optimal for the true rewards, in units.
-
-    Rounding up never lowers the objective, so such a budget scores within `gap` of the best here. Below the
-    `budgets` tried the objective has slope 1, and above them 1 − 1/τ.
-    """
-    spare = objective - (objective.max() - gap)
-    first, last = budgets[spare >= 0][[0, -1]]
-    return first - 1 - max(spare[0], 0), last + 1 + max(spare[-1], 0) * tau / (1 - tau)

@@ -1,4 +1,4 @@
-"""The two cheap passes that find which budgets need work. Row S of each per-state array is the ended episode."""
+"""The cheap passes that find which budgets need work. Row S of each per-state array is the ended episode."""
 
 import numpy as np
 
@@ -50,6 +50,27 @@ def greedy_steps(
 
 
 @kernel
+def best_case_steps(
+    first_step: int,
+    end_step: int,
+    state_offsets: Ints,
+    pair_offsets: Ints,
+    successor: Ints,
+    reward: Floats,
+    best: Floats,
+) -> None:
+    """Going backward, fill `best`, (H + 1, S + 1), with the greatest return that any policy can have by luck."""
+    count = best.shape[1] - 1
+    for h in range(end_step - 1, first_step - 1, -1):
+        row = h * count if len(state_offsets) > count + 1 else 0
+        for state in range(count):
+            top = -np.inf
+            for o in range(pair_offsets[state_offsets[row + state]], pair_offsets[state_offsets[row + state + 1]]):
+                top = max(top, reward[o] + best[h + 1, successor[o]])
+            best[h, state] = top if top > -np.inf else 0.0
+
+
+@kernel
 def window_steps(
     first_step: int,
     end_step: int,
@@ -57,7 +78,9 @@ def window_steps(
     pair_offsets: Ints,
     successor: Ints,
     units: Floats,
-    moments: Floats,
+    least: Floats,
+    greatest: Floats,
+    reach: int,
     follow: bool,
     windows: Ints,
     work: Floats,
@@ -65,16 +88,16 @@ def window_steps(
     """Going forward, turn the budgets wanted at each step and state into the window that must be computed.
 
     `windows`, (2, H + 1, S + 1), holds the least and greatest budget wanted, and gets each window's first budget and
-    width. With `follow`, the budgets that a window leads to are wanted at the next step. `work`, (H, S), gets the
-    updates that each window costs.
+    width. Only budgets above `least` and below `greatest` + `reach` need work. With `follow`, the budgets that a window
+    leads to are wanted at the next step. `work`, (H, S), gets the updates that each window costs.
     """
     count, one = work.shape[1], np.uint64(1)
     for h in range(first_step, end_step):
         row, then = np.uint64(h * count if len(state_offsets) > count + 1 else 0), np.uint64(h + 1)
         for state in range(np.uint64(count)):
-            top = np.int64(moments[2, h, state])
+            top = np.int64(greatest[h, state]) + reach
             first, last = (
-                max(windows[0, h, state], np.int64(moments[1, h, state]) + 1),
+                max(windows[0, h, state], np.int64(least[h, state]) + 1),
                 min(windows[1, h, state], top - 1),
             )
             if first > last:

@@ -1,4 +1,4 @@
-"""The planner's inner loop: the Bellman backup of the shortfall, sixteen budgets at a time.
+"""The planner's inner loop: the Bellman backup of the expected loss, sixteen budgets at a time.
 
 numba vectorises a loop only through memory, and only when it is long. Most windows are short, and the sums over
 outcomes belong in registers, so the few vector operations needed are given here; LLVM maps them to any processor.
@@ -16,12 +16,13 @@ from numba.extending import intrinsic, models, register_model
 
 from tailwise.arrays import Floats, Ints
 from tailwise.compiled import kernel
+from tailwise.tabular.planning.loss import Loss
 from tailwise.tabular.policy import Actions
 
 LANES = 16
 # Budgets finished for all states before the next ones are begun, so that what they read stays in cache.
 _BLOCK = 16 * LANES
-# Shortfalls this close, relatively, differ by rounding alone and count as tied.
+# Losses this close, relatively, differ by rounding alone and count as tied.
 _TIE = 1e-12
 
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
@@ -75,25 +76,27 @@ _times_plus = _operation(_lanes, lambda b, x, y, z: b.fadd(b.fmul(x, y, flags=["
 _if_less = _operation(_lanes, lambda b, x, y, then, otherwise: b.select(b.fcmp_ordered("<", x, y), then, otherwise))
 
 
-def lay_out(width: Ints) -> tuple[Ints, Floats]:
+def lay_out(width: Ints, loss: Loss) -> tuple[Ints, Floats]:
     """Where each window goes in the table of actions and in its step's values, (2, H + 1, S + 1); and those values.
 
-    The ended episode comes first in the values, and like every state at step H, has the shortfall b₊.
+    The ended episode comes first in the values, and like every state at step H, has the `loss` itself.
     """
-    offsets, longest = _offsets(width)
+    offsets, longest = _offsets(width, loss.reach)
     # NumPy, unlike numba, asks for huge pages, which scattered reads need.
     values = np.empty((2, 2, longest))
-    values[:, :, : 2 * LANES] = 0
-    values[:, 0, LANES : 2 * LANES] = np.arange(LANES)
+    values[:, :, : 2 * LANES + loss.reach] = 0
+    values[:, 0, LANES : 2 * LANES + loss.reach] = np.append(
+        loss.values, loss.beyond(loss.reach + np.arange(1.0, LANES))
+    )
     return offsets, values
 
 
 @kernel
-def _offsets(width: Ints) -> tuple[Ints, int]:
+def _offsets(width: Ints, reach: int) -> tuple[Ints, int]:
     steps, ended = width.shape[0], width.shape[1] - 1
-    offsets, stored, longest = np.full((2, steps, ended + 1), LANES), 0, 2 * LANES
+    offsets, stored, longest = np.full((2, steps, ended + 1), LANES), 0, 2 * LANES + reach
     for h in range(steps - 1):
-        used = 2 * LANES
+        used = 2 * LANES + reach
         for state in range(ended):
             offsets[0, h, state], offsets[1, h, state] = stored, used + LANES
             stored += width[h, state]
@@ -103,7 +106,7 @@ def _offsets(width: Ints) -> tuple[Ints, int]:
 
 
 @kernel
-def shortfall_steps(
+def loss_steps(
     first_state: int,
     end_state: int,
     first_step: int,
@@ -114,18 +117,21 @@ def shortfall_steps(
     successor: Ints,
     probability: Floats,
     units: Floats,
+    slope: float,
+    intercept: float,
+    mean_weight: float,
     mean: Floats,
     windows: Ints,
     offsets: Ints,
     values: Floats,
     choices: Actions,
 ) -> None:
-    """Going backward, find the least expected shortfall E(b − X)₊ for each budget b in the windows.
+    """Going backward, find the least expected loss for each budget b in the windows.
 
-    `values[h % 2]` holds step h in two rows: the shortfall, and the policy's mean return less the greatest possible,
-    which breaks ties. Below a window both are 0; above it they are b − mean and 0. A window is stored between two
-    vectors of those closed forms, so that any read is one load at a clamped position. `offsets`, from `lay_out`,
-    says where.
+    `values[h % 2]` holds step h in two rows. The second is the *gain*: the policy's mean return less the greatest
+    possible, which breaks ties. The first is the expected loss, less `mean_weight` times the gain. Below a window
+    both are 0; above it they are `intercept` + `slope` · (b − mean) and 0. A window is stored between two vectors of
+    those closed forms, so that any read is one load at a clamped position. `offsets`, from `lay_out`, says where.
     """
     count, one = mean.shape[1] - 1, np.uint64(1)
     first, width = windows[0], windows[1]
@@ -139,8 +145,8 @@ def shortfall_steps(
     pair_gain = np.empty(most)
     for h in range(end_step - 1, first_step - 1, -1):
         row, then = np.uint64(h * count if layered else 0), np.uint64(h + 1)
-        shortfalls, gains = values[h % 2, 0], values[h % 2, 1]
-        later_shortfalls, later_gains = values[1 - h % 2, 0], values[1 - h % 2, 1]
+        losses, gains = values[h % 2, 0], values[h % 2, 1]
+        later_losses, later_gains = values[1 - h % 2, 0], values[1 - h % 2, 1]
         widest = 0
         for state in range(np.uint64(first_state), np.uint64(end_state)):
             widest = max(widest, width[h, state])
@@ -160,29 +166,30 @@ def shortfall_steps(
                         entry[o - base] = first[h, state] + skipped - np.int64(units[o]) - first[then, target]
                         # With many states, waiting for successors' windows takes longer than the arithmetic.
                         at = place[o - base] + max(min(entry[o - base], room[o - base]), -LANES)
-                        _prefetch(later_shortfalls, at)
+                        _prefetch(later_losses, at)
                         _prefetch(later_gains, at)
                     pair_gain[pair - pairs.start] = total
                 for lane in range(0, size, LANES):
                     best, best_gain, best_action = _filled(np.inf), _filled(-np.inf), _filled(0.0)
                     for pair in pairs:
-                        shortfall, gain, beyond = _filled(0.0), _filled(pair_gain[pair - pairs.start]), 0.0
+                        own_gain = pair_gain[pair - pairs.start]
+                        loss, gain, beyond = _filled(-mean_weight * own_gain), _filled(own_gain), 0.0
                         for o in range(np.uint64(pair_offsets[pair]), np.uint64(pair_offsets[pair + one])):
                             into = entry[o - base] + lane
                             inside = min(into, room[o - base])
                             at = place[o - base] + max(inside, -LANES)
-                            shortfall = _times_plus(probability[o], _load(later_shortfalls, at), shortfall)
+                            loss = _times_plus(probability[o], _load(later_losses, at), loss)
                             gain = _times_plus(probability[o], _load(later_gains, at), gain)
-                            _prefetch(later_shortfalls, at + 3 * LANES // 2)
+                            _prefetch(later_losses, at + 3 * LANES // 2)
                             _prefetch(later_gains, at + 3 * LANES // 2)
                             beyond += probability[o] * (into - inside)
-                        shortfall = _times_plus(1.0, beyond, shortfall)
+                        loss = _times_plus(slope, beyond, loss)
                         tied, clear = _times_plus(best, 1 + _TIE, 1e-300), _times_plus(best, 1 - _TIE, 0.0)
                         to_beat = _if_less(best_gain, gain, tied, clear)
-                        best_action = _if_less(shortfall, to_beat, float(pair_action[pair]), best_action)
-                        best_gain = _if_less(shortfall, to_beat, gain, best_gain)
-                        best = _if_less(shortfall, to_beat, shortfall, best)
-                    _store(shortfalls, offsets[1, h, state] + skipped + lane, best)
+                        best_action = _if_less(loss, to_beat, float(pair_action[pair]), best_action)
+                        best_gain = _if_less(loss, to_beat, gain, best_gain)
+                        best = _if_less(loss, to_beat, loss, best)
+                    _store(losses, offsets[1, h, state] + skipped + lane, best)
                     _store(gains, offsets[1, h, state] + skipped + lane, best_gain)
                     _store(picked, lane, best_action)
                 stored = np.uint64(offsets[0, h, state] + skipped)
@@ -190,8 +197,8 @@ def shortfall_steps(
                     choices[stored + j] = picked[j]
         for state in range(np.uint64(first_state), np.uint64(end_state)):
             at, end = offsets[1, h, state], offsets[1, h, state] + width[h, state]
-            above = _times_plus(1.0, first[h, state] + width[h, state] - mean[h, state], _load(ramp, 0))
-            _store(shortfalls, at - LANES, 0.0)
+            short = _times_plus(1.0, first[h, state] + width[h, state] - mean[h, state], _load(ramp, 0))
+            _store(losses, at - LANES, 0.0)
             _store(gains, at - LANES, 0.0)
-            _store(shortfalls, end, above)
+            _store(losses, end, _times_plus(slope, short, intercept))
             _store(gains, end, 0.0)

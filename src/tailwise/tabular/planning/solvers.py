@@ -1,0 +1,90 @@
+"""Which method plans for which measure. A new measure gets a case in `solve`.
+
+One that is an expected loss of the return, for some threshold, needs only a `Loss` and a `Search` (see thresholds.py).
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from tailwise.errors import TailwiseError
+from tailwise.risk import Chance, Entropic, EVaR, Measure, Objective, Spectrum, Steps, VaR, Worst
+from tailwise.tabular.lattice import Lattice, finest_step
+from tailwise.tabular.planning.backward import greedy_policy, without_windows
+from tailwise.tabular.planning.entropic import plan_entropic, plan_evar
+from tailwise.tabular.planning.problem import EFFORT_WORK, PlanningProblem
+from tailwise.tabular.planning.refinement import refine
+from tailwise.tabular.planning.spectra import plan_spectrum
+from tailwise.tabular.planning.thresholds import BadChance, Quantiles, TailMeans, mean_weight
+from tailwise.tabular.policy import Budget
+from tailwise.tabular.result import Plan
+
+# What one step of a pass for entropic risk costs, in updates: for each outcome, and besides.
+_ENTROPIC_OUTCOME_WORK, _ENTROPIC_STEP_WORK = 25, 2e5
+
+
+def solve(problem: PlanningProblem, objectives: Sequence[Objective]) -> list[Plan]:
+    """A plan for the measure of each objective, taken of the model's reward. Those that can share a pass do."""
+    measures = [Worst(each) if isinstance(each, float) else each.measure for each in objectives]
+    plans: dict[Measure, Plan] = {}
+    tails: defaultdict[float, list[Steps]] = defaultdict(list)
+    quantiles: list[VaR] = []
+    for measure in dict.fromkeys(measures):
+        if is_mean(measure):
+            plans[measure] = plan_mean(problem)
+        elif isinstance(measure, Steps) and len(measure.breaks) == 1:
+            tails[mean_weight(measure)].append(measure)
+        elif isinstance(measure, VaR):
+            quantiles.append(measure)
+        elif isinstance(measure, Chance):
+            plans[measure] = refine(problem, BadChance(measure))[0][0]
+        elif isinstance(measure, Entropic):
+            plans[measure] = plan_entropic(problem, measure.theta)
+        elif problem.per_start and len(problem.starts) > 1:
+            raise TailwiseError(f"{measure} cannot be planned per start. Plan from each start on its own.")
+        elif isinstance(measure, EVaR):
+            plans[measure] = _plan_evar(problem, measure)
+        elif isinstance(measure, Spectrum):
+            plans[measure] = plan_spectrum(problem, measure)
+        else:
+            raise TailwiseError(f"The planner has no method for {measure}.")
+    for search in (*map(TailMeans, tails.values()), Quantiles(quantiles)):
+        if search.measures:
+            plans.update(zip(search.measures, refine(problem, search)[0], strict=True))
+    return [with_objective(plans[measure], Objective(measure)) for measure in measures]
+
+
+def is_mean(measure: Measure) -> bool:
+    """Whether this is the mean, under any of its names."""
+    if isinstance(measure, Steps):
+        return not measure.breaks.size
+    return isinstance(measure, Spectrum | EVaR) and getattr(measure, "level", None) == 0
+
+
+def with_objective(plan: Plan, objective: Objective) -> Plan:
+    return replace(plan, policy=replace(plan.policy, objective=objective))
+
+
+def plan_mean(problem: PlanningProblem) -> Plan:
+    """The mean needs no budget, and is exact for any rewards."""
+    model, exact = problem.model, problem.exact
+    greedy = greedy_policy(problem, problem.discounted)
+    mean, least, greatest, _ = greedy.moments[:, 0, problem.starts]
+    value, top = float(model.start[problem.starts] @ mean), float(greatest.max())
+    # The lattice serves only to group returns when this policy is evaluated.
+    step = max((top - least.min()) / 2**13, finest_step(problem.rewards, problem.horizon))
+    lattice = exact if exact and exact.step > step / 2**4 else Lattice(float(step), problem.discount)
+    memory = Budget(lattice, np.full(len(model.states), round(top / lattice.step)))
+    return problem.plan(problem.policy(Worst(1), without_windows(greedy.actions), memory), value, value, value)
+
+
+def _plan_evar(problem: PlanningProblem, measure: EVaR) -> Plan:
+    mean, deviation = greedy_policy(problem, problem.discounted).mean_and_deviation(replace(problem, per_start=False))
+    if not deviation:
+        return plan_mean(problem)
+    work = problem.horizon * (_ENTROPIC_OUTCOME_WORK * problem.outcomes + _ENTROPIC_STEP_WORK)
+    solves = int(EFFORT_WORK * problem.effort / work)
+    return plan_evar(partial(plan_entropic, problem), measure, float(mean), float(deviation), problem.tolerance, solves)

@@ -1,0 +1,215 @@
+"""Measures that turn on one threshold: CVaR and its blends with the mean, VaR, and a chance.
+
+The threshold is the first budget b, and one pass gives the least expected loss V(b) for all of them:
+
+    CVaR at τ      max_b { b − V(b)/τ }           with the loss (b − X)₊   (Ni, Liu and Lai, Algorithm 3)
+    VaR at τ       the greatest b with V(b) ≤ τ   with the loss 1 if X < b
+    chance         V(threshold)                   likewise
+
+Rounding rewards up gives the bound. The value comes from following the policy under the true rewards.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tailwise.arrays import Floats, Ints
+from tailwise.risk import REWARD, Chance, CVaR, Objective, Steps, VaR
+from tailwise.risk.measures import SUM_NOISE, complement
+from tailwise.tabular.evaluation.flow import push_forward
+from tailwise.tabular.evaluation.totals import Totals, start_groups
+from tailwise.tabular.lattice import MAX_UNITS
+from tailwise.tabular.planning.backward import BackwardPass, Greedy, Rounded, greedy_policy
+from tailwise.tabular.planning.loss import MISS, shortfall
+from tailwise.tabular.planning.problem import PlanningProblem
+from tailwise.tabular.planning.refinement import Candidate, Search, Span
+from tailwise.tabular.policy import NO_ACTION, Policy
+
+# A chance has no scale of its own; below a hundredth of this one, it is bracketed to a share of this.
+_SMALL_CHANCE = 1e-4
+# Only a problem with few paths gains by aiming right at the threshold, and its passes cost less than this.
+_SMALL_PASS = 1e8
+
+
+def tail_share(measure: Steps) -> float:
+    """The τ of a spectrum with one break."""
+    return measure.tau if isinstance(measure, CVaR) else complement(float(measure.breaks[0]))
+
+
+def mean_weight(measure: Steps) -> float:
+    """The λ for which such a spectrum is optimised by minimising E(b − X)₊ − λ · E X."""
+    return float(measure.levels[0] * tail_share(measure) / (1 - measure.levels[0]))
+
+
+def true_totals(problem: PlanningProblem, policy: Policy) -> Totals:
+    """The return of a policy that acts on a budget, under the rewards as they are."""
+    return push_forward(policy, problem.model, problem.horizon).totals[REWARD]
+
+
+def cantelli(mean: Floats, deviation: Floats, odds: float) -> Floats:
+    """How far from its mean a return may lie, on one side, with the chance 1 / (1 + `odds`); with room for rounding."""
+    return np.asarray(1.001 * deviation * math.sqrt(odds) + 1e-9 * np.abs(mean))
+
+
+@dataclass(frozen=True)
+class TailMeans(Search):
+    """Spectra with one break and the same `mean_weight`: any number of CVaRs, or one blend."""
+
+    measures: Sequence[Steps]
+
+    def span(self, problem: PlanningProblem, greedy: Greedy, step: float) -> Span:
+        """An optimal budget must reach the greedy policy's CVaR, which is at least mean − σ√((1 − τ)/τ).
+
+        By Jensen's inequality, none above mean + σ√(τ/(1 − τ)) can.
+        """
+        mean, deviation = greedy.mean_and_deviation(problem)
+        low, high = (end(map(tail_share, self.measures)) for end in (min, max))
+        below, above = (cantelli(mean, deviation, odds) for odds in ((1 - low) / low, high / (1 - high)))
+        return float((mean - below).min()) * step, float((mean + above).max()) * step
+
+    def lay_out(self, rounded: Rounded, span: Span) -> BackwardPass:
+        loss = shortfall(mean_weight(self.measures[0]))
+        return BackwardPass(rounded, loss, *rounded.budgets_within(span, loss))
+
+    def run(self, backward: BackwardPass) -> list[Candidate]:
+        table, rounded = backward.run(), backward.rounded
+        problem, step = rounded.problem, rounded.lattice.step
+        model = problem.model
+        groups = [
+            (share, states, backward.from_starts(states, weights, trim=True))
+            for share, states, weights in start_groups(model, problem.per_start)
+        ]
+        if not rounded.exact:
+            # A path that leaves the windows follows the greedy policy and stays on one side of its budget, so the mean
+            # and range of what it goes on to earn are all that matter.
+            windows_only = replace(table, greedy=np.full_like(table.greedy, NO_ACTION))
+            remaining = greedy_policy(problem, problem.discounted, table.greedy).moments[:3]
+            sizes = greedy_policy(problem, lambda h: np.abs(problem.discounted(h)), table.greedy).moments[0, 0, :-1]
+            turnover = float(sizes @ model.start)
+        found = []
+        for measure in self.measures:
+            tau, on_mean = tail_share(measure), float(measure.levels[0])
+            budgets = np.full(len(model.states), backward.highest)
+            bound = mean = 0.0
+            scores = [first.budgets - first.regret / tau for _, _, first in groups]
+            for (share, states, first), score in zip(groups, scores, strict=True):
+                best = int(np.argmax(score))
+                tied = score >= score[best] - 1e-11 * (abs(first.budgets[best]) + first.regret[best] / tau)
+                chosen = int(np.argmax(np.where(tied, first.means, -np.inf)))
+                budgets[states if problem.per_start else slice(None)] = first.budgets[chosen]
+                bound += share * (on_mean * first.greatest_mean + (1 - on_mean) * float(score[best])) * step
+                mean += share * float(first.means[chosen]) * step
+            policy = rounded.policy(measure, table, budgets)
+            if rounded.exact:
+                found.append(Candidate(problem.plan(policy, bound, bound, mean)))
+                continue
+
+            shortcut = replace(policy, table=windows_only)
+            real = push_forward(shortcut, model, problem.horizon, 0, remaining).totals[REWARD]
+            value = real.bounds(Objective(measure))[0]
+            # The return's range alone would let one huge loss, however unlikely, excuse any gap.
+            scale = min(real.spread or math.inf, max(turnover, real.mean - value))
+            gap, noise = max(bound + rounded.slack - value, 0.0), 1e-12 * (abs(bound) + turnover)
+            ends = [
+                _rivals(first.budgets, score, (gap + 100 * noise) / share / step / (1 - on_mean), tau)
+                for (share, _, first), score in zip(groups, scores, strict=True)
+            ]
+            span = float(np.min(ends)) * step - rounded.slack, float(np.max(ends)) * step + rounded.slack
+            plan = problem.plan(policy, value, value + gap if gap > noise else value, real.mean)
+            found.append(Candidate(plan, span, scale or float(np.abs(problem.rewards).max())))
+        return found
+
+
+def _rivals(budgets: Ints, score: Floats, gap: float, tau: float) -> tuple[float, float]:
+    """The range of first budgets that may be optimal for the true rewards, in units.
+
+    Rounding up never lowers the score, so such a budget scores within `gap` of the best here. Below the `budgets`
+    tried the score has slope 1, and above them 1 − 1/τ.
+    """
+    spare = score - (score.max() - gap)
+    first, last = budgets[spare >= 0][[0, -1]]
+    return first - 1 - max(spare[0], 0), last + 1 + max(spare[-1], 0) * tau / (1 - tau)
+
+
+@dataclass(frozen=True)
+class Quantiles(Search):
+    """Any number of VaRs."""
+
+    measures: Sequence[VaR]
+
+    def span(self, problem: PlanningProblem, greedy: Greedy, step: float) -> Span:
+        """The greedy policy bounds the VaR from below. A gamble of lower mean may have a far higher one."""
+        mean, deviation = greedy.mean_and_deviation(problem)
+        level = max(measure.level for measure in self.measures)
+        return float((mean - cantelli(mean, deviation, level / (1 - level))).min()) * step, math.inf
+
+    def lay_out(self, rounded: Rounded, span: Span) -> BackwardPass:
+        return BackwardPass(rounded, MISS, *rounded.budgets_within((span[0] - rounded.slack, span[1]), MISS))
+
+    def run(self, backward: BackwardPass) -> list[Candidate]:
+        table, rounded = backward.run(), backward.rounded
+        problem, step = rounded.problem, rounded.lattice.step
+        groups = [
+            (share, states, backward.from_starts(states, weights))
+            for share, states, weights in start_groups(problem.model, problem.per_start)
+        ]
+        found = []
+        for measure in self.measures:
+            allowed = complement(measure.level) * (1 + SUM_NOISE)
+            budgets = np.full(len(problem.model.states), backward.highest)
+            bound = mean = 0.0
+            for share, states, first in groups:
+                chosen = np.flatnonzero(first.regret <= allowed)[-1]
+                budgets[states if problem.per_start else slice(None)] = first.budgets[chosen]
+                bound += share * float(first.budgets[chosen]) * step
+                mean += share * float(first.means[chosen]) * step
+            policy = rounded.policy(measure, table, budgets)
+            if rounded.exact:
+                found.append(Candidate(problem.plan(policy, bound, bound, mean)))
+                continue
+            real, reached = true_totals(problem, policy), budgets[problem.starts]
+            value, bound = real.bounds(Objective(measure))[0], bound + rounded.slack
+            # Rounding up adds less than one unit at each step.
+            span = (reached.min() - problem.horizon - 1) * step, reached.max() * step + rounded.slack
+            bound = bound if bound - value > 1e-12 * abs(bound) else value
+            scale = float(np.abs(real.distribution[0]) @ real.distribution[1]) or float(np.abs(problem.rewards).max())
+            found.append(Candidate(problem.plan(policy, value, bound, real.mean), span, scale))
+        return found
+
+
+@dataclass(frozen=True)
+class BadChance(Search):
+    """The chance of a return below a threshold."""
+
+    measure: Chance
+
+    def span(self, problem: PlanningProblem, greedy: Greedy, step: float) -> Span:
+        return self.measure.threshold, self.measure.threshold
+
+    def lay_out(self, rounded: Rounded, span: Span) -> BackwardPass:
+        threshold = self.measure.threshold
+        edge = threshold - SUM_NOISE * (abs(threshold) or min(1.0, rounded.lattice.step) / 100) - rounded.slack
+        budget = math.ceil(np.clip(edge / rounded.lattice.step, -MAX_UNITS, MAX_UNITS))
+        # A policy that only just reaches the threshold in rounded rewards misses it in true ones, so another aims
+        # higher by all that rounding can add.
+        return BackwardPass(rounded, MISS, budget, budget + (0 if rounded.exact else rounded.problem.horizon + 1))
+
+    def run(self, backward: BackwardPass) -> list[Candidate]:
+        table, rounded = backward.run(), backward.rounded
+        problem = rounded.problem
+        first = backward.from_starts(problem.starts, problem.model.start[problem.starts])
+        bound = float(np.clip(first.regret[0], 0, 1))
+        if rounded.exact:
+            policy = rounded.policy(self.measure, table, backward.lowest)
+            return [Candidate(problem.plan(policy, bound, bound, first.means[0] * rounded.lattice.step))]
+        plans = []
+        for budget in (backward.lowest, backward.highest)[backward.cost > _SMALL_PASS :]:
+            policy = rounded.policy(self.measure, table, budget)
+            real = true_totals(problem, policy)
+            value = real.bounds(Objective(self.measure))[1]
+            plans.append(problem.plan(policy, value, bound if value - bound > 1e-12 * value else value, real.mean))
+            if plans[-1].exact:
+                break
+        return [Candidate(min(plans, key=lambda plan: plan.value), scale=_SMALL_CHANCE)]
