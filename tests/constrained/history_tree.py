@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 from scipy.optimize import linprog
 
-from tailwise.risk import parse_spectrum
+from tailwise.risk import Chance, Entropic, VaR, as_limits, parse_spectrum
 from tailwise.tabular.model import Model
 
 COST_KINDS = ("whole", "real", "negative", "penalty")
@@ -82,7 +82,7 @@ class Tree:
         self.rewards = np.array([leaf[2] for leaf in self.leaves])
 
     def totals(self, column):
-        return np.array([leaf[3][column] for leaf in self.leaves])
+        return self.rewards if column == "reward" else np.array([leaf[3][column] for leaf in self.leaves])
 
     def deterministic(self, parent=None):
         """The distribution over leaves of every deterministic policy."""
@@ -98,8 +98,21 @@ class Tree:
         totals, tails = self.totals(column)[order], np.cumsum(masses[..., order], axis=-1)[..., :-1]
         return totals[-1] - parse_spectrum(spectrum).tail_weight(np.minimum(tails, 1)) @ np.diff(totals)
 
-    def best_by_sweep(self, limits):
-        """The optimum under step spectra: one linear programme for each β. −∞ if there is none."""
+    def forms(self, objective, bound=None):
+        """Functions of the leaf, the least of whose means is the risk; and the bound in those terms."""
+        measure, sign = objective.measure, -objective.sign
+        costs = sign * self.totals(objective.signal)
+        if isinstance(measure, Chance):
+            return [1.0 * (costs > sign * measure.threshold + 1e-9)], bound
+        if isinstance(measure, VaR):
+            return [1.0 * (costs > sign * bound + 1e-9)], 1 - measure.level
+        if isinstance(measure, Entropic):
+            return [np.exp(measure.theta * costs)], np.exp(measure.theta * sign * (bound or 0))
+        betas = itertools.combinations_with_replacement(np.unique(costs), len(measure.breaks))
+        return [measure.g(costs, beta) + measure.offset(beta) for beta in betas], sign * (bound or 0)
+
+    def best(self, objective, limits):
+        """The optimum, for any but smooth spectra: one linear programme for each β. Infinitely bad if there is none."""
         flow, right = np.zeros((len(self.choices), self.size)), np.zeros(len(self.choices))
         for row, (parent, variables) in enumerate(self.choices):
             flow[row, variables] = 1
@@ -107,17 +120,14 @@ class Tree:
                 right[row] = 1
             else:
                 flow[row, parent] = -1
-        options = []
-        for column, spectrum, bound in limits:
-            steps, totals = parse_spectrum(spectrum), self.totals(column)
-            betas = itertools.combinations_with_replacement(np.unique(totals), len(steps.breaks))
-            rows = [steps.g(totals, beta) + steps.offset(beta) - bound for beta in betas]
-            options.append([row @ self.mass for row in rows if row.min() <= 0])
-        results = [
-            linprog(-self.rewards @ self.mass, np.array(rows), np.zeros(len(rows)), flow, right)
-            for rows in itertools.product(*options)
-        ]
-        return max((-result.fun for result in results if result.success), default=-np.inf)
+        options = [[row @ self.mass for row in self.forms(objective)[0]]]
+        for limit in as_limits(limits):
+            rows, bound = self.forms(limit.objective, limit.bound)
+            options.append([(row - bound) @ self.mass for row in rows if row.min() <= bound])
+        results = [linprog(goal, rows, np.zeros(len(rows)), flow, right) for goal, *rows in itertools.product(*options)]
+        risk = min((result.fun for result in results if result.success), default=np.inf)
+        theta = getattr(objective.measure, "theta", None)
+        return -objective.direction * (np.log(risk) / theta if theta else risk)
 
     def best_by_pairs(self, column, spectrum, bound):
         """The optimum under one limit of any spectrum: risk is concave, so a lottery over two policies reaches it."""
@@ -131,8 +141,8 @@ class Tree:
         return ((first + low * (second - first)) @ self.rewards).max(initial=best)
 
 
-def run_every_way(policy, model):
-    """The mean reward and the risk under each limit, by stepping the agent down every branch."""
+def distributions(policy, model):
+    """Each signal's total on every branch, and the branches' probabilities, by stepping the agent down them."""
     leaves = []
 
     def follow(agent, state, chance, reward, costs):
@@ -144,12 +154,18 @@ def run_every_way(policy, model):
             for p, r, paid, after in outcomes(model, h, state)[action]:
                 branch = copy.copy(agent)
                 branch.act(state)
-                branch.observe(paid)
+                branch.observe({"reward": r, **paid})
                 totals = {column: costs[column] + policy.discount**h * paid[column] for column in costs}
                 follow(branch, after, chance * choice * p, reward + policy.discount**h * r, totals)
 
     for state in np.flatnonzero(model.start):
         follow(policy.agent(0), state, model.start[state], 0.0, dict.fromkeys(model.costs, 0.0))
     chances, rewards, costs = zip(*leaves, strict=True)
-    risks = [limit.measure.upper_risk([c[limit.signal] for c in costs], chances) for limit in policy.limits]
-    return np.dot(chances, rewards), risks
+    totals = {column: np.array([paid[column] for paid in costs]) for column in model.costs}
+    return totals | {"reward": np.array(rewards)}, np.array(chances)
+
+
+def run_every_way(policy, model):
+    """The mean reward and the risk under each limit."""
+    totals, chances = distributions(policy, model)
+    return chances @ totals["reward"], [limit.objective.value(totals[limit.signal], chances) for limit in policy.limits]

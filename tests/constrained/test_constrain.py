@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailwise.errors import TailwiseError, TooLargeError
-from tailwise.risk import Custom, discretise
+from tailwise.risk import Custom, Objective, discretise
 from tailwise.tabular.constrained import InfeasibleError, constrain, evaluate_limits
 from tailwise.tabular.evaluation.chain import walk
 from tailwise.tabular.model import Model
@@ -104,7 +104,7 @@ def test_two_limits_against_a_sweep_over_histories(seed):
     tree = Tree(model, horizon)
     second = ("cost_a" if seed % 4 == 0 else "cost_b", "mean" if seed % 3 else "cvar:0.8")
     limits = [binding(tree, "cost_a", "cvar:0.5", 0.7), binding(tree, *second, 0.7)]
-    optimum = tree.best_by_sweep(limits)
+    optimum = tree.best(Objective(), limits)
     for method, loss in (("lp", 1e-3), ("srcpo", 0.02)):
         if optimum == -np.inf:
             with pytest.raises(InfeasibleError, match="while keeping"):

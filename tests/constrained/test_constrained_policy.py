@@ -11,12 +11,10 @@ from tailwise.risk import Custom, estimate_upper_risk
 from tailwise.tabular.constrained import (
     ConstrainedPolicy,
     constrain,
-    constrain_from_data,
     estimated_model,
     evaluate_limits,
 )
 from tailwise.tabular.dataset import Dataset
-from tailwise.tabular.exploration import explore
 from tailwise.tabular.model import Model
 from tailwise.tabular.rewards import Rewards
 
@@ -103,15 +101,6 @@ def test_numpy_scalars_and_a_rounded_memory_survive_saving(press, tmp_path):
     assert evaluate_limits(ConstrainedPolicy.load(tmp_path / "policy.npz"), press).risks == plan.risks
 
 
-def test_one_exploration_serves_a_constrained_problem(press):
-    data = explore(press, 12, 3_000_000)
-    plan = constrain_from_data(data, Rewards.from_model(press), Rewards.from_model(press, "cost_damage"), LIMIT)
-    truth = evaluate_limits(plan.policy, press)
-    assert plan.estimated and plan.risks["cost_damage"] <= 3
-    assert truth.reward == pytest.approx(25.834282, abs=0.1)
-    assert truth.risks["cost_damage"] == pytest.approx(3, abs=0.05)
-
-
 @pytest.mark.parametrize("least_reward", [0, -1])
 def test_what_was_never_tried_costs_the_most_at_every_step(least_reward):
     """From a, `stay` is known to be free, and `go` pays 5 but leads to b, of which nothing is known."""
@@ -146,14 +135,6 @@ def test_the_command_takes_costs_for_an_environment_from_a_table(tmp_path):
     # The cost is 0 or 1, so its CVaR at 0.9 is ten times its mean.
     mean, cvar = answer(*lake, "mean", 0.05), answer(*lake, "cvar:0.9", 0.5)
     assert 0 < mean["reward"] == pytest.approx(cvar["reward"]) and cvar["risks"] == pytest.approx({"cost_hole": 0.5})
-
-
-def test_the_command_says_that_figures_from_data_are_estimates(press, press_csv, tmp_path):
-    explore(press, 12, 20_000).save(path := tmp_path / "data.npz")
-    arguments = ("constrain", path, "--limit", *LIMIT)
-    assert "only the transitions are used. Name a table of rewards with --reward" in run(*arguments).stderr
-    assert answer(*arguments, "--reward", press_csv)["estimated"]
-    assert "estimates from the data, with no guarantee" in run(*arguments, "--reward", press_csv).stdout
 
 
 def test_the_command_names_the_least_risk(press_csv):

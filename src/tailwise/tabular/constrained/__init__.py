@@ -1,8 +1,9 @@
-"""The greatest mean reward within limits on the upper-tail risks of costs: an exact solver, and SRCPO."""
+"""The best policy within limits on risk: an exact solver, SRCPO, and limits that hold from data."""
 
+from tailwise.tabular.constrained.from_data import constrain_from_data
 from tailwise.tabular.constrained.infeasible import InfeasibleError, LeastRisk
 from tailwise.tabular.constrained.solver import METHODS, constrain
-from tailwise.tabular.constrained.tables import constrain_from_data, estimated_model, with_costs
+from tailwise.tabular.constrained.tables import estimated_model, with_costs
 from tailwise.tabular.evaluation import evaluate as evaluate_limits
 from tailwise.tabular.policy import Policy as ConstrainedPolicy
 

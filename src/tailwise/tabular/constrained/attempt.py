@@ -7,11 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from tailwise.arrays import Floats
-from tailwise.risk import Limit, Objective, Steps
+from tailwise.risk import Steps
 from tailwise.tabular.constrained.augmented import REWARD, Augmented
 from tailwise.tabular.constrained.graph import unroll
+from tailwise.tabular.constrained.ledger import accounts_of
 from tailwise.tabular.constrained.problem import ConstrainedProblem
-from tailwise.tabular.constrained.programme import Pool
+from tailwise.tabular.constrained.programme import Mixture, Pool
 from tailwise.tabular.constrained.search import Search
 from tailwise.tabular.constrained.srcpo import History, srcpo
 from tailwise.tabular.evaluation.exact import FEW_LEVELS, LimitReport, evaluate
@@ -20,64 +21,68 @@ from tailwise.tabular.policy import Policy, RangeTable
 EXACT_TOLERANCE, LOOSE_TOLERANCE = 1e-9, 1e-4
 # The work of a search at an effort of 1: about ten seconds.
 WORK = 1e10
-_ADJUSTMENTS = 6
-# The share of the padding that SRCPO does not take back, after a policy that kept the true limits or broke them.
-_MARGINS = {True: 0.01, False: 0.04}
+# The bias of rounding is given back to the bounds at most this often. A share of it is held in reserve, which shrinks
+# after a policy that keeps the true limits and grows after one that does not.
+_ADJUSTMENTS, _RESERVE, _RESERVE_SHRINKS, _RESERVE_GROWS = 6, 0.02, 3, 4
+# That ends once the unused room is within these shares of the bias, and of the way from the least risk to the bound.
+_UNUSED_BIAS, _UNUSED_ROOM = 0.1, 1e-3
+# SRCPO's reserve, after a policy that kept the true limits or broke them.
+_SRCPO_RESERVES = {True: 0.01, False: 0.04}
 
 
 @dataclass(frozen=True)
 class Settings:
-    """The options of `constrain` that say how hard to work."""
+    """The options of `constrain` that say how hard to work. `share` is that of `unroll`."""
 
+    method: str
     tolerance: float | None
     effort: float
     cells: int | None
     iterations: int
-
-
-@dataclass(frozen=True)
-class Worth:
-    reward: float
-    reports: tuple[LimitReport, ...]
+    readable: bool
+    share: float = 1.0
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """A policy and its true worth. `padding` is how much the rounding of costs adds to each of its risks."""
+    """A policy and what it truly achieves.
+
+    Attributes:
+        gain: its mean gain.
+        score: the same; or, where the objective is a criterion, its risk under that with the sign changed.
+        reports: one for each criterion.
+        bias: for each criterion, its risk on the graph less its true one.
+    """
 
     policy: Policy
-    evaluation: Worth
-    padding: Floats
+    gain: float
+    score: float
+    reports: tuple[LimitReport, ...]
+    bias: Floats
 
     @property
     def feasible(self) -> bool:
-        return all(entry.kept for entry in self.evaluation.reports)
+        return all(report.kept for report in self.reports[: len(self.policy.limits)])
 
 
 class Attempt:
     """Costs with no small lattice are rounded up, so what keeps the limits on the graph keeps them in truth.
 
-    The limits at the positions `as_means` are planned for as means, with no memory, and tightened until they hold.
-    `share` is that of `unroll`.
+    The criteria at the positions `as_means` are planned for as means, with no memory, and tightened until they hold.
     """
 
-    def __init__(
-        self, problem: ConstrainedProblem, settings: Settings, as_means: Sequence[int] = (), share: float = 1.0
-    ) -> None:
-        self._limits, self._as_means, self._settings = problem.limits, as_means, settings
+    def __init__(self, problem: ConstrainedProblem, settings: Settings, as_means: Sequence[int] = ()) -> None:
+        self._asked, self._as_means, self._settings = problem, as_means, settings
         if as_means:
-            means = {index: Limit(problem.limits[index].signal, "mean", problem.bounds[index]) for index in as_means}
-            problem = replace(problem, limits=tuple(means.get(*entry) for entry in enumerate(problem.limits)))
+            problem = problem.with_means(as_means)
         self._problem = problem
-        self._augmented = Augmented(problem, unroll(problem, settings.cells, share=share))
-        self.rounded = [account.limit for account in self._augmented.unrolled.ledger.accounts if account.rounding]
-        finite = (
-            all(
-                isinstance(limit.measure, Steps) and len(limit.measure.levels) <= FEW_LEVELS for limit in problem.limits
-            )
-            and not self.rounded
-        )
-        self._tolerance = settings.tolerance or (EXACT_TOLERANCE if finite else LOOSE_TOLERANCE)
+        self._augmented = Augmented(problem, unroll(problem, settings.cells, share=settings.share))
+        accounts = self._augmented.unrolled.ledger.accounts
+        self.rounded = [index for index, at in accounts_of(problem).items() if accounts[at].rounding]
+        self._biased = bool(self.rounded)
+        spectra = [criterion.spectrum for criterion in problem.criteria]
+        finite = all(isinstance(each, Steps) and len(each.levels) <= FEW_LEVELS for each in spectra)
+        self._tolerance = settings.tolerance or (EXACT_TOLERANCE if finite and not self.rounded else LOOSE_TOLERANCE)
         self._work = WORK * settings.effort / (2 if self.rounded else 1)
 
     @cached_property
@@ -85,46 +90,48 @@ class Attempt:
         return Pool(self._augmented)
 
     def by_search(self) -> tuple[Candidate | None, float]:
-        """The best policy that the exact solver finds, and a reward that no policy within the limits exceeds."""
-        bounds = self._problem.bounds
-        found = self._search(bounds).run(self._work)
-        if found.mixture is None and self.rounded:
-            found = self._search(bounds + self._usual_padding()).run(self._work / 3)
+        """The best policy that the exact solver finds, and a score that no policy within the limits exceeds."""
+        problem = self._problem
+        bounds, minimise, limited = problem.bounds, problem.minimised, slice(len(problem.limits))
+        found = self._search(bounds, minimise).run(self._work)
         best, mixture, shift = None, found.mixture, np.zeros(len(bounds))
-        # Give back what rounding took from the limits, less a margin that grows whenever that goes too far.
-        margin, rooms = 0.02, np.abs(bounds - [span.low for span in self._problem.ranges])
+        if mixture is None and self.rounded:
+            shift = self._usual_bias()
+            mixture = self._search(bounds + shift, minimise).run(self._work / 3).mixture
+        reserve, rooms = _RESERVE, np.abs(bounds - problem.extremes[:, 0])
         for adjustment in range(_ADJUSTMENTS):
             if mixture is None:
                 break
-            candidate = self._candidate(self._augmented.mix(mixture.rows, mixture.weights))
+            candidate = self._candidate(self._table(mixture, bounds + shift))
             if candidate.feasible:
                 best = better(best, candidate)
-                unused = candidate.padding - shift
-                if (unused <= np.minimum(0.1 * np.abs(candidate.padding), 1e-3 * rooms) + self._problem.slack).all():
+                negligible = np.minimum(_UNUSED_BIAS * np.abs(candidate.bias), _UNUSED_ROOM * rooms) + problem.slack
+                if (candidate.bias - shift <= negligible)[limited].all():
                     break
-                margin /= 3 if adjustment else 1
+                reserve /= _RESERVE_SHRINKS if adjustment else 1
             elif adjustment:
-                margin *= 4
-            shift = candidate.padding - margin * (np.abs(candidate.padding) + 100 * self._problem.slack)
-            previous, mixture = mixture, self._search(bounds + shift).adjust(mixture)
+                reserve *= _RESERVE_GROWS
+            # A bias that is floating-point noise alone needs a reserve too.
+            shift = candidate.bias - reserve * (np.abs(candidate.bias) + 100 * problem.slack)
+            previous, mixture = mixture, self._search(bounds + shift, minimise).adjust(mixture)
             if mixture is previous:
                 break
-        return best, self._upper(bounds, None, self._work) if self.rounded else found.upper
+        return best, self._upper(minimise, self._work) if self.rounded else found.upper
 
     def by_srcpo(self) -> tuple[Candidate | None, float, History | None]:
-        """SRCPO's best policy, a quick bound on the reward, and the history of the run."""
+        """SRCPO's best policy, a quick bound on the score, and the history of the run."""
         bounds, best = self._problem.bounds, None
-        if (upper := self._upper(bounds, None, 0.0)) == -np.inf:
+        if (upper := self._upper(None, 0.0)) == -np.inf:
             return None, upper, None
 
         def review(table: Floats) -> tuple[bool, Floats]:
             nonlocal best
             if (candidate := self._candidate(table)).feasible:
                 best = better(best, candidate)
-            margin = _MARGINS[candidate.feasible] * np.abs(candidate.padding)
-            return candidate.feasible, bounds + candidate.padding - margin
+            reserve = _SRCPO_RESERVES[candidate.feasible] * np.abs(candidate.bias)
+            return candidate.feasible, bounds + candidate.bias - reserve
 
-        starts = [(self._usual_padding(), review)] if self.rounded else []
+        starts = [(self._usual_bias(), review)] if self._biased else []
         inward = [(-2 * self._problem.float_errors, None)] if self._problem.float_errors.any() else []
         for shift, reviewer in (*starts, (np.zeros(len(bounds)), None), *inward):
             table, history = srcpo(self._augmented, bounds + shift, self._settings.iterations, reviewer)
@@ -137,7 +144,7 @@ class Attempt:
     def lowest(self, index: int, share: float) -> tuple[Candidate | None, float]:
         """The policy with the least risk under one limit within the others, and a risk that none goes below."""
         found = self._search(self._problem.bounds, index).run(share * self._work)
-        upper = self._upper(self._problem.bounds, index, share * self._work) if self.rounded else found.upper
+        upper = self._upper(index, share * self._work) if self.rounded else found.upper
         if found.mixture is None:
             return None, -upper
         # This policy may pass the cap, beyond which the graph overstates its risk.
@@ -146,68 +153,80 @@ class Attempt:
     def _search(self, bounds: Floats, minimise: int | None = None) -> Search:
         return Search(self._augmented, self._pool, bounds, self._tolerance, minimise)
 
-    def _upper(self, bounds: Floats, minimise: int | None, work: float) -> float:
+    def _table(self, mixture: Mixture, bounds: Floats) -> Floats:
+        """A policy as good as `mixture`. A risk leaves good outcomes unrewarded, so the mean breaks its ties."""
+        if (index := self._problem.minimised) is not None:
+            bounds = bounds.copy()
+            bounds[index] = self._augmented.risks(mixture.summary)[index]
+            mixture = self._search(bounds).adjust(mixture) or mixture
+        return self._augmented.mix(mixture.rows, mixture.weights)
+
+    def _upper(self, minimise: int | None, work: float) -> float:
         """A bound for the true costs. With costs rounded down, every truly feasible policy stays feasible."""
         if not self.rounded:
-            return self._search(bounds, minimise).run(work).upper
-        problem = self._problem
-        lower = Augmented(problem, unroll(problem, self._augmented.unrolled.cells, -1))
-        snapped = np.zeros(len(bounds))
-        for account in lower.unrolled.ledger.accounts:
-            costs = np.unique(-problem.model.costs[problem.limits[account.limit].signal])
-            snapped[account.limit] = account.lattice.snapping_loss(costs, problem.horizon)
-        found = Search(lower, Pool(lower), bounds + snapped, self._tolerance, minimise).run(work)
-        return found.upper + (0.0 if minimise is None else float(snapped[minimise]))
+            return self._search(self._problem.bounds, minimise).run(work).upper
+        lower = Augmented(self._problem, unroll(self._problem, self._augmented.unrolled.cells, -1))
+        return Search(lower, Pool(lower), self._problem.bounds, self._tolerance, minimise).run(work).upper
 
-    def _usual_padding(self) -> Floats:
+    def _usual_bias(self) -> Floats:
         """What rounding adds to the risks of a cautious policy."""
         augmented = self._augmented
         row = augmented.reward_row
         for _ in range(3):
             augmented.maximum(row)
             row = -augmented.tangents(augmented.summarise()).sum(axis=0)
-        table = augmented.mix(row[None], np.ones(1))
-        return np.maximum(self._candidate(table).padding, 0.0)
+        return np.maximum(self._candidate(augmented.mix(row[None], np.ones(1))).bias, 0.0)
 
     def _candidate(self, table: Floats, recheck: bool = False) -> Candidate:
-        problem, model, unrolled = self._problem, self._problem.model, self._augmented.unrolled
+        model, unrolled, criteria = self._problem.model, self._augmented.unrolled, self._asked.criteria
+        blocks = model.state_offsets, model.pair_action, unrolled.graph.width[:-1]
         policy = Policy(
             states=model.states,
             actions=model.actions,
-            limits=self._limits,
-            discount=problem.discount,
+            table=RangeTable.from_blocks(len(model.states), *blocks, np.concatenate(unrolled.memories[:-1]), table),
             memory=unrolled.ledger,
+            horizon=self._asked.horizon,
+            discount=self._asked.discount,
+            objective=self._asked.objective,
+            limits=self._asked.limits,
             start=model.start,
-            horizon=problem.horizon,
-            objective=Objective(),
-            table=RangeTable.from_blocks(
-                len(model.states),
-                model.state_offsets,
-                model.pair_action,
-                unrolled.graph.width[:-1],
-                np.concatenate(unrolled.memories[:-1]),
-                table,
-            ),
         )
         summary = self._augmented.summarise(table)
-        planned = self._augmented.risks(summary)
-        float_errors = problem.float_errors
-        reports = [
-            LimitReport.of(limit, risk + error, risk - error, slack - error, (axis.totals, axis.masses(summary)))
-            for limit, risk, error, slack, axis in zip(
-                self._limits, planned, float_errors, problem.slack, self._augmented.axes, strict=True
-            )
-        ]
-        # An exact account, or a mean, already has its true risk, unless that is in doubt.
-        inexact = [*self.rounded, *self._as_means]
-        if doubtful := [index for index, error in enumerate(float_errors) if recheck or error or index in inexact]:
-            checked = evaluate(policy, model, [self._limits[index] for index in doubtful]).reports
-            for index, entry in zip(doubtful, checked, strict=True):
-                if index in inexact or entry.risk < reports[index].risk:
-                    reports[index] = entry
-        padding = planned - [entry.risk for entry in reports]
-        return Candidate(policy, Worth(float(summary[REWARD]), tuple(reports)), padding)
+        reports = self._reports(policy, table, summary, recheck)
+        risks = np.array([criterion.risk(report.risk) for criterion, report in zip(criteria, reports, strict=True)])
+        gain = float(summary[REWARD])
+        score = gain if self._asked.minimised is None else -float(risks[-1])
+        return Candidate(policy, gain, score, tuple(reports), self._augmented.risks(summary) - risks)
+
+    def _planned_reports(self, summary: Floats, risks: Floats) -> list[LimitReport]:
+        problem, reports = self._problem, []
+        for index, (criterion, axis) in enumerate(zip(self._asked.criteria, self._augmented.axes, strict=True)):
+            risk, error, slack = risks[index], problem.float_errors[index], problem.slack[index]
+            forgiven = abs(criterion.value(criterion.bound + slack - error) - criterion.limit.bound)
+            ends = criterion.value(risk + error), criterion.value(risk - error)
+            totals = criterion.sign * axis.totals + 0.0, axis.masses(summary)
+            reports.append(LimitReport.of(criterion.limit, *ends, forgiven, totals))
+        return reports
+
+    def _reports(self, policy: Policy, table: Floats, summary: Floats, recheck: bool) -> list[LimitReport]:
+        """An exact account, or a mean, has its true risk on the graph. The others are evaluated on the true costs."""
+        problem, criteria = self._problem, self._asked.criteria
+        reports = self._planned_reports(summary, self._augmented.risks(summary))
+        saturated = [index for index, each in enumerate(criteria) if each.saturates(problem.ranges[index].high)]
+        inexact = [*self.rounded, *self._as_means, *saturated]
+        if wanted := [
+            index for index, error in enumerate(problem.float_errors) if recheck or error or index in inexact
+        ]:
+            checked = evaluate(policy, problem.model, [criteria[index].limit for index in wanted]).reports
+            for index, report in zip(wanted, checked, strict=True):
+                if criteria[index].risk(report.risk) < criteria[index].risk(reports[index].risk):
+                    reports[index] = report
+                elif index in inexact:
+                    # The bracket on a chance can reach further than rounding up did.
+                    bounded = index not in (*self._as_means, *saturated)
+                    reports[index] = replace(report, risk=reports[index].risk) if bounded else report
+        return reports
 
 
 def better(*candidates: Candidate | None) -> Candidate | None:
-    return max(filter(None, candidates), key=lambda candidate: candidate.evaluation.reward, default=None)
+    return max(filter(None, candidates), key=lambda candidate: candidate.score, default=None)

@@ -1,23 +1,29 @@
 """Policies as points, and risks as concave functions of those points.
 
-A policy's *summary* is linear in its occupancy: its mean reward, a constant 1, and for each limit the tail masses
+A policy's *summary* is linear in its occupancy: its mean gain, a constant 1, and for each criterion the tail masses
 T_k = P(cost > z_k) at the totals z_0 < z_1 < … that can occur, then the mean excess over the cap. With the
-spectrum's tail weight h and its top level η_M,
+disutility u, the spectrum's tail weight h and its top level η_M,
 
-    risk = z_0 + Σ_k (z_{k+1} − z_k)·h(T_k) + η_M·excess.
+    risk = u(z_0) + Σ_k (u(z_{k+1}) − u(z_k))·h(T_k) + η_M·excess + margin.
+
+The margin is there only on a model estimated from data: the mean total of what each action is charged for being
+uncertain.
 
 Putting a line in place of h in each cell gives a *row*, a linear function of summaries, which one backward pass can
 maximise. Tangents give a sub-risk R^β, never below the risk. Chords are never above it.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from tailwise.arrays import Floats, Ints
 from tailwise.risk import Spectrum, Steps
 from tailwise.tabular.constrained import sweeps
+from tailwise.tabular.constrained.criterion import Criterion
 from tailwise.tabular.constrained.graph import Unrolled
+from tailwise.tabular.constrained.ledger import accounts_of
 from tailwise.tabular.constrained.problem import ConstrainedProblem
 from tailwise.tabular.policy import Account
 
@@ -30,22 +36,25 @@ _PASS_WORK = 1e5  # of calling a pass, however small
 
 @dataclass(frozen=True, eq=False)
 class Axis:
-    """One limit's part of a summary: the tail masses at `cells`, followed by the excess."""
+    """One criterion's part of a summary: the tail masses at `cells`, followed by the excess and any `margin`."""
 
+    criterion: Criterion
     spectrum: Spectrum
     totals: Floats  # z
+    values: Floats  # u(z)
     total_of: Ints  # for each final memory, a position in `totals`
     excess_weight: float
     cells: slice
+    margin: slice
 
-    @property
+    @cached_property
     def widths(self) -> Floats:
-        return self.totals[1:] - self.totals[:-1]
+        return np.diff(self.values)
 
     def risk(self, summary: Floats) -> float:
         """Exact for a policy within the limit; one beyond the cap may be overstated."""
         body = np.sum(self.widths * self.spectrum.tail_weight(summary[self.cells]))
-        return float(self.totals[0] + body + self.excess_weight * summary[self.cells.stop])
+        return float(self.values[0] + body + self.excess_weight * summary[self.cells.stop] + sum(summary[self.margin]))
 
     def masses(self, summary: Floats) -> Floats:
         """The probability of each total."""
@@ -62,8 +71,8 @@ class Axis:
     def row(self, slopes: Floats, through: Floats, size: int) -> Floats:
         """The risk with h replaced, in each cell, by the line of that slope through h at that tail mass."""
         row = np.zeros(size)
-        row[CONSTANT] = self.totals[0] + np.sum(self.widths * (self.spectrum.tail_weight(through) - slopes * through))
-        row[self.cells], row[self.cells.stop] = self.widths * slopes, self.excess_weight
+        row[CONSTANT] = self.values[0] + np.sum(self.widths * (self.spectrum.tail_weight(through) - slopes * through))
+        row[self.cells], row[self.cells.stop], row[self.margin] = self.widths * slopes, self.excess_weight, 1.0
         return row
 
     def tangent(self, summary: Floats) -> Floats:
@@ -75,33 +84,52 @@ class Axis:
 
 
 class Augmented:
-    """A problem on its graph. `spent` adds up the work of the passes made so far."""
+    """A problem on its graph.
 
-    def __init__(self, problem: ConstrainedProblem, unrolled: Unrolled) -> None:
+    Attributes:
+        margins: a table for each limit, if the model is `uncertain`.
+        spent: the work of the passes made so far.
+    """
+
+    def __init__(self, problem: ConstrainedProblem, unrolled: Unrolled, *, uncertain: bool = False) -> None:
         self.problem, self.unrolled, self.graph = problem, unrolled, unrolled.graph
+        self.margins = np.zeros((len(problem.limits) * uncertain, self.graph.table_starts[-1]))
         self.spent = 0.0
         ledger, final = unrolled.ledger, unrolled.memories[-1]
-        kept = {
-            account.limit: (account, units)
-            for account, units in zip(ledger.accounts, ledger.totals(final), strict=True)
-        }
+        units = ledger.totals(final)
+        kept = {index: (ledger.accounts[at], units[at]) for index, at in accounts_of(problem).items()}
         self.axes: list[Axis] = []
         self.size = CONSTANT + 1
-        for index in range(len(problem.limits)):
+        for index in range(len(problem.criteria)):
             self.axes.append(self._axis(index, *kept.get(index, (None, np.zeros_like(final)))))
-            self.size = self.axes[-1].cells.stop + 1
+            self.size = self.axes[-1].margin.stop
         self.reward_row = np.zeros(self.size)
         self.reward_row[REWARD] = 1.0
         self._choices = np.zeros(self.graph.choice_starts[-1], np.int32)
 
     def _axis(self, index: int, account: Account | None, units: Ints) -> Axis:
-        spectrum = self.problem.limits[index].measure
+        problem, criterion = self.problem, self.problem.criteria[index]
         levels, total_of = np.unique(units, return_inverse=True)
-        totals = np.array(
-            [self.problem.ranges[index].low] if account is None else levels * account.lattice.step, np.float64
-        )
-        top = float(spectrum.density(1.0)) if account is None or account.capped else 0.0
-        return Axis(spectrum, totals, total_of, top, slice(self.size, self.size + len(totals) - 1))
+        totals = np.array([problem.ranges[index].low] if account is None else levels * account.lattice.step, np.float64)
+        snapped = 0.0
+        if account is not None and account.rounding:
+            # A cost that is a hair from the lattice is snapped to it, even against the direction of rounding. One that
+            # takes any total past the ceiling does no harm.
+            outward = np.unique(account.rounding * problem.costs[index])
+            outward = np.append(outward[np.abs(outward) <= account.size * account.lattice.step], 0.0)
+            snapped = account.rounding * account.lattice.snapping_loss(outward, problem.horizon)
+        linear_beyond = criterion.is_spectral and (account is None or account.capped)
+        top = float(criterion.spectrum.density(1.0)) if linear_beyond else 0.0
+        cells = slice(self.size, self.size + len(totals) - 1)
+        margin = slice(cells.stop + 1, cells.stop + 1 + (index < len(self.margins)))
+        values = criterion.disutility(totals + snapped)
+        return Axis(criterion, criterion.spectrum, totals, values, total_of, top, cells, margin)
+
+    def greatest_risk(self, index: int) -> float:
+        """No policy's risk on this graph is above this, even where the graph overstates it."""
+        axis, span = self.axes[index], self.problem.ranges[index]
+        margins = self.problem.horizon * self.margins[index : index + 1].max(initial=0)
+        return float(axis.values[-1] + 2 * axis.excess_weight * (span.high - span.low) + margins)
 
     def new_table(self) -> Floats:
         return np.zeros(self.graph.table_starts[-1])
@@ -120,7 +148,9 @@ class Augmented:
             by_total = -weight * axis.totals
             by_total[1:] += np.cumsum(row[axis.cells])
             final += by_total[axis.total_of]
-        return sweeps.Payoff(float(row[REWARD]), charge_weights, final, _NO_TABLE)
+        weights = np.concatenate([row[axis.margin] for axis in self.axes])
+        bonus = weights @ self.margins if weights.any() else _NO_TABLE
+        return sweeps.Payoff(float(row[REWARD]), charge_weights, final, bonus)
 
     def maximum(self, row: Floats) -> float:
         """The greatest value of `row`. `summarise()` then describes a deterministic policy that reaches it."""
@@ -134,11 +164,14 @@ class Augmented:
     def summarise(self, policy: Floats = _NO_TABLE, occupancy: Floats = _NO_TABLE, share: float = 1.0) -> Floats:
         """The summary of a table, or else of the last `maximum`. `share` of its occupancy is added to `occupancy`."""
         summary = np.ones(self.size)
-        summary[REWARD], means, final = sweeps.forward(self.graph, policy, self._choices, share, occupancy)
-        for axis, mean in zip(self.axes, means, strict=True):
+        summary[REWARD], means, margins, final = sweeps.forward(
+            self.graph, policy, self._choices, self.margins, share, occupancy
+        )
+        for index, (axis, mean) in enumerate(zip(self.axes, means, strict=True)):
             mass = np.bincount(axis.total_of, final, len(axis.totals))
             summary[axis.cells] = np.minimum(np.cumsum(mass[:0:-1])[::-1], 1.0)
             summary[axis.cells.stop] = mean - np.sum(mass * axis.totals)
+            summary[axis.margin] = margins[index : index + 1]
         self.spent += self.unrolled.work + _PASS_WORK
         return summary
 

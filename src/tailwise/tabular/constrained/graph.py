@@ -12,15 +12,16 @@ from scipy.sparse import csr_array
 from tailwise.arrays import Floats, Ints, group_starts, offsets_of, owners
 from tailwise.checks import require_memory
 from tailwise.errors import TailwiseError, TooLargeError
-from tailwise.tabular.constrained.ledger import open_ledger, slots, tracked
+from tailwise.tabular.constrained.ledger import accounts_of, open_ledger, slots, tracked
 from tailwise.tabular.constrained.problem import ConstrainedProblem
 from tailwise.tabular.constrained.sweeps import Graph, mark_reached
 from tailwise.tabular.policy import Ledger
 
 MAX_WORK = 2e9
 MAX_MEMORIES = 200_000
-_EXACT_WORK = 5e7
-_ROUNDED_WORK = 8e6
+# The work of a pass over a graph that is kept exact; over one that is rounded; and over one that has more cells than
+# that allows, because rounding on each of many steps would otherwise blur all that it remembers.
+_EXACT_WORK, _ROUNDED_WORK, _LONG_WORK = 3e8, 8e6, 5e7
 _MIN_CELLS, _MAX_CELLS = 8, 2000
 _EXACT_MEMORIES = 30_000
 
@@ -47,7 +48,7 @@ class _Layer:
     successor: Ints  # (arrivals,)
     kind: Ints  # (arrivals,): a row of `costs`
     kind_starts: Ints
-    costs: Floats  # (kinds, limits)
+    costs: Floats  # (kinds, criteria)
     sources: csr_array  # (arrivals, S + 1): the states that can lead to each
     idle: int
 
@@ -66,7 +67,7 @@ def check_size(problem: ConstrainedProblem) -> None:
 def unroll(problem: ConstrainedProblem, cells: int | None = None, rounding: int = 1, *, share: float = 1.0) -> Unrolled:
     """The graph with `cells` cells for each cost; by default exact if that is small, and otherwise rounded.
 
-    A rounded graph then gets this `share` of the usual work.
+    A rounded graph then gets this `share` of the usual work, and so does the greatest that is kept exact.
     """
     if cells is not None and (not hasattr(cells, "__index__") or cells < _MIN_CELLS):
         raise TailwiseError(f"The number of cells must be a whole number from {_MIN_CELLS} up, not {cells!r}.")
@@ -75,10 +76,11 @@ def unroll(problem: ConstrainedProblem, cells: int | None = None, rounding: int 
     if automatic := cells is None and count > 0:
         rounded_work = share * _ROUNDED_WORK
         affordable = (rounded_work / builder.work_per_memory.sum()) ** (1 / count)
-        needed = min(2 * problem.horizon, (share * _EXACT_WORK / builder.work_per_memory.sum()) ** (1 / count))
+        needed = min(2 * problem.horizon, (share * _LONG_WORK / builder.work_per_memory.sum()) ** (1 / count))
         cells = int(np.clip(min(max(affordable, needed), _EXACT_MEMORIES ** (1 / count)), _MIN_CELLS, _MAX_CELLS))
         # Real-valued costs have few sums if the horizon is short, or if only the last step pays.
-        attempts = [(None, _EXACT_WORK, _EXACT_MEMORIES), (2 ** min(40, 48 // count), rounded_work, _MAX_CELLS)]
+        exact_work = min(max(share * _EXACT_WORK, _LONG_WORK), MAX_WORK)
+        attempts = [(None, exact_work, _EXACT_MEMORIES), (2 ** min(40, 48 // count), rounded_work, _MAX_CELLS)]
         while cells >= 2 * _MIN_CELLS:
             work = 3 * max(rounded_work, builder.work_per_memory.sum() * cells**count)
             attempts.append((cells, min(work, MAX_WORK), MAX_MEMORIES))
@@ -108,6 +110,7 @@ class _Builder:
         pair_edges = model.state_offsets[:: len(model.states)]
         self._pairs = np.diff(pair_edges)[self._layer_at]
         self._arrivals_at = np.array([len(layer.kind) for layer in self._layers])[self._layer_at]
+        self._kinds = np.array([len(layer.costs) for layer in self._layers])[self._layer_at].sum()
         outcomes = np.diff(model.pair_offsets[pair_edges])[self._layer_at]
         self._fixed_work = float(np.sum(3.0 * outcomes + 6.0 * self._pairs + 1000.0))
         self.work_per_memory = 0.15 * outcomes + self._pairs + self._arrivals_at + 0.5 * len(model.states)
@@ -118,7 +121,7 @@ class _Builder:
         outcomes = slice(firsts[0], firsts[-1])
         # One more outcome leads from the ended episode to itself, at no cost.
         source, successor = np.append(owners(firsts), ended), np.append(model.successor[outcomes], ended)
-        costs = np.array([np.append(model.costs[limit.signal][outcomes], 0.0) for limit in self._problem.limits])
+        costs = np.array([np.append(cost[outcomes], 0.0) for cost in self._problem.costs])
         order = np.lexsort((successor, *costs))
         starts = group_starts(successor[order], *costs[:, order])
         arrival = np.empty(len(order), np.int64)
@@ -138,20 +141,21 @@ class _Builder:
     def build(self, ledger: Ledger, cells: int | None, most_work: float, most_memories: int) -> Unrolled | None:
         """The graph, or None as soon as it is seen to be too large."""
         problem, model = self._problem, self._problem.model
-        memories, moves, charges = [ledger.empty], [], []
-        reached = np.append(model.start > 0, False)[:, None]
+        accounts, memories, moves, charges = accounts_of(problem), [ledger.empty], [], []
+        reached, signs = np.append(model.start > 0, False)[:, None], [each.sign for each in problem.criteria]
         work, to_come, checked = 0.0, np.cumsum(self.work_per_memory[::-1])[::-1], 0.0
         for h, layer in enumerate(self._layers[at] for at in self._layer_at):
             expected = work + to_come[h] * len(memories[h])
             if expected > most_work:
                 return None
             if expected > 1.2 * checked:
-                size = 24 * expected + 16.0 * self._arrivals_at.sum() * len(problem.limits)
+                size = 24.0 * self._pairs.sum() * expected / to_come[0] + 16.0 * self._kinds * len(problem.criteria)
+                size += 8.0 * self._kinds * expected / to_come[0]
                 require_memory(size, "The cost-augmented problem", "Shorten the horizon, or use fewer cells.")
                 checked = expected
             work += self.work_per_memory[h] * len(memories[h])
             possible = layer.sources @ reached
-            after = ledger.advance(memories[h], layer.costs[:, None], h)
+            after = ledger.advance(memories[h], layer.costs[:, None] * signs, h)
             seen = np.sort(after[np.logical_or.reduceat(possible, layer.kind_starts)])
             memories.append(seen[group_starts(seen)])
             width = len(memories[-1])
@@ -161,15 +165,15 @@ class _Builder:
             reached = np.zeros((len(model.states) + 1, width), np.bool_)
             mark_reached(possible, layer.successor, layer.kind, moves[-1], reached)
             charge = layer.costs * problem.discount**h
-            for account in ledger.accounts:
-                charge[:, account.limit] = account.charge(layer.costs[:, account.limit], h)
+            for index, at in accounts.items():
+                charge[:, index] = ledger.accounts[at].charge(layer.costs[:, index], h)
             charges.append(charge)
         widths = np.array([len(step) for step in memories])
         graph = Graph(
             state_offsets=model.state_offsets,
             pair_offsets=model.pair_offsets,
             probability=model.probability,
-            pair_reward=np.add.reduceat(model.probability * model.reward, model.pair_offsets[:-1]),
+            pair_reward=np.add.reduceat(model.probability * problem.gains, model.pair_offsets[:-1]),
             start=model.start,
             arrival=self._arrival,
             arrival_starts=offsets_of(np.array([len(layer.kind) for layer in self._layers])),

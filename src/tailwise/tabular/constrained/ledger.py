@@ -1,21 +1,27 @@
 """How finely, and how far, a policy under limits remembers each cost so far.
 
 A mean needs no memory. A step spectrum needs it only up to a *cap*, the greatest quantile that a policy within the
-limit can have at the last break: past it, risk is linear in the cost.
+limit can have at the last break: past it, risk is linear in the cost. A chance needs it up to its threshold. Criteria
+on the same signal share one account, which reaches as far as any of them needs.
 """
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tailwise.arrays import Ints
-from tailwise.risk import Steps
-from tailwise.tabular.constrained.problem import ConstrainedProblem
+from tailwise.arrays import Floats, Ints
+from tailwise.risk import Chance, Steps
+from tailwise.tabular.constrained.problem import ConstrainedProblem, CostRange
 from tailwise.tabular.lattice import MAX_UNITS, Lattice, exact_lattice, finest_step
 from tailwise.tabular.policy import Account, Ledger
 
-# With rounded costs, a cap further out than this many times the limit would waste the cells; a knee is used instead.
-_FAR_CAP = 4.0
+# With rounded costs, even cells reach at most this many times as far as the limit. Beyond that they would be wasted,
+# so cells widen from a knee at twice the limit.
+_FAR_CAP, _KNEE = 4.0, 2.0
+# A memory that a table can show is chosen if it is at most this many times as large as the smallest.
+_READABLE_SIZE = 2.0
 
 
 def slots(known: Ints, memories: Ints) -> Ints:
@@ -23,13 +29,20 @@ def slots(known: Ints, memories: Ints) -> Ints:
     return np.searchsorted(known[:-1], memories)
 
 
-def tracked(problem: ConstrainedProblem) -> list[int]:
-    """The limits that need an account: not a mean, nor steps whose bound admits only the least possible total."""
-    return [
-        index
-        for index, (limit, span) in enumerate(zip(problem.limits, problem.ranges, strict=True))
-        if limit.measure.tail_weight(0.5) > 0.5 and (limit.bound > span.low or not isinstance(limit.measure, Steps))
-    ]
+def tracked(problem: ConstrainedProblem) -> dict[str, list[int]]:
+    """By signal, the criteria that need an account: not a mean, nor steps whose bound admits only the least total."""
+    found: dict[str, list[int]] = {}
+    for index, (criterion, span) in enumerate(zip(problem.criteria, problem.ranges, strict=True)):
+        curved = criterion.spectrum.tail_weight(0.5) > 0.5
+        pinned = isinstance(criterion.spectrum, Steps) and criterion.level <= span.low
+        if not criterion.is_spectral or (curved and not pinned):
+            found.setdefault(criterion.limit.signal, []).append(index)
+    return found
+
+
+def accounts_of(problem: ConstrainedProblem) -> dict[int, int]:
+    """For each criterion that has an account, that account's position in the ledger."""
+    return {index: at for at, indices in enumerate(tracked(problem).values()) for index in indices}
 
 
 def open_ledger(problem: ConstrainedProblem, cells: int | None, rounding: int = 1) -> Ledger | None:
@@ -38,66 +51,84 @@ def open_ledger(problem: ConstrainedProblem, cells: int | None, rounding: int = 
     With no `cells`, every cost stays exact, and there is no ledger if one of them has no lattice.
     """
     accounts = []
-    for index in tracked(problem):
-        account = _exact_account(problem, index)
+    for indices in tracked(problem).values():
+        need = _Need(problem, indices, problem.costs[indices[0]], problem.ranges[indices[0]])
+        account = need.exact_account()
         if cells is not None and (account is None or account.size > 2 * cells):
-            account = _rounded_account(problem, index, cells, rounding)
+            account = need.rounded_account(cells, rounding)
         if account is None:
             return None
         accounts.append(account)
-    return Ledger(tuple(limit.signal for limit in problem.limits), tuple(accounts))
+    return Ledger(tuple(criterion.limit.signal for criterion in problem.criteria), tuple(accounts))
 
 
-def _cap(problem: ConstrainedProblem, index: int, low: float) -> float:
-    """If more than the last step's mass lay above this, the risk would pass the bound, for totals from `low` up."""
-    limit = problem.limits[index]
-    if not isinstance(limit.measure, Steps):
-        return math.inf
-    return low + (limit.bound - low) / float(limit.measure.tail_weight(1 - limit.measure.breaks[-1]))
+@dataclass(frozen=True, eq=False)
+class _Need:
+    """What the criteria at `indices` need to know of their one cost."""
 
+    problem: ConstrainedProblem
+    indices: Sequence[int]
+    costs: Floats
+    span: CostRange
 
-def _exact_account(problem: ConstrainedProblem, index: int) -> Account | None:
-    costs = np.unique(problem.model.costs[problem.limits[index].signal])
-    lattice = exact_lattice(costs, problem.horizon, problem.discount)
-    # Each cost must fit to its own size: beside a huge penalty, an ordinary cost would pass for noise.
-    if lattice is None or not np.allclose(lattice.units(costs, 0) * lattice.step, costs, rtol=1e-12, atol=0):
-        return None
-    return _account(problem, index, lattice, 0, _cap(problem, index, problem.ranges[index].low))
+    def cap(self, low: float) -> float:
+        """If more than the last step's mass lay above this, a risk would pass its bound, for totals from `low` up."""
+        caps = []
+        for criterion in (self.problem.criteria[index] for index in self.indices):
+            if isinstance(measure := criterion.limit.measure, Steps):
+                caps.append(low + (criterion.level - low) / float(measure.tail_weight(1 - measure.breaks[-1])))
+            else:
+                caps.append(max(criterion.level, self.span.low) if isinstance(measure, Chance) else math.inf)
+        return max(caps)
 
+    def exact_account(self) -> Account | None:
+        costs = np.unique(self.costs)
+        lattice = exact_lattice(costs, self.problem.horizon, self.problem.discount)
+        # Each cost must fit to its own size: beside a huge penalty, an ordinary cost would pass for noise.
+        if lattice is None or not np.allclose(lattice.units(costs, 0) * lattice.step, costs, rtol=1e-12, atol=0):
+            return None
+        return self._account(lattice, 0, self.cap(self.span.low))
 
-def _rounded_account(problem: ConstrainedProblem, index: int, cells: int, rounding: int) -> Account:
-    limit, span = problem.limits[index], problem.ranges[index]
-    costs = problem.model.costs[limit.signal]
-    room = max(limit.bound - span.low, 0.0) or 1e-3 * (span.high - span.low)
-    cap, refund = _cap(problem, index, span.low), float(span.refunds.min())
-    near = cap <= span.low + _FAR_CAP * room
-    reach = min(cap if near else span.low + 2 * room, span.high)
-    step = (max(reach, 0.0) - refund) / cells
-    # Without a cap, even the greatest total must stay a whole number of units.
-    step = max(step, 1e-200 if near and step > 0 else finest_step(costs, problem.horizon))
-    lattice, drift = Lattice(step, problem.discount), min(problem.horizon, cells) * step
-    if near and rounding > 0:
-        return _account(problem, index, lattice, rounding, cap + drift)  # room to give back what rounding added
-    if near:
-        lowest = span.low - problem.horizon * step if costs.min() < 0 else max(0.0, span.low - problem.horizon * step)
-        return _account(problem, index, lattice, rounding, _cap(problem, index, lowest))
-    return _account(problem, index, lattice, rounding, math.inf, int(reach / step), 1 << int(cells // 4).bit_length())
+    def rounded_account(self, cells: int, rounding: int) -> Account:
+        span, horizon = self.span, self.problem.horizon
+        level = max(self.problem.criteria[index].level for index in self.indices)
+        room = max(level - span.low, 0.0) or 1e-3 * (span.high - span.low)
+        cap = self.cap(span.low)
+        even = self.problem.readable or min(cap, span.high) <= span.low + _FAR_CAP * room
+        reach = min(cap if even else span.low + _KNEE * room, span.high)
+        step = (max(reach, 0.0) - float(span.refunds.min())) / cells
+        # Without a cap, even the greatest total must stay a whole number of units.
+        step = max(step, 1e-200 if even and step > 0 and cap < math.inf else finest_step(self.costs, horizon))
+        lattice = Lattice(step, self.problem.discount)
+        if not even:
+            octave = 1 << int(cells // 4).bit_length()
+            return replace(self._account(lattice, rounding, math.inf), knee=int(reach / step), octave=octave)
+        if rounding > 0:
+            return self._account(lattice, rounding, cap + min(horizon, cells) * step)  # room to give back the bias
+        lowest = span.low - horizon * step
+        return self._account(lattice, rounding, self.cap(lowest if self.costs.min() < 0 else max(0.0, lowest)))
 
-
-def _account(
-    problem: ConstrainedProblem, index: int, lattice: Lattice, rounding: int, cap: float, knee: int = 0, octave: int = 0
-) -> Account:
-    costs = problem.model.costs[problem.limits[index].signal]
-    steps = np.arange(problem.horizon)
-    most, most_back = (
-        int(min(lattice.units(np.array(max(extreme, 0.0)), steps).sum(dtype=np.float64), MAX_UNITS))
-        for extreme in (costs.max(), -costs.min())
-    )
-    # A total that is cut to its ceiling must end at the cap, whatever negative costs may follow.
-    refunds = np.ceil(-problem.ranges[index].refunds / lattice.step)
-    if rounding < 0 and most_back:
-        refunds += np.arange(problem.horizon, -1, -1)
-    ceilings = np.minimum(np.floor(cap / lattice.step + 1e-6) + refunds, most).astype(np.int64)
-    floor = min(-most_back, int(ceilings.min()))
-    capped = bool(ceilings[-1] < most)
-    return Account(index, lattice, rounding, floor, ceilings, capped, knee, octave)
+    def _account(self, lattice: Lattice, rounding: int, cap: float) -> Account:
+        problem, steps = self.problem, np.arange(self.problem.horizon)
+        rises, falls = (
+            lattice.units(np.array(max(extreme, 0.0)), steps).astype(np.float64)
+            for extreme in (self.costs.max(), -self.costs.min())
+        )
+        most, most_back = min(rises.sum(), MAX_UNITS), min(falls.sum(), MAX_UNITS)
+        # Under a chance, the last cell stands for all totals past the threshold, even once snapping is allowed for.
+        past = any(isinstance(problem.criteria[index].limit.measure, Chance) for index in self.indices)
+        last = min(np.floor(cap / lattice.step + 1e-6) + past * (1 + problem.horizon * (rounding < 0)), most)
+        # A total that is cut to its ceiling must end at the cap, whatever negative costs may follow.
+        refunds = np.ceil(-self.span.refunds / lattice.step)
+        if rounding < 0 and most_back:
+            refunds += np.arange(problem.horizon, -1, -1)
+        # With room for the least cost at every step, it also stays at its ceiling, so a table can show it. One unit
+        # above the most keeps a ceiling that no total reaches.
+        tight, ample = (
+            np.minimum(last + room, most + (room > 0)) for room in (refunds, np.cumsum(np.append(0, falls[::-1]))[::-1])
+        )
+        small = ample.max() + refunds.max() <= _READABLE_SIZE * (tight.max() + refunds.max())
+        ceilings = (ample if small or problem.readable else tight).astype(np.int64)
+        return Account(
+            self.indices[0], lattice, rounding, int(min(-most_back, ceilings.min())), ceilings, bool(last < most)
+        )

@@ -92,8 +92,8 @@ class Node:
         for axis in self.axes:
             self.low[axis.cells] = np.maximum.accumulate(self.low[axis.cells][::-1])[::-1]
         for index, bound in bounds.items():
-            cells = self.axes[index].cells
-            self.high[cells] = np.minimum(self.high[cells], _most_tail(self.axes[index], self.low[cells], bound))
+            if (axis := self.axes[index]).criterion.is_spectral:  # the others are linear, and their chords exact
+                self.high[axis.cells] = np.minimum(self.high[axis.cells], _most_tail(axis, self.low[axis.cells], bound))
         for axis in self.axes:
             self.high[axis.cells] = np.minimum.accumulate(self.high[axis.cells])
         return bool((self.low <= self.high).all())
@@ -103,6 +103,6 @@ def _most_tail(axis: Axis, low: Floats, bound: float) -> Floats:
     """No T_k can pass this within `bound`: the cells before k hold at least T_k, and those after it `low`."""
     least = axis.widths * axis.spectrum.tail_weight(low)
     after = np.cumsum(least[::-1])[::-1] - least
-    weight = (bound - axis.totals[0] - after) / (axis.totals[1:] - axis.totals[0])
+    weight = (bound - axis.values[0] - after) / (axis.values[1:] - axis.values[0])
     past = np.searchsorted(axis.spectrum.tail_weight(_TAIL_GRID[:-1]), weight + _SUM_NOISE, side="right")
     return np.asarray(_TAIL_GRID[past])

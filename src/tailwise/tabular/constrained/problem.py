@@ -1,6 +1,7 @@
 """A model under limits on risk."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -8,7 +9,8 @@ import numpy as np
 from tailwise.arrays import Floats
 from tailwise.checks import check_discount
 from tailwise.errors import TooLargeError
-from tailwise.risk import Limit, Steps, parse_spectrum
+from tailwise.risk import Limit, Objective, Steps
+from tailwise.tabular.constrained.criterion import Criterion
 from tailwise.tabular.evaluation.binding import signal_of
 from tailwise.tabular.evaluation.exact import ROUNDING
 from tailwise.tabular.model import Model
@@ -33,41 +35,88 @@ class CostRange:
 
 @dataclass(frozen=True, eq=False)
 class ConstrainedProblem:
-    """The greatest mean reward within `limits`. Step h, from 0, counts discount^h times, for reward and costs."""
+    """The best `objective` within `limits`. Step h, from 0, counts discount^h times, for reward and costs.
+
+    Attributes:
+        reached: a value of the objective that some policy within the limits reaches. With it, the objective is the last
+            of the `criteria`, and needs a memory no longer than a limit at that value does. Without it, the mean of the
+            objective's signal is optimised.
+        readable: whether the memory must be one that a table can show.
+    """
 
     model: Model
     horizon: int
     limits: tuple[Limit, ...]
     discount: float = 1.0
+    objective: Objective = field(default_factory=Objective)
+    reached: float | None = None
+    readable: bool = False
 
     def __post_init__(self) -> None:
         self.model.check_horizon(self.horizon)
         check_discount(self.discount)
         if self.horizon > MAX_STEPS:
             raise TooLargeError(f"Limits on risk cover at most {MAX_STEPS:,} steps. Shorten the horizon.")
-        for limit in self.limits:
-            parse_spectrum(limit.measure)
-            signal_of(self.model, limit.signal)
+        for signal in (self.objective.signal, *(criterion.limit.signal for criterion in self.criteria)):
+            signal_of(self.model, signal)
+
+    def with_means(self, indices: Sequence[int]) -> "ConstrainedProblem":
+        """The problem with the mean in place of the measure of these criteria. No convex risk is below the mean."""
+        limits = list(self.limits)
+        for index in {*indices} - {self.minimised}:
+            limits[index] = Limit(limits[index].signal, "mean", limits[index].bound)
+        objective = Objective("mean", self.objective.signal) if self.minimised in indices else self.objective
+        return replace(self, limits=tuple(limits), objective=objective)
+
+    @cached_property
+    def criteria(self) -> tuple[Criterion, ...]:
+        own = () if self.reached is None else (Limit(self.objective.signal, self.objective.measure, self.reached),)
+        return tuple(map(Criterion.of, self.limits + own))
+
+    @property
+    def minimised(self) -> int | None:
+        """The objective's position among the criteria."""
+        return None if self.reached is None else len(self.limits)
+
+    @cached_property
+    def gains(self) -> Floats:
+        """The objective's signal for each outcome, with the sign that makes more of it better."""
+        return self.objective.sign * signal_of(self.model, self.objective.signal)
+
+    @cached_property
+    def costs(self) -> tuple[Floats, ...]:
+        """For each criterion, the cost of each outcome."""
+        return tuple(criterion.sign * signal_of(self.model, criterion.limit.signal) for criterion in self.criteria)
 
     @cached_property
     def bounds(self) -> Floats:
-        return np.array([limit.bound for limit in self.limits])
+        return np.array([criterion.bound for criterion in self.criteria])
 
     @cached_property
     def ranges(self) -> tuple[CostRange, ...]:
-        by_column = {}
-        for column in {limit.signal for limit in self.limits}:
-            low, refunds = self._least_total(self.model.costs[column])
-            by_column[column] = CostRange(low, -self._least_total(-self.model.costs[column])[0], refunds)
-        return tuple(by_column[limit.signal] for limit in self.limits)
+        by_signal = {}
+        for criterion, costs in zip(self.criteria, self.costs, strict=True):
+            if criterion.limit.signal not in by_signal:
+                low, refunds = self._least_total(costs)
+                by_signal[criterion.limit.signal] = CostRange(low, -self._least_total(-costs)[0], refunds)
+        return tuple(by_signal[criterion.limit.signal] for criterion in self.criteria)
+
+    @cached_property
+    def extremes(self) -> Floats:
+        """(criteria, 2): the disutilities of the least and the greatest total, between which every risk lies."""
+        pairs = zip(self.criteria, self.ranges, strict=True)
+        return np.array([criterion.disutility(np.array([span.low, span.high])) for criterion, span in pairs])
 
     @cached_property
     def slack(self) -> Floats:
         """How far each computed risk may lie above its bound through floating-point error alone."""
-        sizes = np.abs(self.bounds) + [abs(span.low) - span.refunds.min() for span in self.ranges]
-        # A high top level magnifies the error of the mean excess, which is a difference of two sums.
-        tops = [limit.measure.levels[-1] if isinstance(limit.measure, Steps) else 1.0 for limit in self.limits]
-        return np.asarray(ROUNDING * sizes * np.clip(np.array(tops) / 100, 1, 1e4))
+        sizes = np.abs(self.bounds)
+        for index, (criterion, span) in enumerate(zip(self.criteria, self.ranges, strict=True)):
+            if criterion.is_spectral:
+                # A high top level magnifies the error of the mean excess, which is a difference of two sums.
+                top = criterion.spectrum.levels[-1] if isinstance(criterion.spectrum, Steps) else 1.0
+                sizes[index] = (sizes[index] + (abs(span.low) - span.refunds.min())) * np.clip(top / 100, 1, 1e4)
+        return ROUNDING * sizes
 
     @cached_property
     def float_errors(self) -> Floats:

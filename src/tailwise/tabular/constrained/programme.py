@@ -24,6 +24,7 @@ _ROUGH = 0.05
 _TRIES = (("highs-ds", 1e6), ("highs-ipm", 1e6), ("highs-ds", 1e3))
 # The greatest entry of a scaled programme, and the least that the most negative one of a row may be.
 _LARGEST, _LEAST_ROOM = 1e7, 1e-3
+_LARGEST_LOSS = 1e12  # in its objective; HiGHS takes 1e20 for infinite
 # In a scaled programme: a weight that is noise, an entry that HiGHS still sees, and a violation that it may leave.
 _WEIGHT_NOISE, _VISIBLE, _OVERLOOKED = 1e-14, 2e-9, 1e-6
 _OPTIONS = {"presolve": False, "primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
@@ -140,7 +141,7 @@ class Pool:
         for method, price in _TRIES:
             self._augmented.spent += _CALL_WORK
             result = linprog(
-                np.append((gains.max() - gains) / scale, np.full(count, price)),
+                np.append(np.minimum((gains.max() - gains) / scale, _LARGEST_LOSS), np.full(count, price)),
                 A_ub=np.hstack((scaled, -np.eye(count))),
                 b_ub=np.full(count, -margin),
                 A_eq=np.append(np.ones(len(shortlist)), np.zeros(count))[None],

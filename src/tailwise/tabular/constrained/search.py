@@ -67,9 +67,7 @@ class Search:
         self._ideal = augmented.maximum(augmented.reward_row)
         first = pool.mixture(np.array([pool.keep(augmented.reward_row)]), np.ones(1))
         if minimise is not None:
-            span, axis = augmented.problem.ranges[minimise], augmented.axes[minimise]
-            worst = -float(axis.totals[-1] + 2 * axis.excess_weight * (span.high - span.low))
-            self._ideal = -span.low
+            worst, self._ideal = -augmented.greatest_risk(minimise), -augmented.problem.extremes[minimise, 0]
         self._range = max(self._ideal - worst, _LEAST_RANGE * abs(worst)) or 1.0
         self._below_all = worst - self._range  # a node whose bound falls to this holds no feasible policy
         self._offer(first)
@@ -96,13 +94,18 @@ class Search:
                 augmented.spent += _NODE_WORK
                 advance(1)
         left = max(self._cutoff(), unsplit_bound, -queue[0][0] if queue else -np.inf)
-        upper = max(self._value, min(root_bound, left))
+        upper = max(self._value, min(root_bound, left, self._ideal))
         return Result(self._incumbent, upper if upper > self._below_all else -np.inf)
 
     def adjust(self, mixture: Mixture) -> Mixture | None:
         """The best mixture near one that was found for slightly different bounds."""
         self._offer(mixture)
         self._local_search(mixture, np.zeros(len(self._limited)))
+        return self._incumbent
+
+    def near(self, summary: Floats) -> Mixture | None:
+        """A mixture near a policy that the pool cannot hold, if there is one as good."""
+        self._local_search(Mixture(np.empty(0), np.empty(0), summary), np.zeros(len(self._limited)))
         return self._incumbent
 
     def _scale(self) -> float:
@@ -190,7 +193,7 @@ class Search:
     def _error_weights(self, multipliers: Floats, mixture: Mixture) -> Floats:
         """What an error in each risk costs the bound; a little even at a multiplier of 0, if the limit is broken."""
         weights, broken = np.zeros(len(self._augmented.axes)), self._evaluate(mixture)[1] > 0
-        sizes = np.array([np.ptp(self._augmented.axes[index].totals) or 1.0 for index in self._limited])
+        sizes = np.array([np.ptp(self._augmented.axes[index].values) or 1.0 for index in self._limited])
         weights[self._limited] = multipliers[: len(sizes)] + broken * self._scale() / sizes
         if self._minimise is not None:
             weights[self._minimise] = 1.0

@@ -1,24 +1,54 @@
-"""The greatest mean reward within limits on the spectral risks of costs."""
+"""The best policy that keeps limits on risk."""
 
 import math
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import TypedDict
 
 from tailwise.errors import TailwiseError
-from tailwise.risk import LimitLike, as_limits
+from tailwise.risk import Limit, LimitLike, Mean, Measure, Objective, VaR, as_limits
 from tailwise.tabular.constrained.attempt import EXACT_TOLERANCE, Attempt, Candidate, Settings, better
+from tailwise.tabular.constrained.criterion import refuse_unsolved, without_var
 from tailwise.tabular.constrained.graph import TooManyTotalsError, check_size
-from tailwise.tabular.constrained.infeasible import safest
-from tailwise.tabular.constrained.ledger import tracked
+from tailwise.tabular.constrained.infeasible import AttemptType, safest
+from tailwise.tabular.constrained.ledger import accounts_of
 from tailwise.tabular.constrained.problem import ConstrainedProblem
 from tailwise.tabular.constrained.srcpo import ITERATIONS, History
+from tailwise.tabular.evaluation import evaluate
+from tailwise.tabular.final import Final, with_final
 from tailwise.tabular.model import Model
 from tailwise.tabular.result import Plan
 
 METHODS = ("lp", "srcpo")
+# Where rounding leaves a gap above this share, a policy with no memory is tried too.
 _COARSE = 0.005
 # SRCPO makes many more passes than the exact solver, so it remembers rounded costs less finely.
 _SRCPO_SHARE = 0.05
+# Where rounding hides whether the limits can be kept, the graph may grow this many times.
+_FINER_SHARE = 6.0
+# The share of the effort, and the tolerance, of a search that only prepares another or backs it up.
+_SIDE_EFFORT, _SIDE_TOLERANCE = 0.25, 1e-3
+
+
+class SolverOptions(TypedDict, total=False):
+    """The options of `constrain` that say how to solve, and which it describes."""
+
+    method: str
+    tolerance: float | None
+    effort: float
+    cells: int | None
+    iterations: int
+    readable: bool
+
+
+@dataclass(frozen=True)
+class _Answer:
+    """A policy, if one was found, and a score that no policy within the limits exceeds."""
+
+    found: Candidate | None
+    upper: float
+    rounded: bool
+    history: History | None = None
 
 
 def constrain(
@@ -26,25 +56,47 @@ def constrain(
     horizon: int,
     limits: LimitLike | Iterable[LimitLike],
     *,
+    objective: Measure | str = "mean",
+    minimise: str | None = None,
+    final: "Final | None" = None,
     discount: float = 1.0,
     method: str = "lp",
     tolerance: float | None = None,
     effort: float = 1.0,
     cells: int | None = None,
     iterations: int = ITERATIONS,
+    readable: bool = False,
 ) -> Plan:
-    """The policy of greatest mean reward whose costs keep `limits`. Raises `InfeasibleError` if none is found.
+    """The best policy that keeps `limits`. Raises `InfeasibleError` if none is found.
 
     Args:
-        limits: each a `Limit`, or a triple such as ("cost", "cvar:0.75", 3).
+        limits: each a `Limit`, or a triple such as ("cost", "cvar:0.75", 3) or ("reward", "chance:20", 0.05).
+        objective: a measure of the total reward, or of the cost that `minimise` names.
+        final: a payoff on the state in which an episode ends, added to that reward or cost, as in `plan`.
         discount: step h, from 0, counts discount^h times, for the reward and for every cost.
         method: "lp", the exact solver, or "srcpo".
-        tolerance: the search stops within this share of the optimum. By default 1e-9 for step spectra on exact
-            costs, and otherwise 1e-4.
-        effort: the search also stops after this much work; 1 is about ten seconds. `upper` then shows the gap.
+        tolerance: the search stops within this share of the optimum. By default 1e-9, or 1e-4 where a spectrum is
+            smooth or costs are rounded.
+        effort: the search also stops after this much work; 1 is about ten seconds. `bound` then shows the gap.
         cells: how finely a cost with no small lattice is remembered. By default, as finely as is quick.
         iterations: SRCPO's.
+        readable: make sure that the policy can be saved as a table, even if its memory is then coarser or larger.
     """
+    settings = checked_settings(method, tolerance, effort, cells, iterations, readable)
+    checked, goal = as_limits(limits), Objective(objective, minimise)
+    if final is not None:
+        model = with_final(model, horizon, final, discount=discount, signal=goal.signal)
+    return solve(model, horizon, checked, goal, discount, settings)
+
+
+def checked_settings(
+    method: str = "lp",
+    tolerance: float | None = None,
+    effort: float = 1.0,
+    cells: int | None = None,
+    iterations: int = ITERATIONS,
+    readable: bool = False,
+) -> Settings:
     if method not in METHODS:
         raise TailwiseError(f"The method must be {' or '.join(METHODS)}, not {method!r}.")
     if tolerance is not None and not 0 < tolerance < 1:
@@ -53,46 +105,110 @@ def constrain(
         raise TailwiseError(f"The effort must be a positive number, not {effort!r}.")
     if not hasattr(iterations, "__index__") or iterations < 1:
         raise TailwiseError(f"The number of iterations must be a whole number from 1 up, not {iterations!r}.")
-    problem = ConstrainedProblem(model, horizon, as_limits(limits), float(discount))
-    check_size(problem)
-    settings = Settings(tolerance, effort, cells, iterations)
-    try:
-        attempt = Attempt(problem, settings, share=_SRCPO_SHARE if method == "srcpo" else 1.0)
-    except TooManyTotalsError:
-        if method == "lp" and cells is None:
-            found, upper = Attempt(problem, settings, tracked(problem)).by_search()
-            if found is not None:
-                return _plan(model, found, upper, method, rounded=True)
-        raise
-    found, upper, history = attempt.by_srcpo() if method == "srcpo" else (*attempt.by_search(), None)
-    gap = math.inf if found is None else upper - found.evaluation.reward
-    if method == "lp" and attempt.rounded and upper > -math.inf and gap > _COARSE * abs(upper):
-        # Many steps of small costs blur a coarse memory, and are also where a policy gains least by having one.
-        plain, bound = Attempt(problem, replace(settings, effort=effort / 4), attempt.rounded).by_search()
-        found, upper = better(found, plain), min(upper, bound)
-    if found is None:
-        found = safest(problem, settings)
-        if method == "srcpo":
-            raise TailwiseError(
-                "The limits can be kept, but none of SRCPO's iterates kept them: it needs more iterations, or limits "
-                "with room to spare. Use the method lp."
-            )
-    return _plan(model, found, upper, method, bool(attempt.rounded), history)
+    return Settings(method, tolerance, effort, cells, iterations, readable, _SRCPO_SHARE if method == "srcpo" else 1.0)
 
 
-def _plan(
-    model: Model, found: Candidate, upper: float, method: str, rounded: bool, history: History | None = None
+def solve(
+    model: Model,
+    horizon: int,
+    limits: tuple[Limit, ...],
+    objective: Objective,
+    discount: float,
+    settings: Settings,
+    attempt: AttemptType = Attempt,
 ) -> Plan:
-    reward, reports = found.evaluation.reward, found.evaluation.reports
+    """`constrain`, where `attempt` says how a policy is found and its risks are made sure of."""
+    refuse_unsolved(objective, limits)
+    plain = tuple(map(without_var, limits))
+    problem = ConstrainedProblem(model, horizon, plain, float(discount), objective, readable=settings.readable)
+    check_size(problem)
+    if objective.measure == Mean() or objective.tau == 1:
+        found, answer = _within_limits(problem, settings, attempt)
+        value, bound = objective.sign * found.gain, objective.sign * max(answer.upper, found.gain)
+    else:
+        found, answer, value, bound = _least_risk(problem, settings, attempt)
+    policy, reports = replace(found.policy, limits=limits), list(found.reports[: len(limits)])
+    for index, limit in enumerate(limits):
+        if isinstance(limit.measure, VaR):
+            (report,) = evaluate(policy, model, limit).reports
+            reports[index] = report if report.kept else replace(report, risk=limit.bound)  # as its chance has shown
     return Plan(
-        policy=found.policy,
+        policy=policy,
         model=model,
-        value=reward,
-        bound=max(upper, reward),
-        mean=reward,
-        reports=reports,
+        value=value + 0.0,
+        bound=bound + 0.0,
+        mean=objective.sign * found.gain + 0.0,
+        reports=tuple(reports),
         precision=10 * EXACT_TOLERANCE,
-        method=method,
-        rounded=rounded,
-        history=history,
+        method=settings.method,
+        rounded=answer.rounded,
+        history=answer.history,
     )
+
+
+def _within_limits(problem: ConstrainedProblem, settings: Settings, attempt: AttemptType) -> tuple[Candidate, _Answer]:
+    """The policy of greatest mean gain."""
+    answer = _search(problem, settings, attempt)
+    if answer.found is not None:
+        return answer.found, answer
+    found = safest(problem, replace(settings, share=1.0), attempt)
+    if settings.method == "srcpo":
+        raise TailwiseError(
+            "The limits can be kept, but none of SRCPO's iterates kept them: it needs more iterations, or limits "
+            "with room to spare. Use the method lp."
+        )
+    return found, answer
+
+
+def _least_risk(
+    problem: ConstrainedProblem, settings: Settings, attempt: AttemptType
+) -> tuple[Candidate, _Answer, float, float]:
+    """For an objective other than the mean: also its value and its bound."""
+    objective = problem.objective
+    if settings.method == "srcpo":
+        raise TailwiseError(f"SRCPO optimises the mean, not {objective.measure}. Use the method lp.")
+    # The policy with the best mean shows how far the objective's memory must reach.
+    rough = replace(settings, tolerance=_SIDE_TOLERANCE, effort=_SIDE_EFFORT * settings.effort)
+    first, _ = _within_limits(problem, rough, attempt)
+    reached = evaluate(first.policy, problem.model, ()).value(objective.measure)
+    problem = replace(problem, reached=reached)
+    criterion, answer = problem.criteria[-1], _search(problem, settings, attempt)
+    found, value = first, reached
+    if answer.found is not None and answer.found.score >= -criterion.bound - problem.slack[-1]:
+        found, value = answer.found, answer.found.reports[-1].risk
+    bound = criterion.value(max(-answer.upper, problem.extremes[-1, 0]))
+    bound = max(bound, value) if objective.direction > 0 else min(bound, value)
+    return found, answer, value, bound
+
+
+def _search(problem: ConstrainedProblem, settings: Settings, attempt: AttemptType) -> _Answer:
+    # A mean stands in only for a spectrum, and only where the policy can then be evaluated on the true costs.
+    forgettable = [
+        index for index in accounts_of(problem) if problem.criteria[index].is_spectral and attempt is Attempt
+    ]
+    try:
+        first = attempt(problem, settings)
+    except TooManyTotalsError:
+        if settings.method == "lp" and settings.cells is None and forgettable:
+            answer = _Answer(*Attempt(problem, settings, forgettable).by_search(), rounded=True)
+            if answer.found is not None or problem.reached is not None:
+                return answer
+        raise
+    if settings.method == "srcpo":
+        found, upper, history = first.by_srcpo()
+        return _Answer(found, upper, bool(first.rounded), history)
+    (found, upper), rounded = first.by_search(), first.rounded
+    del first  # its graph may be large
+    gap = math.inf if found is None else upper - found.score
+    if (
+        (means := [index for index in rounded if index in forgettable])
+        and -math.inf < upper
+        and gap > _COARSE * abs(upper)
+    ):
+        # Many steps of small costs blur a coarse memory, and are also where a policy gains least by having one.
+        plain, bound = Attempt(problem, replace(settings, effort=_SIDE_EFFORT * settings.effort), means).by_search()
+        found, upper = better(found, plain), min(upper, bound)
+    if found is None and rounded and upper > -math.inf and settings.cells is None and settings.share == 1:
+        finer = _search(problem, replace(settings, share=_FINER_SHARE), attempt)
+        return replace(finer, upper=min(upper, finer.upper))
+    return _Answer(found, upper, bool(rounded))

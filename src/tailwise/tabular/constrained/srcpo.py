@@ -142,10 +142,8 @@ class _Stepper:
         self._augmented, self._occupancy = augmented, augmented.new_table()
         self._advantages = np.empty((1 + len(bounds), len(self._occupancy)))
         span = sum(augmented.maximum(sign * augmented.reward_row) for sign in (1, -1))
-        rooms = [
-            max(bound - costs.low, 0.0) or 1e-3 * (costs.high - costs.low)
-            for bound, costs in zip(bounds, augmented.problem.ranges, strict=True)
-        ]
+        low, high = augmented.problem.extremes.T
+        rooms = np.where(bounds > low, bounds - low, 1e-3 * (high - low))
         self.scales = np.array([scale if scale > 0 else 1.0 for scale in (span, *rooms)])
 
     def summarise(self, policy: Floats) -> Floats:
@@ -196,11 +194,11 @@ def _grid(augmented: Augmented, bounds: Floats) -> tuple[Floats, Floats, bool]:
 
 def _candidates(axis: Axis, bound: float, size: int) -> tuple[Floats, Floats, bool]:
     """One limit's values of β among the totals that can occur, their rows, and whether none is left out."""
-    steps, lowest = discretise(axis.spectrum, _LEVELS).steps, axis.totals[0]
+    steps, lowest = discretise(axis.spectrum, _LEVELS).steps, axis.values[0]
     count = len(steps.breaks)
     # A β is of no use if it breaks the bound even when the cost is always at its lowest.
     reach = (bound - lowest) / steps.tail_weight(1 - steps.breaks[-1]) if count else 0.0
-    useful = axis.totals[: max(1, np.searchsorted(axis.totals - lowest, reach * (1 + 1e-9), side="right"))]
+    useful = axis.values[: max(1, np.searchsorted(axis.values - lowest, reach * (1 + 1e-9), side="right"))]
     tried = np.linspace(0, len(useful) - 1, _GRID if count <= 1 else _THRESHOLDS)
     values = np.unique(useful[tried.round().astype(np.int64)])
     betas = np.array(list(itertools.combinations_with_replacement(values, count)))
@@ -208,5 +206,5 @@ def _candidates(axis: Axis, bound: float, size: int) -> tuple[Floats, Floats, bo
     keep = least <= max(bound + 1e-9 * abs(bound), least.min())
     rows = np.zeros((np.count_nonzero(keep), size))
     rows[:, CONSTANT], rows[:, axis.cells.stop] = least[keep], axis.excess_weight
-    rows[:, axis.cells] = axis.widths * steps.slope(axis.totals[:-1], betas[keep][:, None])
+    rows[:, axis.cells] = axis.widths * steps.slope(axis.values[:-1], betas[keep][:, None])
     return betas[keep], rows, steps == axis.spectrum and len(values) == len(useful)

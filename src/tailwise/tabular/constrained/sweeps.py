@@ -105,7 +105,7 @@ def backward(graph: Graph, payoff: Payoff, policy: Floats, advantages: Floats, c
     """
     states, greedy = len(graph.start), len(policy) == 0
     pair_offsets, arrival, p, pair_reward = graph.pair_offsets, graph.arrival, graph.probability, graph.pair_reward
-    later, buffer = np.empty((states + 1, len(payoff.final))), np.empty(_buffer_size(graph))
+    later, buffer = np.empty((states + 1, len(payoff.final))), np.empty(buffer_size(graph))
     for state in range(states + 1):
         for j in range(len(payoff.final)):
             later[state, j] = payoff.final[j]
@@ -157,7 +157,7 @@ def backward(graph: Graph, payoff: Payoff, policy: Floats, advantages: Floats, c
 
 
 @kernel
-def _buffer_size(graph: Graph) -> int:
+def buffer_size(graph: Graph) -> int:
     size = 0
     for h, layer in enumerate(graph.layer):
         size = max(size, (graph.arrival_starts[layer + 1] - graph.arrival_starts[layer]) * graph.width[h])
@@ -166,16 +166,17 @@ def _buffer_size(graph: Graph) -> int:
 
 @kernel
 def forward(
-    graph: Graph, policy: Floats, choices: Indices, share: float, occupancy: Floats
-) -> tuple[float, Floats, Floats]:
-    """The mean reward, mean costs and distribution of final memories of `policy`; or of `choices`, if it is empty.
+    graph: Graph, policy: Floats, choices: Indices, margins: Floats, share: float, occupancy: Floats
+) -> tuple[float, Floats, Floats, Floats]:
+    """The mean reward, mean costs, mean total of each table of `margins`, and distribution of final memories.
 
-    `share` times the policy's occupancy is added to the table `occupancy`, unless that is empty.
+    They are those of `policy`, or of `choices` if that is empty. `share` times its occupancy is added to the table
+    `occupancy`, unless that is empty.
     """
     states, pair_offsets, arrival, probability = len(graph.start), graph.pair_offsets, graph.arrival, graph.probability
     reward, costs, mass = 0.0, np.zeros(graph.charges.shape[1]), np.zeros((states + 1, 1))
-    buffer, pair_reward, charges = np.zeros(_buffer_size(graph)), graph.pair_reward, graph.charges
-    successors, kinds = graph.successor, graph.kind
+    buffer, pair_reward, charges = np.zeros(buffer_size(graph)), graph.pair_reward, graph.charges
+    successors, kinds, margin_totals = graph.successor, graph.kind, np.zeros(len(margins))
     for state in range(states):
         mass[state, 0] = graph.start[state]
     for h, layer in enumerate(graph.layer):
@@ -206,6 +207,10 @@ def forward(
                 reward += taken * discount * pair_reward[pair]
                 for j in range(begin, stop if len(visits) else begin):
                     visits[row, j] += share * flow[j]
+                for axis in range(len(margins)):
+                    at = np.uint64(graph.table_starts[h] + row * width)
+                    for j in range(begin, stop):
+                        margin_totals[axis] += margins[axis, at + j] * flow[j]
                 for outcome in range(pair_offsets[pair], pair_offsets[pair + 1]):
                     weight, target = probability[outcome], arrival[outcome]
                     arrived[target] += weight * taken
@@ -229,7 +234,7 @@ def forward(
     for state in range(states + 1):
         for j in range(len(final)):
             final[j] += mass[state, j]
-    return reward, costs, final
+    return reward, costs, margin_totals, final
 
 
 @kernel

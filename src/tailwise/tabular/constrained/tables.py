@@ -1,26 +1,21 @@
 """Problems whose rewards and costs come from tables, and whose dynamics may come from data."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from tailwise.arrays import owners
 from tailwise.errors import TailwiseError
-from tailwise.risk import LimitLike, as_limits
 from tailwise.tabular.certificates.empirical import UNKNOWN, Evidence
-from tailwise.tabular.constrained.infeasible import InfeasibleError
-from tailwise.tabular.constrained.solver import constrain
 from tailwise.tabular.dataset import Dataset
 from tailwise.tabular.model import Model
-from tailwise.tabular.result import Plan
 from tailwise.tabular.rewards import Rewards
 
 
 @contextmanager
-def _about(column: str) -> Iterator[None]:
+def about_cost(column: str) -> Iterator[None]:
     """Say which table is at fault, since a table's own errors speak of rewards."""
     try:
         yield
@@ -32,7 +27,7 @@ def with_costs(model: Model, costs: Mapping[str, Rewards], horizon: int) -> Mode
     """`model` with a cost column from each table, as for an environment that has none of its own."""
     for column, table in costs.items():
         model = model.by_step(horizon) if "step" in table.by else model
-        with _about(column):
+        with about_cost(column):
             model = replace(model, costs={**model.costs, column: table.applied_to(model, horizon).reward})
     return model
 
@@ -56,7 +51,7 @@ def estimated_model(data: Dataset, rewards: Rewards, costs: Mapping[str, Rewards
     columns = {}
     for column, table in costs.items():
         worst = np.full(len(keys) + len(layers), max(table.possible_values[-1], 0.0))
-        with _about(column):
+        with about_cost(column):
             table.check_names(states, model.actions, complete=data.offered is not None)
             worst[np.flatnonzero(known)] = table.bracket(keys[known], states, model.actions)[1]
         columns[column] = worst
@@ -77,32 +72,3 @@ def estimated_model(data: Dataset, rewards: Rewards, costs: Mapping[str, Rewards
         actions=model.actions,
         start=np.append(model.start[:lost], 0.0),
     )
-
-
-def constrain_from_data(
-    data: Dataset,
-    rewards: Rewards,
-    costs: Mapping[str, Rewards] | Rewards,
-    limits: LimitLike | Iterable[LimitLike],
-    *,
-    horizon: int | None = None,
-    **options: Any,
-) -> Plan:
-    """`constrain` on the model that `data` estimate; `costs` has a table for each limited column.
-
-    The reward and the risks are estimates with no guarantee. The policy is fitted to the luck in the data, so a true
-    risk is often above its estimate, and can pass its limit.
-    """
-    checked = as_limits(limits)
-    columns = list(dict.fromkeys(limit.signal for limit in checked))
-    tables = {columns[0]: costs} if isinstance(costs, Rewards) else costs
-    if missing := [column for column in columns if column not in tables]:
-        raise TailwiseError(f"There is no table for the cost {missing[0]!r}. Give {{column: table}} for each limit.")
-    model = estimated_model(data, rewards, {column: tables[column] for column in columns}, horizon)
-    try:
-        return replace(
-            constrain(model, data.horizon if horizon is None else horizon, checked, **options), estimated=True
-        )
-    except InfeasibleError as error:
-        caveat = "That is an estimate from the data, where what was never tried counts at the greatest cost."
-        raise InfeasibleError(f"{error} {caveat}", error.least) from error
