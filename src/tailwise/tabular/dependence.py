@@ -5,7 +5,8 @@ a pair are spread over its levels as if shuffled. Two tests look for departures 
 
 - The G-test of one outcome of one pair at some levels against the rest, which finds a sharp change in one place.
 - The Cochran–Mantel–Haenszel test of a score of the outcome, such as its reward, summed over many pairs. It finds a
-  small change in many places. Its tail is Bernstein's bound, since rare outcomes are far from normal.
+  small change in many places. Its tail is Bernstein's bound, since rare outcomes are far from normal. The
+  χ² sum of the same terms finds changes that go different ways in different pairs.
 
 Both give *evidence*: −log p, after Bonferroni's correction for all the comparisons made. The shuffle is not exactly
 how data arise, because outcomes steer the later visits; benchmarks/assumptions.py measures the false alarms.
@@ -128,6 +129,9 @@ class Outcomes:
         for score in self._scores:
             excess = sums(count * score[outcome])
             variance = spread * np.bincount(self.pair, self._counts * score**2)[pairs, None] / visits
+            scatter, squares = _dispersion(excess, variance, bias)
+            if (scatter := scatter - np.log(4 * len(self._scores) * contrasts.shape[1])) > best.evidence:
+                best = Finding(scatter, *self._pooled_pairs[pooled[np.argmax(squares)]].tolist())
             terms = np.stack((excess, variance, bias * np.sqrt(variance)), axis=1)
             for group in groupings:
                 order = np.argsort(group, kind="stable")
@@ -176,6 +180,17 @@ def _log_likelihood_ratio(hits: Floats, trials: Floats, total: Floats, visits: F
             change = np.maximum(sign * excess / expected, 1e-15 - 1)
             ratio[at] += expected * ((1 + change) * np.log1p(change) - change)
     return ratio
+
+
+def _dispersion(excess: Floats, variance: Floats, bias: Floats) -> tuple[float, Floats]:
+    """−log p of the greatest χ² sum over the rows of a column, by Chernoff's bound, and that column's terms."""
+    # A term with little variance is far from normal, and so is a very large one, which the other tests find.
+    counted = variance > 0.5
+    squares = np.where(counted, excess**2 / np.maximum(variance, 0.5), 0)
+    expected = (counted * (1.05 + 2 * bias**2)).sum(axis=0)
+    ratio = np.maximum(np.minimum(squares, 12).sum(axis=0) / np.maximum(expected, 1), 1)
+    evidence = counted.sum(axis=0) / 2 * (ratio - 1 - np.log(ratio))
+    return float(evidence.max()), squares[:, np.argmax(evidence)]
 
 
 def _coarse(level: Ints, count: Floats, ordered: bool) -> Ints:
