@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tailwise.cli import options
+from tailwise.cli.reading import reading_options
 
 if TYPE_CHECKING:
     from tailwise.tabular.dataset import Dataset
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     metavar="DATA",
     help="Where to save; it may be one of the datasets.",
 )
+@reading_options
 @options.force_option
 @options.json_option
 def command(
@@ -48,18 +50,20 @@ def command(
     report(data, out, as_json)
 
 
-def check_dataset_path(out: Path, included: Sequence[Path], force: bool) -> None:
-    """Refuse to replace a file, unless it is a dataset that the new one includes whole."""
-    from tailwise.storage import archive_kind, check_writable
+def check_dataset_path(out: Path, included: Sequence[Path], force: bool, others: Sequence[str | None] = ()) -> None:
+    """Refuse to replace a file, unless it is a dataset that the new one includes whole. `others` are more inputs."""
+    from tailwise.storage import archive_kind
 
     grows = archive_kind(out) == "dataset" and any(path.exists() and path.samefile(out) for path in included)
-    check_writable(out, force or grows)
+    options.check_outputs([out], [*others, *(() if grows else included)], force or grows)
 
 
 def report(data: "Dataset", out: Path, as_json: bool) -> None:
     """Say what a dataset holds."""
     from tailwise.arrays import group_starts
 
+    if data.flaw:
+        click.echo(f"These data give no certificate. {data.flaw}", err=True)
     tried = len(group_starts(*data.keys[:, :3].T))
     offered = None if data.offered is None else len(data.offered)
     if as_json:

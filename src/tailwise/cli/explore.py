@@ -8,6 +8,7 @@ import click
 
 from tailwise.cli import options
 from tailwise.cli.collect import check_dataset_path, report
+from tailwise.cli.reading import reading_options
 from tailwise.errors import TailwiseError
 
 # The options that say what is to be certified.
@@ -60,6 +61,7 @@ def _parse_count(_context: click.Context, _option: click.Parameter, text: str | 
 @click.option(
     "--out", type=click.Path(path_type=Path), required=True, metavar="DATA", help="Where to save the dataset."
 )
+@reading_options
 @options.force_option
 @options.json_option
 def command(
@@ -89,7 +91,7 @@ def command(
 
     _check_mode(transitions, epsilon, taus, rewards)
     objective = {name: settings.pop(name) for name in _OBJECTIVE}
-    check_dataset_path(out, [resume] if resume else [], force)
+    check_dataset_path(out, [resume] if resume else [], force, [problem, *rewards])
     simulator = load_simulator(problem, start=options.parse_start(start), env_args=env_args, black_box=black_box)
     earlier = read_dataset(resume) if resume else None
     steps = earlier.horizon if earlier and horizon is None else options.horizon_of(problem, horizon)
