@@ -12,7 +12,7 @@ from tailwise.tabular.dataset import Dataset
 from tailwise.tabular.dependence import compare_counts
 from tailwise.tabular.episodes import Episodes, distinct
 from tailwise.tabular.exploration.explorer import Explorer, Settings
-from tailwise.tabular.exploration.kernels import Counts, batch_size, best_pairs, bonus_for, refresh, replan
+from tailwise.tabular.exploration.kernels import Counts, batch_size, best_pairs, bonus_for, least_worth, refresh, replan
 from tailwise.tabular.markov import Diagnosis, diagnose
 
 # Transitions between looks at the progress bar, and the most that are held before they are counted.
@@ -107,7 +107,10 @@ class BlackBoxExplorer(Explorer):
         state, self._seed = self._checked(self._simulator.reset(self._seed)), None
         self.counts.started[state] += 1
         codes, found = [], np.empty(actions, np.int64)
+        least, values = least_worth(self.guide, state), self.guide.values
         for h in range(steps):
+            if least and values[h, state] < least:
+                break
             if (tied := greedy.get((h, state))) is None:
                 tied = greedy[h, state] = found[: best_pairs(self.counts, self.guide, h, state, found)].tolist()
             pair = tied[int(self.random.random() * len(tied))] if len(tied) > 1 else tied[0]

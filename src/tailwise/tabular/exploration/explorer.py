@@ -12,7 +12,15 @@ from tailwise.arrays import Floats, Ints
 from tailwise.checks import check_horizon
 from tailwise.errors import TailwiseError
 from tailwise.tabular.dataset import Dataset, tally
-from tailwise.tabular.exploration.kernels import INVERSE_BONUS, NO_BONUS, PAPER_BONUS, Bound, Counts, refresh
+from tailwise.tabular.exploration.kernels import (
+    FOCUS_BONUS,
+    INVERSE_BONUS,
+    NO_BONUS,
+    PAPER_BONUS,
+    Bound,
+    Counts,
+    refresh,
+)
 
 # Each explorer's bonus, and whether it acts on E clipped at H.
 _RULES = {
@@ -24,6 +32,7 @@ _RULES = {
 EXPLORERS = tuple(_RULES)
 DEFAULT_EXPLORER = "ucrl"
 DEFAULT_DELTA = 0.05
+_LEAST_WEIGHT = 1e-4
 
 
 def check_delta(delta: float) -> None:
@@ -94,10 +103,23 @@ class Explorer(ABC):
         def bound(kind: int, clipped: bool) -> Bound:
             cap = float(settings.horizon) if clipped else math.inf
             values = np.zeros((settings.horizon + 1, len(self.states) + 1))
-            return Bound(kind, cap, confidence, float(len(self.states) + can_end), np.zeros(pairs), values)
+            return Bound(
+                kind, cap, confidence, float(len(self.states) + can_end), np.ones(pairs), np.zeros(pairs), values
+            )
 
         self.guide, self.error = bound(*_RULES[settings.explorer]), bound(PAPER_BONUS, True)
         refresh(self.counts, self.guide, np.arange(pairs))
+
+    def focus(self, pairs: Ints, weights: Floats) -> None:
+        """From now on, explore so as to make Σ weight/√visits small. `pairs` are rows of layer, state and action."""
+        shape = self.settings.horizon if self.settings.per_step else 1, len(self.states), len(self.actions)
+        codes = np.ravel_multi_index(tuple(pairs.T), shape, mode="clip")
+        at = np.searchsorted(np.ravel_multi_index(tuple(self._offered.T), shape), codes)
+        weight = np.bincount(at, weights, len(self._offered))
+        # No pair is given up for good, since the weights are only estimates.
+        weight += _LEAST_WEIGHT * (weight.mean() or 1.0)
+        self.guide = self.guide._replace(kind=FOCUS_BONUS, cap=math.inf, weight=weight)
+        refresh(self.counts, self.guide, np.arange(len(weight)))
 
     @property
     def transitions(self) -> int:

@@ -15,7 +15,7 @@ import numpy as np
 from tailwise.arrays import Bools, Floats, Ints
 from tailwise.compiled import kernel
 
-NO_BONUS, PAPER_BONUS, INVERSE_BONUS = 0, 1, 2
+NO_BONUS, PAPER_BONUS, INVERSE_BONUS, FOCUS_BONUS = 0, 1, 2, 3
 
 
 class Counts(NamedTuple):
@@ -39,6 +39,7 @@ class Bound(NamedTuple):
     cap: float
     confidence: float  # log(2SAH/δ)
     successors: float  # S, counting the end of the episode
+    weight: Floats  # (pairs,): a factor on each bonus
     bonus: Floats  # (pairs,); negated while a pair is untried
     values: Floats  # (H + 1, S + 1): max_a E_h(s, a)
 
@@ -49,6 +50,9 @@ def bonus_for(bound: Bound, visits: float) -> float:
         return 0.0
     if bound.kind == INVERSE_BONUS:
         return 1 / visits
+    if bound.kind == FOCUS_BONUS:
+        # What one more visit takes off a width of Σ weight/√n.
+        return 1 / (visits * math.sqrt(visits))
     others = max(bound.successors - 1, 1)
     threshold = bound.confidence + others * (1 + math.log1p(visits / others))
     return (len(bound.values) - 1) * math.sqrt(2 * threshold / visits)
@@ -65,7 +69,7 @@ def refresh(counts: Counts, bound: Bound, pairs: Ints) -> None:
         for o in outcomes:
             counts.estimate[o] = counts.seen[o] / max(visits, 1)
         # Half a visit stands in for none: an infinite bonus would make every path to an untried pair tie.
-        bound.bonus[pair] = bonus_for(bound, visits) if visits else -bonus_for(bound, 0.5)
+        bound.bonus[pair] = bound.weight[pair] * (bonus_for(bound, visits) if visits else -bonus_for(bound, 0.5))
 
 
 @kernel
@@ -112,6 +116,12 @@ def best_pairs(counts: Counts, bound: Bound, h: int, state: int, found: Ints) ->
             found[tied] = pair
             tied += 1
     return tied
+
+
+@kernel
+def least_worth(guide: Bound, start: int) -> float:
+    """A focused episode is cut short once all that is left of it is worth less than one average step from `start`."""
+    return guide.values[0, start] / (len(guide.values) - 1) if guide.kind == FOCUS_BONUS else 0.0
 
 
 @kernel
@@ -162,13 +172,15 @@ def _run_batch(
     ended, live = len(counts.started), len(states)
     here, sizes, there = np.empty(ended, np.int64), np.empty(ended, np.int64), np.empty(ended, np.int64)
     touched, changed = np.empty(len(is_touched), np.int64), 0
+    least, episodes = 0.0, numbers.sum()
     for at in range(live):
         here[at], sizes[at] = states[at], numbers[at]
+        least += least_worth(guide, states[at]) * numbers[at] / episodes
     for h in range(len(guide.values) - 1):
         reached = 0
         for at in range(live):
             number = min(sizes[at], transitions)
-            if number == 0:
+            if number == 0 or (h > 0 and guide.values[h, here[at]] < least):
                 continue
             transitions -= number
             ties = best_pairs(counts, guide, h, here[at], tied)
