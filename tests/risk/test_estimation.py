@@ -57,3 +57,16 @@ def test_bounds_seldom_miss(name, chances):
 def test_earlier_costs_make_a_bound_tighter():
     costs, earlier = np.random.default_rng(2).normal(10, 1, (2, 2000))
     assert 11.27 < risk_at_most(costs, "cvar:0.75", 20, earlier=earlier) < 11.42 < risk_at_most(costs, "cvar:0.75", 20)
+
+
+@pytest.mark.parametrize("measure", ["var:0.8", "entropic:0.5", "entropic:400", "cvar:0.8", "wang:0.7"])
+@pytest.mark.parametrize("atoms", [[0, 10], np.linspace(0, 10, 30)], ids=["two", "many"])
+def test_each_side_misses_seldom_and_is_near(measure, atoms):
+    random, chances = np.random.default_rng(0), np.geomspace(4, 1, len(atoms))
+    chances /= chances.sum()
+    truth = parse_measure(measure).upper_risk(atoms, chances)
+    samples = random.choice(atoms, (60, 40), p=chances)
+    assert sum(risk_at_least(costs, measure, 0, 0.1) > truth + 1e-9 for costs in samples) <= 10
+    assert sum(risk_at_most(costs, measure, 10, 0.1) < truth - 1e-9 for costs in samples) <= 10
+    if len(atoms) > 2:
+        assert truth - 0.35 < risk_at_least(random.choice(atoms, 3000, p=chances), measure, 0) <= truth + 1e-9

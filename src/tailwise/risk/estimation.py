@@ -12,12 +12,13 @@ from numpy.typing import ArrayLike
 from tailwise.arrays import Floats
 from tailwise.errors import TailwiseError
 from tailwise.risk.distributions import worst_first
-from tailwise.risk.measures import Chance, Measure
+from tailwise.risk.measures import Chance, Entropic, Measure, VaR, complement
 from tailwise.risk.parsing import parse_measure
 from tailwise.risk.spectra import Mean, Spectrum
 
 _RESAMPLES = 2000
 _GROUPS = 500
+_DRAWS = 2000  # of random weights, for a lower bound on a spectrum
 _GRID = 512  # distinct values in a bound on a mean, beyond which samples are shared between their neighbours on a grid
 _SPACING = 0.4  # of the trapezoid rule, in standard deviations
 _RANK_GROWTH = 1.25  # between the order statistics that a band is fixed at
@@ -110,6 +111,11 @@ def risk_at_most(
         return mean_at_most([0, 1], 1, miss, np.round(len(samples) * np.array([1 - beyond, beyond])))
     if measure == Mean():
         return mean_at_most(samples, most, miss)
+    if isinstance(measure, VaR):
+        return _order_statistic(samples, most, complement(measure.level), miss)
+    if isinstance(measure, Entropic):
+        mean = mean_at_most(np.exp(measure.theta * (samples - most)), 1, miss)
+        return float(most + np.log(mean) / measure.theta)
     if earlier is None or not isinstance(measure, Spectrum):
         return measure.upper_risk(*_worst_in_band(samples, most, miss))
     unseen = min(0.5, -np.log(miss) / len(samples))
@@ -125,6 +131,14 @@ def risk_at_least(costs: ArrayLike, measure: Measure | str, least: float, miss: 
         return 0.0 - mean_at_most([0, -1], 0, miss, np.round(len(gains) * np.array([1 - beyond, beyond])))
     if measure == Mean():
         return 0.0 - mean_at_most(gains, -least, miss)
+    if isinstance(measure, VaR):
+        return 0.0 - _order_statistic(gains, -least, measure.level, miss)
+    if isinstance(measure, Entropic):
+        top, theta = -gains[-1], measure.theta
+        mean = -mean_at_most(-np.exp(-theta * (gains + top)), -np.exp(theta * (least - top)), miss)
+        return max(float(least), float(top + np.log(mean) / theta)) if mean > 0 else float(least)
+    if isinstance(measure, Spectrum) and miss * _DRAWS >= 10:
+        return _least_spectral_risk(-gains[::-1], measure, least, miss)
     atoms, weights = _worst_in_band(gains, -least, miss)
     return measure.upper_risk(0.0 - atoms, weights)
 
@@ -190,6 +204,35 @@ def _tangent(spectrum: Spectrum, earlier: Floats, unseen: float, costs: Floats) 
     return np.asarray(
         knots[0] + constant + np.interp(costs, edges, rises) + slopes[0] * np.minimum(costs - knots[0], 0)
     )
+
+
+def _order_statistic(samples: Floats, most: float, tail: float, miss: float) -> float:
+    """The least of these descending samples, or else `most`, that has no more than `tail` of the source above it.
+
+    Where it has more, fewer samples fell in the top `tail` than its rank, and their number is binomial.
+    """
+    from scipy.special import bdtr
+
+    rank = int(np.searchsorted(bdtr(np.arange(len(samples)), len(samples), tail), miss, "right"))
+    return float(samples[rank - 1] if rank else most)
+
+
+def _least_spectral_risk(samples: Floats, spectrum: Spectrum, least: float, miss: float) -> float:
+    """The `miss` quantile of the risk under Gaffke's random weights, of these descending samples and `least`.
+
+    The risk is the least over β of a mean, so under any weights it is at most that mean at the source's own β. This
+    quantile is therefore at most Gaffke's bound on one fixed mean, which is the true risk.
+    """
+    knots = np.unique(samples)
+    if len(knots) > _GRID:  # rounding the samples down to fewer values keeps the bound valid
+        ranks = np.geomspace(1, len(samples), _GRID).astype(np.int64) - 1
+        knots = np.union1d(np.linspace(samples[-1], samples[0], _GRID), samples[ranks])
+    counts = np.bincount(np.searchsorted(knots, samples, "right") - 1, minlength=len(knots))
+    atoms, counts = np.append(knots[counts > 0][::-1], least), np.append(counts[counts > 0][::-1], 1)
+    sums = np.cumsum(np.random.default_rng(0).standard_gamma(counts, (_DRAWS, len(counts))), axis=1)
+    risks = (np.diff(spectrum.tail_weight(sums / sums[:, -1:]), prepend=0.0) * atoms).sum(axis=1)
+    # The rank is two standard errors short, for the error of the draws themselves.
+    return float(np.sort(risks)[int(miss * _DRAWS - 2 * np.sqrt(miss * _DRAWS))])
 
 
 def _worst_in_band(samples: Floats, most: float, miss: float) -> tuple[Floats, Floats]:
