@@ -133,6 +133,15 @@ def test_a_logs_own_rewards_and_costs_are_checked():
         check_data(costly, REWARDS, costs={"cost": REWARDS})
 
 
+def test_endings_that_hold_the_next_start_are_refused():
+    log = driving(steady)
+    reset = replace(log.log.with_outcomes(log.log.outcomes * [1, 1, 0, 1]), paid={})
+    table = tw.Rewards.from_columns({"next_state": ["crash"]}, [-10], default=1)
+    with pytest.raises(tw.TailwiseError, match="next episode's first state"):
+        check_data(replace(log, log=reset), table)
+    assert check_data(replace(log, log=reset), replace(table, exact_names=True)).uncertified is None
+
+
 def test_logs_are_added_only_if_their_counts_agree():
     other = {"seed": 1, "first_id": 10_000}
     both = driving(warm_up, fast=np.array([0.9, 0.1, 0.1, 0.1, 0.1])) + driving(warm_up, **other)

@@ -17,6 +17,10 @@ from tailwise.tabular.rewards import KEY_COLUMNS, Rewards
 _ROUNDING = 1e-4
 # The chance below which a run of stops after one outcome is not put down to luck.
 _COINCIDENCE = 1e-4
+_RESET_HINT = (
+    "Such rows may hold the next episode's first state, as environments that reset themselves report it. Log the "
+    "final state there"
+)
 
 
 class Checked(NamedTuple):
@@ -62,6 +66,8 @@ def check_data(
     for name, table in tables.items():
         if name in log.paid and not other_rewards:
             _check_paid(data, log, name, table, horizon)
+        else:
+            _check_final_states(data, log, table)
 
     least = rewards.look_up(log.keys(per_step=False)[0], data.states, data.actions)[0]
     step_dependence, flaw = diagnose(
@@ -180,15 +186,28 @@ def _check_paid(data: Dataset, log: Episodes, name: str, table: Rewards, horizon
     says = f"{least[first]:g}" if least[first] == greatest[first] else f"{least[first]:g} to {greatest[first]:g}"
     hint = "Correct the table; a transition with several values needs a row for each"
     if np.isin(wrong + 1, log.offsets).all() and data.start_counts[keys[row[wrong], 3]].all():
-        hint = (
-            "Each such row is the last of its episode and leads to a start state, so it may hold the next episode's "
-            "first state, as environments that reset themselves report. Log the final state there, or correct the table"
-        )
+        hint = f"Each is the last of its episode, and leads to a start state. {_RESET_HINT}, or correct the table"
     raise TailwiseError(
         f"The log's {name} for {_outcome_words(data, keys[first])} is {paid[wrong[0]]:g}, but the table says {says}; "
         f"they differ in {wrong.size:,} row(s). {hint}. If they differ on purpose, pass --other-rewards "
         "(other_rewards=True in Python)."
     )
+
+
+def _check_final_states(data: Dataset, log: Episodes, table: Rewards) -> None:
+    """Refuse a log that only ever ends in start states, if the table pays for arriving in a state that it lacks."""
+    finals = log.outcomes[log.outcomes[:, 3] > 0, 2]
+    if table.exact_names or "next_state" not in table.by or not finals.size or not data.start_counts[finals].all():
+        return
+    column = table.by.index("next_state")
+    unseen = ~np.isin(table.keys_among(data.states, data.actions)[:, column], log.outcomes[:, [0, 2]])
+    # A whole problem lists its endings, so it either allows these or has no value for them.
+    if unseen.any() and table.probability is None:
+        raise TailwiseError(
+            f"Every episode that ends does so in a start state, and none reaches "
+            f"{table.states[table.keys[np.argmax(unseen), column]]!r}, which the table names. {_RESET_HINT}, or pass "
+            "--exact-names (exact_names=True in Python) if the log is right."
+        )
 
 
 def _unmarked_ending(data: Dataset, log: Episodes) -> str | None:

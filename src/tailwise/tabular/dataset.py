@@ -33,6 +33,10 @@ def tally(keys: Ints, counts: Ints) -> tuple[Ints, Ints]:
     return keys[order[firsts]], np.add.reduceat(counts[order], firsts) if len(firsts) else counts
 
 
+def _not_among(names: Sequence[str], among: Sequence[str]) -> tuple[str, ...]:
+    return tuple(names[at] for at in np.flatnonzero(positions(names, among) < 0))
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
     """Transition counts. They are sufficient for planning, however much data they stand for.
@@ -180,11 +184,11 @@ class Dataset:
         if self.transitions + other.transitions > MAX_TRANSITIONS:
             raise TailwiseError(f"A dataset holds at most {MAX_TRANSITIONS:.0e} transitions.")
         for whole, part in ((self, other), (other, self)):
-            stray = (set(part.states) - set(whole.states)) | (set(part.actions) - set(whole.actions))
+            stray = _not_among(part.states, whole.states) + _not_among(part.actions, whole.actions)
             if whole.offered is not None and stray:
                 raise TailwiseError(f"{_DIFFERENT}: only one of them has {min(stray)!r}.")
-        states = tuple(dict.fromkeys(self.states + other.states))
-        actions = tuple(dict.fromkeys(self.actions + other.actions))
+        states = self.states + _not_among(other.states, self.states)
+        actions = self.actions + _not_among(other.actions, self.actions)
         first, second = self.renamed(states, actions), other.renamed(states, actions)
         starts = [part.known_start for part in (first, second) if part.known_start is not None]
         if len(starts) == 2 and not np.allclose(starts[0], starts[1], rtol=1e-9, atol=0):
