@@ -1,25 +1,24 @@
 """Run `snakemake` for the default studies, or name one. Everything is set in params.yaml; see docs/pipeline.md.
 
-A rule file declares a study's jobs and has a rule for each kind of job. A job writes into a folder under data/ that is
-named by a hash of its parameters, input files, code and earlier jobs, so only a missing folder starts work.
+A rule file declares a study's jobs, and has a rule for each kind of job. A job writes into a folder under data/ that
+is named by a hash of its parameters, input files, code and earlier jobs. Its record, job.json, is written last.
 """
 
-from tailwise.pipeline.workflow import LOG, RUN, Pipeline
+from pathlib import Path
+
+from tailwise.pipeline.workflow import LOG, Pipeline, call
 
 pipeline = Pipeline(workflow.config_settings.configfiles, workflow.config_settings.config, on_node=workflow.remote_exec)
 config = pipeline.with_page(config)
+made, files = pipeline.made, pipeline.files
 
 
 report: "workflow/report/page.rst"
 
 
 wildcard_constraints:
-    job="[^/]+",
-
-
-localrules:
-    publish,
-    list_jobs,
+    study=r"\w+",
+    job=r"[\w.-]+",
 
 
 rule all:
@@ -28,13 +27,14 @@ rule all:
         pipeline.reports(),
 
 
-include: "workflow/experiment.smk"
-include: "workflow/reward_free.smk"
 include: "workflow/problems.smk"
 include: "workflow/constraints.smk"
-include: "workflow/policies.smk"
-include: "workflow/study.smk"
-include: "workflow/transfer.smk"
+include: "workflow/trainings.smk"
+
+
+for study_file in sorted(Path(workflow.basedir).glob("workflow/studies/*.smk")):
+
+    include: study_file
 
 
 pipeline.finish(workflow.rules)
@@ -46,6 +46,7 @@ rule publish:
         pipeline.jobs,
     output:
         touch(".snakemake/tailwise/published/{study}.stamp"),
+    localrule: True
     message:
         "publish the reports of {wildcards.study}"
     run:
@@ -54,6 +55,7 @@ rule publish:
 
 rule list_jobs:
     """List the jobs of each default study, for DVC."""
+    localrule: True
     run:
         pipeline.list_jobs("data/jobs")
 

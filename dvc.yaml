@@ -18,7 +18,7 @@ stages:
       deps:
         - data/jobs/${item}.txt
       outs:
-        - data/${item}: {persist: true}
+        - data/.dvc-outputs/${item}: {persist: true}   # hard links to the jobs in data/${item}
         - results/${item}: {persist: true, cache: false}
         - figures/${item}: {persist: true, cache: false}
 

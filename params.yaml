@@ -64,9 +64,11 @@ constraints:
 # Deep SRCPO; docs/deep.md describes the keys. Only `snakemake policies` starts these long runs.
 policies:
   laikago:
-    seeds: [5, 6, 7]   # lower ones were used in tuning
+    seeds: [5, 6, 7]          # lower ones were used in tuning
+    settings: {steps: 3e6}    # as in the study below, so that the two share their runs
   cassie:
     seeds: [1]
+    settings: {steps: 3e6}
   point-goal:
     seeds: [1, 2, 3]
   car-goal:

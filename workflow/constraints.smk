@@ -1,6 +1,6 @@
-"""Limits on spectral risk: the section `constraints` of params.yaml."""
+"""The best policies within limits on risk: the section `constraints` of params.yaml."""
 
-from tailwise.pipeline.constraints.settings import Constraints
+from tailwise.studies.constraints.settings import Constraints
 
 
 def constraints_study():
@@ -8,38 +8,69 @@ def constraints_study():
     study = pipeline.study("constraints", settings)
     if not settings:
         return study
-    jobs, solved, swept, routes = "tailwise.pipeline.constraints", {}, {}, None
-    if settings.spectra:
-        study.job("plot", "spectra", f"{jobs}.spectra:run", settings=settings.spectra)
-    for name, given in settings.problems.items():
-        if given is None:
+    solved, swept = {}, {}
+    for name, entry in settings.problems.items():
+        if entry is None:
             continue
-        solving = given.solving()
-        methods = list(dict.fromkeys([given.method, *(["lp", "srcpo"] if given.convergence else [])]))
-        solved[name] = study.job("constrain", name, f"{jobs}.solve:solve", entry=name, solving=solving, methods=methods)
-        if given.frontier:
-            sweep = {"solving": solving, "spectra": given.frontier.spectra, "bounds": given.frontier.bounds}
-            swept[name] = study.job("constrain", f"{name}-frontier", f"{jobs}.solve:sweep", **sweep)
-        if given.convergence or given.frontier:
-            drawn = {"solved": solved[name] if given.convergence else None, "swept": swept.get(name)}
-            study.job("plot", name, f"{jobs}.figures:problem", entry=name, **drawn)
-    if settings.routes:
-        routes = study.job("constrain", "routes", f"{jobs}.solve:routes", settings=settings.routes)
-        study.job("plot", "routes", f"{jobs}.figures:hazard_routes", solved=routes, size=settings.routes.size)
-    study.job("tables", "all", f"{jobs}.tables:run", solved=solved, swept=swept, routes=routes)
+        methods = list(dict.fromkeys([entry.method, *(["lp", "srcpo"] if entry.convergence else [])]))
+        solved[name] = study.job("constrain", name, methods=methods, **entry.arguments())
+        if entry.frontier:
+            swept[name] = study.job("sweep_limit", name, frontier=entry.frontier, **entry.arguments())
+    grid = study.job("routes", "hazard-grid", settings=settings.routes) if settings.routes else None
+    study.job("constraint_reports", "all", settings=settings, solved=solved, swept=swept, grid=grid)
     return study
 
 
 rule constraints:
-    """Spectra, constrained problems and the hazard grid."""
+    """Solve each entry of `constraints`."""
     input:
         pipeline.reports(constraints_study()),
 
 
 rule constrain:
-    """Find the best policies within limits on the risks of costs."""
-    input: pipeline.inputs
-    output: "data/{study}/constrain/{job}/job.json"
+    """Find the best policy within limits on the risks of costs."""
+    input:
+        problem=files("problem"),
+    output:
+        policy="data/{study}/constrain/{job}/policy.npz",
+        rows="data/{study}/constrain/{job}/rows.json",
+        record="data/{study}/constrain/{job}/job.json",
     params: order=pipeline.order
     log: LOG
-    shell: RUN
+    shell: call("tailwise.studies.constraints.solve:solve")
+
+
+rule sweep_limit:
+    """Find the best reward as the first limit varies."""
+    input:
+        problem=files("problem"),
+    output:
+        rows="data/{study}/sweep_limit/{job}/rows.json",
+        record="data/{study}/sweep_limit/{job}/job.json",
+    params: order=pipeline.order
+    log: LOG
+    shell: call("tailwise.studies.constraints.solve:sweep")
+
+
+rule routes:
+    """Find the best route across the hazard grid under each limit."""
+    output:
+        rows="data/{study}/routes/{job}/rows.json",
+        record="data/{study}/routes/{job}/job.json",
+    params: order=pipeline.order
+    log: LOG
+    shell: call("tailwise.studies.constraints.solve:routes")
+
+
+rule constraint_reports:
+    """Write the tables, figures and metrics of all these."""
+    input:
+        policies=made(rules.constrain.output.policy),
+        rows=made(rules.constrain.output.rows, rules.sweep_limit.output.rows, rules.routes.output.rows),
+    output:
+        results=directory("data/{study}/constraint_reports/{job}/results"),
+        figures=directory("data/{study}/constraint_reports/{job}/figures"),
+        record="data/{study}/constraint_reports/{job}/job.json",
+    params: order=pipeline.order
+    log: LOG
+    shell: call("tailwise.studies.constraints.reports:run")

@@ -22,9 +22,11 @@ set-threads:
 
 set-resources:
   explore: {runtime: 240 * attempt}
+  explore_certified: {runtime: 240 * attempt}
   plan: {mem_mb: 8000 * attempt}
   measure: {mem_mb: 8000 * attempt}
   constrain: {mem_mb: 8000 * attempt, runtime: 120 * attempt}
+  sweep_limit: {mem_mb: 8000 * attempt, runtime: 120 * attempt}
   tables: {mem_mb: 2000 * attempt, runtime: 10 * attempt}
   plot: {mem_mb: 2000 * attempt, runtime: 10 * attempt}
   # srcpo_train: {slurm_partition: my-gpu-partition}

@@ -17,9 +17,8 @@ from tailwise.deep.evaluation import evaluate
 from tailwise.deep.settings import settings_for
 from tailwise.deep.training import train
 from tailwise.errors import TailwiseError
-from tailwise.pipeline.transfer import play
-from tailwise.pipeline.transfer.report import compare
-from tailwise.tasks.control import load_task, task_address
+from tailwise.studies.transfer import compare, play
+from tailwise.tasks.control import load_task
 from tailwise.tasks.navigation.bridge import PYTHON_VARIABLE, REAL_IDS, RealEnv, real_task
 from tailwise.tasks.navigation.scripted import Beeline
 
@@ -116,14 +115,14 @@ def test_agreement_is_within_a_tenth_or_two_standard_errors(ours, real, agree):
 
 
 def test_a_policy_that_is_missing_or_has_changed_is_not_played(tmp_path):
-    for file, message in ((tmp_path / "policy.npz", "snakemake policies"), (Path(__file__), "has changed")):
+    for shipped, message in ((("policy.npz", None), "snakemake policies"), ((__file__, "old"), "has changed")):
         with pytest.raises(TailwiseError, match=message):
-            play.run(tmp_path, task_address("point-goal"), False, (str(file), "an old digest"), 2, 0)
+            play(tmp_path, "point-goal", False, shipped, 2, 0)
 
 
 def test_the_study_makes_its_table_without_training(mock, tmp_path):
     project = tmp_path / "project"
-    assert CliRunner().invoke(init, [str(project)]).exit_code == 0
+    assert CliRunner().invoke(init, [str(project), "--papers"]).exit_code == 0
     (project / "params.yaml").write_text("transfer: {tasks: point-goal, policies: trained, episodes: 2}")
     task = load_task("point-goal")
     settings = settings_for(task, steps=1, environments=2, segment=4, repeat=50, validation_episodes=2)

@@ -86,9 +86,9 @@ class Project:
 
 @pytest.fixture(scope="session")
 def new_project(tmp_path_factory):
-    def make(params):
+    def make(params, *options):
         project = Project(tmp_path_factory.mktemp("projects") / "my project")
-        assert CliRunner().invoke(init, [str(project.folder)]).exit_code == 0
+        assert CliRunner().invoke(init, [str(project.folder), *options]).exit_code == 0
         (project / "params.yaml").write_text(params, "utf-8")
         return project
 

@@ -8,16 +8,15 @@ import pytest
 PARAMS = "problems: {press: {problem: examples/press.csv, horizon: 12, taus: 0.05}}\n"
 STUDY = """
 extra = pipeline.study("extra", None)
-extra.job("heavy", "one", "heavy:run", resumable=True, needs={"threads": 2, "gpu": 1})
+extra.job("heavy", "one", resumable=True, needs={"threads": 2, "gpu": 1})
 
 rule heavy:
-    input: pipeline.inputs
     output: "data/{study}/heavy/{job}/job.json"
     params: order=pipeline.order
     threads: pipeline.need("threads", 1)
     resources: gpu=pipeline.need("gpu", 0), runtime=pipeline.need("runtime", 7)
     log: LOG
-    shell: RUN
+    shell: call("heavy:run")
 
 """
 HEAVY = """\
@@ -40,7 +39,8 @@ echo $!
 
 def test_jobs_run_on_nodes_as_they_were_submitted_and_a_cancelled_one_resumes(new_project):
     project = new_project(PARAMS)
-    project.edit("Snakefile", "pipeline.finish(", f"{STUDY}pipeline.finish(")
+    (project / "workflow/studies").mkdir()
+    (project / "workflow/studies/extra.smk").write_text(STUDY)
     profile = project / "profiles/slurm/config.yaml"
     profile.write_text(re.sub(r"(?m)^slurm-.*", "", profile.read_text()) + "seconds-between-status-checks: 1\n")
     (project / "heavy.py").write_text(HEAVY)

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 
 import pytest
@@ -13,7 +14,6 @@ policies:
   gamble: {seeds: 1, episodes: 40, settings: {steps: 2e3, environments: 50, validation_episodes: 50}}
 study:
   methods: [srcpo, cppo]
-  settings: {beta_spread: 0.02}
   by_method:
     srcpo: {settings: {validation_episodes: 50, environments: 50}}
     cppo: {settings: {validation_episodes: 50, environments: 50}}
@@ -56,7 +56,7 @@ def table(project, name):
 @pytest.fixture(scope="module")
 def trained(new_project):
     """A study of which the first seed has been run."""
-    project = new_project(PARAMS)
+    project = new_project(PARAMS, "--papers")
     assert run(project, "study", runs="seed-1") == ["srcpo_eval"] * 2 + ["srcpo_train"] * 2
     return project
 
@@ -88,28 +88,12 @@ def test_part_of_the_study_is_reported_as_a_part(trained):
 def test_policies_share_the_studys_run_and_only_their_own_stage_starts_them(trained, tmp_path):
     project = trained.copy(tmp_path / "copy")
     assert "srcpo" not in project.sh("snakemake", "--dry-run", "--forceall")
-    assert project.run("dvc", "training/dvc.yaml") == ["plot", "srcpo_ship", "tables"]
-    # dvc.lock now pairs these parameters with other reports, as it can when they are changed and changed back.
-    (project / "results/policies/metrics.json").write_text("{}")
-    project.sh("dvc", "commit", "--force", "training/dvc.yaml")
     assert project.run("dvc", "training/dvc.yaml") == []
+    assert list(project.folder.glob("data/.dvc-outputs/trainings/srcpo_train/*/checkpoint.npz"))
     shipped = json.loads((project / "results/policies/metrics.json").read_text())["gamble"]["seed 1"]
     assert shipped["reward"] == float(table(project, "summary")[0]["reward"])
     recorded = project / "results/study/runs/methods/gamble/srcpo/seed-1/policy.npz"
     assert (project / "results/policies/gamble/policy.npz").read_bytes() == recorded.read_bytes()
-
-    # Git alone must tell whether the shipped policies match the code.
-    for folder in ("data/trainings", "data/policies", ".snakemake"):
-        shutil.rmtree(project / folder)
-    assert run(project, "redraw") == []
-    assert "The policies in results/policies/ are current." in project.output
-    with (project.own_code() / "deep/methods/srcpo.py").open("a") as source:
-        source.write("EDITED = True\n")
-    assert run(project, "redraw") == []
-    assert "Stale: policies/gamble/srcpo/seed-1; changed since it was made: code (tailwise.deep.methods.srcpo)" in (
-        project.output
-    )
-    assert "are STALE" in project.output
 
 
 def test_a_clone_redraws_the_same_bytes_and_trains_nothing_that_is_recorded(trained, clone):
@@ -119,23 +103,34 @@ def test_a_clone_redraws_the_same_bytes_and_trains_nothing_that_is_recorded(trai
     assert clone.contents() == trained.contents()
 
 
-def test_a_run_trained_again_from_nothing_has_the_recorded_bytes(clone):
+def statuses(project):
+    return [row["status"] for row in table(project, "summary")]
+
+
+def test_a_run_trained_again_from_nothing_has_the_recorded_bytes_and_is_current_again(clone):
+    clone.edit(clone.own_code() / "errors.py", "\nclass ", "\nHARMLESS = 1\nclass ")
     assert run(clone, "retrain", runs="methods/gamble/srcpo/seed-1") == ["srcpo_eval", "srcpo_train"]
     assert "the same bytes in checkpoint.npz, curve.csv, episodes.csv, evaluation.json, policy.npz" in clone.output
+    clone.env["RUNS"] = "methods seed-1"
+    assert "miniature       1" in re.sub(" {7,}", " " * 7, clone.sh("snakemake", "verify", "--dry-run"))
 
 
-def test_changed_code_and_parameters_make_only_their_own_records_stale(clone):
-    with (clone.own_code() / "deep/methods/cppo.py").open("a") as source:
-        source.write("EDITED = True\n")
-    assert run(clone, "--report") == []
-    assert (clone / "report.html").read_text("utf-8").count("Out of date") == 1
-    assert run(clone, "redraw") == []
-    assert "Stale: methods/gamble/cppo/seed-1; changed since it was made: code (tailwise.deep.methods.cppo)" in (
-        clone.output
-    )
-    assert [row["status"] for row in table(clone, "summary")] == ["current", "stale"]
-    clone.edit("params.yaml", "srcpo: {settings: {", "srcpo: {settings: {width: 8, ")
-    clone.env["RUNS"] = "srcpo seed-1"
+def test_verify_leaves_a_run_current_after_a_harmless_edit_and_stale_after_a_changed_learning_rate(trained, clone):
+    code = clone.own_code()
+    clone.edit(code / "errors.py", "\nclass ", "\nHARMLESS = 1\nclass ")
+    assert run(clone, "verify", runs="srcpo") == ["miniature"]
+    assert statuses(clone) == ["current", "unverified"]
+    assert "Unverified: methods/gamble/cppo, seed-1; changed since it was made: code (tailwise.errors)" in clone.output
+    assert "UNVERIFIED: 1 of 4" in (clone / "results/study/claims.md").read_text("utf-8")
+    clone.env["RUNS"] = "seed-1"
+    assert "srcpo_train" not in clone.sh("snakemake", "study", "--dry-run")
+
+    settings = code / "deep/settings.py"
+    settings.write_text(re.sub(r"(critic_rate: \w+ = Field\()", r"\g<1>2 * ", settings.read_text("utf-8")), "utf-8")
+    assert run(clone, "verify", runs="srcpo") == ["miniature"]
+    assert statuses(clone) == ["stale", "unverified"]
+    assert "the policy's weights" in table(clone, "status")[0]["changed"] or "curve.csv" in clone.output
+    clone.env["RUNS"] = "seed-1"
     assert "srcpo_train" in clone.sh("snakemake", "study", "--dry-run")
 
 

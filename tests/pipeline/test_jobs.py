@@ -1,4 +1,4 @@
-"""What goes into a job's hash, and what its process refuses."""
+"""What goes into a job's key, and what its process notes and refuses."""
 
 import json
 import os
@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from tailwise.pipeline import fingerprint, store
-from tailwise.pipeline.jobs import Study
+from tailwise.pipeline.jobs import Command, Study
+from tailwise.studies.source import Source
 
 FILES = {
     "work/__init__.py": "",
@@ -29,14 +30,20 @@ if TYPE_CHECKING:
 ENTRY_POINT = "work.named:Env"
 ASSET = Path(__file__).with_name("map.txt")
 
-def run(out: Path, table: Path | None = None, load: str = "", read: str = "", earlier: Path | None = None) -> None:
+def run(out: Path, table: Path, load: str = "", read: str = "", write: str = "", earlier: Path | None = None) -> None:
     from .lazy import VALUE
     if load:
         importlib.import_module(load)
-    if read:
-        Path(read).read_text()
-    attempt = len(list(out.iterdir()))
-    (out / f"attempt-{attempt}").write_text(os.environ.get("NOISE", ""))
+    try:
+        (out / "read").write_text(Path(read).read_text())
+    except OSError:
+        pass
+    if write:
+        Path(write).write_text(str(os.getpid()))
+    attempt = len(list(out.glob("attempt-*")))
+    (out / f"attempt-{attempt}").write_text(os.environ.get("noise".upper(), ""))
+    if "stop".upper() in os.environ:
+        os._exit(1)
 ''',
     **{f"work/{name}.py": "VALUE = 1\n" for name in ("lazy", "named", "typed", "computed")},
     "work/map.txt": "1",
@@ -55,7 +62,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def job(**arguments):
-    return Study("s", None, True).job("r", "x", "work.job:run", table=Path("table.csv"), **arguments)
+    return Study("s", None, {"r": Command("work.job:run")}).job("r", "x", table=Path("table.csv"), **arguments)
 
 
 def edit(name, old="1", new="22"):
@@ -64,8 +71,8 @@ def edit(name, old="1", new="22"):
 
 def run(order):
     Path("order.json").write_text(json.dumps(order))
-    subprocess.run([sys.executable, "-P", "-m", "tailwise.pipeline", "order.json", "log"], check=False)
-    return Path("log").read_text()
+    subprocess.run([sys.executable, "-P", "-m", "tailwise.pipeline", "work.job:run", "order.json", "log"])
+    return Path("log").read_text() if Path("log").exists() else ""
 
 
 @pytest.mark.parametrize(
@@ -90,12 +97,37 @@ def test_the_hash_covers_library_versions_and_not_comments(monkeypatch):
     assert job().folder != before
 
 
-def test_a_module_loaded_under_a_computed_name_must_be_listed():
-    assert "computed name" in run(job(load="work.computed").order)
-    assert run(job(load="work.computed", imports=["work.computed"]).order).startswith("Made")
+@pytest.mark.parametrize("name", ["work/computed.py", "unlisted.csv", ".hidden/pay.json", "../weather.csv"])
+def test_a_file_or_module_under_a_computed_name_is_noted_and_never_refused(name):
+    store.write_bytes(Path(name), b"VALUE = 1\n")
+    os.utime(name, (0, 0))
+    given = {"load": "work.computed"} if name.endswith(".py") else {"read": name}
+    assert run(job(**given).order).startswith("Made")
+    assert job(**given).was_finished
+    edit(name)
+    assert not job(**given).was_finished
 
 
-@pytest.mark.parametrize("name", ["work/lazy.py", "work/map.txt", "table.csv"])
+def test_a_file_that_was_looked_for_counts_once_it_exists_but_not_one_that_the_job_writes():
+    for given in ({"read": "later.csv"}, {"read": "count.txt", "write": "count.txt"}):
+        run(job(**given).order)
+        assert job(**given).was_finished
+        Path(given["read"]).write_text("7")
+        assert job(**given).was_finished == ("write" in given)
+
+
+def test_a_checkpoint_is_not_resumed_once_a_file_that_it_read_has_changed(monkeypatch):
+    planned = job(read="unlisted.csv", resumable=True)
+    with monkeypatch.context() as interrupted:
+        interrupted.setenv("STOP", "")
+        run(planned.order)
+    edit("unlisted.csv")
+    run(planned.order)
+    assert [path.name for path in planned.folder.glob("attempt-*")] == ["attempt-0"]
+    assert (planned.folder / "read").read_text() == "22" and list(store.RETIRED.rglob("attempt-0"))
+
+
+@pytest.mark.parametrize("name", ["work/lazy.py", "table.csv"])
 def test_an_edit_during_the_run_is_not_stored_under_the_old_hash(name):
     planned = job()
     order = planned.order
@@ -125,33 +157,13 @@ def test_a_job_is_unfinished_again_if_its_input_is_remade_with_other_bytes(monke
     assert not job(earlier=job()).was_finished
 
 
-def test_a_file_of_the_project_that_is_not_in_the_hash_may_not_be_read():
-    assert "unlisted.csv is read, but not named" in run(job(read="unlisted.csv").order)
-    assert run(job(read="work/../table.csv").order).startswith("Made")
-    assert run(job(read="work/map.txt").order).startswith("Made")
-
-
 def test_an_interrupted_attempt_does_not_replace_a_retired_job():
     planned = job()
     run(planned.order)
     store.retire_job(planned.folder)
     planned.folder.mkdir()
     store.retire_job(planned.folder)
-    assert run(planned.order).startswith("Took back")
-
-
-def test_a_file_outside_the_project_must_be_in_the_hash_too(tmp_path):
-    (outside := tmp_path / "weather.csv").write_text("1")
-    os.utime(outside, (0, 0))
-    assert f"{outside} is read, but not named" in run(job(read=str(outside)).order)
-    assert run(job(read="/etc/hosts").order).startswith("Made")
-
-    def listed():
-        return Study("s", None, True).job("r", "x", "work.job:run", table=outside, read=str(outside))
-
-    assert run((before := listed()).order).startswith("Made")
-    edit(outside)
-    assert listed().folder != before.folder
+    assert job().was_finished
 
 
 @pytest.mark.parametrize(
@@ -178,3 +190,54 @@ def test_a_missing_library_is_named():
 
 def test_needs_are_not_hashed():
     assert job(needs={"threads": 8}).folder == job().folder
+
+
+ENVIRONMENT = """
+import os, subprocess, gymnasium, numpy
+print("What the user prints is no part of a key:", os.getpid())
+
+def hidden():
+    return float(subprocess.check_output(["cat", "pay" + ".txt"]))
+
+class Env(gymnasium.Env):
+    observation_space = action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self):
+        self.pay = {attribute}
+        with open("visits.log", "a") as log:
+            log.write("made")
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {{}}
+
+    def step(self, action):
+        if action == 99:  # no trial gets here
+            return 0, {rare}, True, False, {{}}
+        return {observation}, {reward}, False, False, {{"took": numpy.random.default_rng().random()}}
+
+gymnasium.register("Env-v0", Env)
+"""
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        {"reward": "PAY", "attribute": "globals().update(PAY=hidden())"},
+        {"attribute": "hidden()", "observation": "int(numpy.random.default_rng().integers(2))"},
+        {"rare": "float(os.environ['PAY'])"},
+        {"rare": "float(subprocess.check_output(['cat', 'pay.txt']))"},
+    ],
+    ids=["in its steps", "in an attribute, though it ignores its seed", "a variable", "a file that a program reads"],
+)
+def test_the_key_of_an_environment_follows_a_number_from_anywhere_and_nothing_else(parts, monkeypatch):
+    Path("mine.py").write_text(
+        ENVIRONMENT.format(**dict.fromkeys(("attribute", "rare", "observation", "reward"), 0) | parts)
+    )
+    monkeypatch.setattr(Source, "AS_TABLE", False)
+
+    def key(pay):
+        Path("pay.txt").write_text(pay)
+        monkeypatch.setenv("PAY", pay)
+        return job(source=Source(spec="gym:mine:Env-v0")).folder
+
+    assert key("1") == key("1") != key("7")

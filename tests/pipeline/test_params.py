@@ -6,7 +6,10 @@ import pytest
 from tailwise.errors import TailwiseError
 from tailwise.pipeline.jobs import plain
 from tailwise.pipeline.params import overlay, read_params, validate
-from tailwise.pipeline.reward_free.settings import Problems, RewardFree
+from tailwise.pipeline.section import Limits
+from tailwise.risk import Limit
+from tailwise.studies.problems.settings import Problems
+from tailwise.studies.reward_free.settings import RewardFree
 
 ROOT = Path(__file__).parents[2]
 CLEAN = """\
@@ -110,8 +113,36 @@ def test_files_among_an_environments_arguments_are_inputs_at_any_depth(read, tmp
 
 
 def test_a_single_reward_needs_no_name(read):
-    (reward,) = read(f"{CLEAN}    rewards: {{Table: hazard-grid, column: cost}}\n").reward_sources().values()
-    assert (reward.spec, reward.column) == ("hazard-grid", "cost")
+    (case,) = read(f"{CLEAN}    rewards: {{Table: hazard-grid, column: cost}}\n").cases().values()
+    assert (case.reward.spec, case.reward.column) == ("hazard-grid", "cost")
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "Cost 2 cvar:0.5 3",
+        ["Cost 2  CVaR:.5  3"],
+        ["Cost 2", "cvar:0.5", "3"],
+        [["Cost 2", "cvar:0.5", "3"]],
+        {"Cost": "Cost 2", "spectrum": "cvar:0.5", "bound": "3"},
+        {"Cost 2": "cvar:0.5 3", "other": None},
+        {"Cost 2": ["cvar:0.5", "3"]},
+    ],
+)
+def test_every_way_to_write_a_limit_gives_the_librarys_own(form):
+    assert validate("limits", form, Limits, "params.yaml") == [Limit("Cost 2", "cvar:0.5", 3)]
+
+
+def test_a_limit_takes_a_rate_and_names_its_faults():
+    for form in ("cost mean 3 0.1", {"cost": "mean 3 .1"}, {"cost": ["mean", "3", "0.1"]}):
+        assert validate("limits", form, Limits, "params.yaml") == [Limit("cost", "mean", 3, 0.1)]
+    for wrong, cause in (
+        ("cost 3", "COLUMN MEASURE BOUND"),
+        ("cost vr:0.5 3", "not a measure"),
+        ("c mean x", "finite"),
+    ):
+        with pytest.raises(TailwiseError, match=cause):
+            validate("limits", wrong, Limits, "params.yaml")
 
 
 def test_another_encoding_is_named(read):

@@ -9,9 +9,6 @@ from pathlib import Path
 
 import pytest
 
-from tailwise.pipeline import store
-from tailwise.pipeline.jobs import Study
-from tailwise.pipeline.publish import Publication
 from tailwise.pipeline.report import PAPERS, items_of, read_captions
 from tailwise.pipeline.tables import write_csv, write_tables
 
@@ -36,7 +33,7 @@ class Page(HTMLParser):
 
 
 def test_the_page_holds_every_committed_report_offline_and_users_text_stays_text(new_project):
-    project = new_project((ROOT / "params.yaml").read_text("utf-8"))
+    project = new_project((ROOT / "params.yaml").read_text("utf-8"), "--papers")
     for kind in ("results", "figures"):
         shutil.copytree(ROOT / kind, project / kind)
     write_tables(project / "results/mine/table", [{"name": MARKUP}], MARKUP)
@@ -59,25 +56,6 @@ def test_the_page_holds_every_committed_report_offline_and_users_text_stays_text
     first, second, own = (text.rindex(title) for title in PAPERS.values())
     assert first < text.index("reward_free/table1.md") < second < text.index("constraints/routes.png") < own
     assert "Out of date" in text[own:] and "snakemake problems" in text[own:]
-
-
-def test_a_long_study_is_out_of_date_once_the_job_that_made_its_reports_is_superseded(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def publication(code, finished):
-        study = Study("long", None, default=False)
-        job = study.job("tables", "all", "tailwise.errors:run", code=code)
-        if finished:
-            store.write_bytes(job.folder / "results/table.md", code.encode())
-            store.write_record(job.folder, job.call)
-        return Publication(study, Path())
-
-    publication("old", finished=True).update()
-    publication("a trial", finished=True)
-    assert not publication("old", finished=False).is_known_to_be_outdated()
-    assert publication("new", finished=False).is_known_to_be_outdated()
-    shutil.rmtree(publication("old", finished=False).study.jobs[0].folder)  # as in a clone
-    assert not publication("old", finished=False).is_known_to_be_outdated()
 
 
 @pytest.mark.parametrize("study", sorted(folder.name for folder in (ROOT / "figures").iterdir()))

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailwise.errors import TailwiseError
-from tailwise.pipeline.names import slug
+from tailwise.pipeline.store import slug
 from tailwise.pipeline.tables import write_tables
 from tailwise.plots.returns import return_distribution, trade_off
 from tailwise.plots.style import save

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import time
 
@@ -23,6 +24,7 @@ problems:
 """
 EVERY_RULE = ["evaluate", "explore", "plan", "plot", "tables", "transitions"]
 FROM_PLAN_ON = ["evaluate", "plan", "plot", "tables"]
+MADE = ("results", "figures", "data/.dvc-outputs")
 METRICS = "results/problems/metrics.json"
 
 both_tools = pytest.mark.parametrize("tool", ["snakemake", "dvc"])
@@ -85,9 +87,7 @@ def test_one_more_tau_or_reward_explores_nothing_and_leaves_nothing_once_removed
     project.edit("params.yaml", new, old)
     assert project.run(tool) == []
     assert not (project / "results/problems/press" / added).exists()
-    assert project.contents("results", "figures", "data/problems") == base.contents(
-        "results", "figures", "data/problems"
-    )
+    assert project.contents(*MADE) == base.contents(*MADE)
     assert project.changes() == ""
 
 
@@ -125,11 +125,10 @@ def test_each_change_reaches_its_dependants_and_nothing_else(project):
         return reached(code / module, "\nfrom ", "\nEDITED = True\nfrom ")
 
     assert reached_by("tabular/planning/backward.py") == FROM_PLAN_ON
-    assert reached_by("tabular/evaluation/exact.py") == FROM_PLAN_ON
     assert reached_by("tabular/readers/table.py") == EVERY_RULE  # imported only inside a function
     assert reached_by("tasks/hazard_grid.py") == []
-    last_rule = 'plot/{job}/job.json"\n    params: order=pipeline.order\n    log: LOG\n    shell: '
-    assert reached("workflow/experiment.smk", last_rule, f'{last_rule}"MPLBACKEND=cairo " + ') == ["plot"]
+    command = 'call("tailwise.studies.problems.figures:run")'
+    assert reached("workflow/problems.smk", command, f'"MPLBACKEND=cairo " + {command}') == ["plot"]
     assert reached("examples/press.csv", "0.9,1,0\nnew,gentle,worn,0.1", "0.8,1,0\nnew,gentle,worn,0.2") == EVERY_RULE
 
 
@@ -145,7 +144,7 @@ def test_a_clone_without_the_cache_survives_kill_9_and_rebuilds_the_same_bytes_o
     running.wait()
 
     assert clone.run(tool) == FROM_PLAN_ON
-    assert clone.contents("results", "figures", "data/problems") == base.contents("results", "figures", "data/problems")
+    assert clone.contents(*MADE) == base.contents(*MADE)
     assert clone.changes().split() == ["M", "profiles/default/config.yaml"]
 
 
@@ -163,8 +162,15 @@ def test_other_parameters_on_the_command_line_leave_the_tracked_results_alone(ba
     assert project.changes().split() == ["??", "other.yaml"]
 
 
-def test_dvc_experiments_metrics_and_params(base, project):
+def test_a_dvc_experiment_shows_its_metrics_and_params_and_loses_nothing_that_dvc_has_not_recorded(base, project):
+    project.edit("params.yaml", "problems:\n", "problems:\n  new: {problem: examples/press.csv, horizon: 2, taus: 1}\n")
+    assert project.run() == FROM_PLAN_ON
+    (project / "data/constraints/note.txt").write_text("mine")
+    finished = project.contents("data/problems/plan", "data/constraints")
+    shutil.rmtree(project / "logs")
     project.sh("dvc", "exp", "run", "-S", "problems.press.discount=0.5")
+    assert not list(project.folder.glob("logs/problems/new-*"))
+    assert all(finished[name] == (project / name).read_bytes() for name in finished if "/press-" not in name)
     assert estimate(project) < 0.7 * estimate(base)
     shown = json.loads(project.sh("dvc", "metrics", "show", "--json"))[""]["data"][METRICS]["data"]
     assert shown["press"]["output"]["tau_0_25"]["estimate"] == estimate(project)

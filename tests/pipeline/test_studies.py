@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 
-from tailwise.pipeline.names import slug
+from tailwise.pipeline.store import slug
 from tailwise.tabular.policy import Policy
 
 ODD_NAME = "../a b; $(touch x) {y} 'z' $\\frac$"
@@ -97,7 +97,7 @@ def test_users_problems(new_project):
     logged = plans(project, "logged")
     assert (logged.transitions, logged.estimate) == (40, 0.5 * 2.5)
     assert logged.certified_lower < logged.estimate < logged.certified_upper
-    (table,) = (project / "data/problems/transitions").glob("logged-*/*.csv")
+    (table,) = (project / "data/problems/transitions").glob("logged-*/datasets/*.csv")
     assert sorted(table.read_text().splitlines()[1:]) == ["007,go,007,1,30,0.75", "007,go,NA,1,10,0.25"]
 
     before = project.jobs()
@@ -105,7 +105,7 @@ def test_users_problems(new_project):
     project.edit("tuesday.csv", "NA", "007")
     changed = {tuple(job.split("-")[0].split("/")[2:]) for job in project.jobs() - before}
     later = {(rule, name) for rule in ("transitions", "plan", "evaluate", "plot") for name in ("coin", "logged")}
-    assert changed == later | {("explore", "coin"), ("tables", "all")}
+    assert changed == later | {("explore_certified", "coin"), ("tables", "all")}
 
     (project / "params.yaml").write_text("problems:\n")
     assert project.run("dvc") == []
@@ -113,7 +113,7 @@ def test_users_problems(new_project):
 
 
 def test_the_papers_study(new_project):
-    project = new_project(PAPER)
+    project = new_project(PAPER, "--papers")
     project.run()
 
     def table(name):

@@ -11,29 +11,37 @@ from PIL import Image
 
 from tailwise.errors import TailwiseError
 from tailwise.pipeline import store
-from tailwise.pipeline.jobs import Study
+from tailwise.pipeline.jobs import Command, Study
 from tailwise.pipeline.params import overlay, read_params, validate
-from tailwise.pipeline.policies.origin import write_origins
-from tailwise.pipeline.policies.runs import declare_policies, declare_runs, stale_policies
-from tailwise.pipeline.policies.selection import selected
-from tailwise.pipeline.policies.settings import Policies
-from tailwise.pipeline.study import figures
-from tailwise.pipeline.study.cost import estimate
-from tailwise.pipeline.study.outcomes import claim
-from tailwise.pipeline.study.records import Record
-from tailwise.pipeline.study.redraw import redraw
-from tailwise.pipeline.study.settings import DeepStudy
-from tailwise.pipeline.study.survey import Group
+from tailwise.pipeline.publish import Publication
 from tailwise.plots.measures import Level, risk_measures
 from tailwise.plots.scenes import side_by_side
+from tailwise.studies.srcpo import figures, reports
+from tailwise.studies.srcpo.cost import estimate
+from tailwise.studies.srcpo.outcomes import claim
+from tailwise.studies.srcpo.settings import DeepStudy
+from tailwise.studies.trainings.group import Group
+from tailwise.studies.trainings.records import Record
+from tailwise.studies.trainings.runs import Series, selected
+from tailwise.studies.trainings.settings import Policies
 
 ROOT = Path(__file__).parents[2]
 SMALL = {"methods": ["srcpo", "wcsac"], "tasks": {"gamble": {"steps": "1000", "seeds": ["1", "2"]}}}
 
 
+def declare(series, shell=""):
+    commands = dict.fromkeys(("srcpo_train", "srcpo_eval"), Command("tailwise.studies.trainings.jobs:train", shell))
+    trainings = Study("trainings", None, commands)
+    return [run for each in series for run in each.declare(trainings)]
+
+
 def plan(section):
-    settings, trainings = validate("study", section, DeepStudy, "params"), Study("trainings", None, False)
-    return settings, [run for group in settings.groups() for run in declare_runs(trainings, *group)]
+    settings = validate("study", section, DeepStudy, "params")
+    return settings, declare(settings.series())
+
+
+def steps(run):
+    return run.series.entry.settings["steps"]
 
 
 def places(runs):
@@ -43,9 +51,9 @@ def places(runs):
 def finish(run, reward=1.0, risk=1.0, other_cost=False):
     """Leave what the run's jobs would, and record it."""
     cost = {"risk": risk, "risk_interval": [0, 3], "limit": 2, "rate": 0.1, "rate_interval": [0, 1], "rate_limit": 0.5}
-    steps = dict.fromkeys(("steps", "steps_run", "policy_steps"), run.steps)
+    counts = dict.fromkeys(("steps", "steps_run", "policy_steps"), steps(run))
     evaluation = {"reward": reward, "reward_interval": [0, 9], "feasible": risk <= 2, "safe": True, "episodes": 2}
-    evaluation |= steps | {"costs": {"cost": cost | {"visited_risk": 1}}, "settings": {"width": 8}}
+    evaluation |= counts | {"costs": {"cost": cost | {"visited_risk": 1}}, "settings": {"width": 8}}
     if other_cost:
         evaluation["costs"]["other"] = evaluation["costs"]["cost"] | {"rate_limit": 0.25}
     evaluation["networks"] = {"actor.network": {"copies": 1, "layers": [1, 8, 1], "parameters": 25}}
@@ -56,14 +64,15 @@ def finish(run, reward=1.0, risk=1.0, other_cost=False):
             "timing.json": json.dumps({"attempts": attempts}),
         },
         run.evaluation: {
+            "code.zip": "",
             "evaluation.json": json.dumps(evaluation),
             "episodes.csv": "cost_rate,other_rate\n0,-2\n0.2,-4\n",
         },
     }.items():
         for name, text in files.items():
             store.write_bytes(job.folder / name, text.encode())
-        store.write_record(job.folder, job.call)
-    places([run]).places[0].write(with_policy=False)
+        store.write_record(job.folder, job.call, ["numpy", "tailwise.errors"])
+    places([run]).places[0].write()
 
 
 @pytest.fixture
@@ -88,15 +97,15 @@ def test_the_tracked_study_has_every_method_task_and_level(params):
         few = "cassie" in name or ("laikago" in name and not name.endswith(("srcpo", "wcsac")))
         assert count >= (1 if few else 3), name
     assert [count for name, count in seeds.items() if name.startswith("measures/")] == [2] * 9
-    assert {run.evaluation.arguments["episodes"] for run in runs if run.part == "measures"} == {500}
-    assert len({(run.task, run.steps) for run in runs}) == 6
+    assert {run.evaluation.arguments["episodes"] for run in runs if run.series.part == "measures"} == {500}
+    assert len({(run.series.task, steps(run)) for run in runs}) == 6
 
 
 def test_the_shipped_laikago_runs_are_the_studys(params):
     entries = validate("policies", params["policies"], Policies, "params")
-    shipped = declare_policies(Study("policies", None, False), Study("trainings", None, False), entries)
+    shipped = declare(Series("policies", name, entry.method, entry) for name, entry in entries.items())
     ours, theirs = (
-        [run.evaluation.folder for run in runs if (run.task, run.method) == ("laikago", "srcpo")]
+        [run.evaluation.folder for run in runs if (run.series.task, run.method) == ("laikago", "srcpo")]
         for runs in (plan(params["study"])[1], shipped)
     )
     assert len(ours) == 3 and ours == theirs
@@ -108,9 +117,9 @@ def test_the_paper_configuration_keeps_no_short_run_setting_and_has_a_cost(param
     assert len(runs) == 5 * (36 + 9 + 2)
     for run in runs:
         given = run.training.arguments
-        assert given["preset"] == "paper" and not settings.common(run.task)
+        assert given["preset"] == "paper" and not settings.common(run.series.task)
         assert given["changes"].keys() <= {"steps", "augmented"}
-        assert run.steps == (10**7 if "button" in run.task else 5 * 10**6)
+        assert steps(run) == (10**7 if "button" in run.series.task else 5 * 10**6)
     assert "CPU hours for 235 trainings" in estimate(runs, settings.speeds, Group([]))
 
 
@@ -127,7 +136,7 @@ def test_settings_of_narrower_scope_win():
     narrow = {"settings": {"width": "2", "atoms": "2"}, "by_method": {"SRCPO": {"settings": {"width": "4"}}}}
     broad = {"settings": {"width": "1", "atoms": "1"}, "by_method": {"srcpo": {"settings": {"width": "3"}}}}
     runs = plan(overlay(SMALL, broad | {"tasks": {"gamble": narrow}}))[1]
-    chosen = [run.training.arguments["tuned"] | run.training.arguments["changes"] for run in runs[::2]]
+    chosen = [run.training.arguments["common"] | run.training.arguments["changes"] for run in runs[::2]]
     assert [(settings["width"], settings["atoms"]) for settings in chosen] == [(4, 2), (2, 2)]
 
 
@@ -138,7 +147,6 @@ def test_settings_of_narrower_scope_win():
         ({"by_method": {"wcsac": {"settings": {"steps": "5"}}}}, "the same steps"),
         ({"tasks": {"gamble": {"discount": "0.9"}}}, "built-in task"),
         ({"tasks": {"gamble": {"figure": "figure4"}}}, "another of the study's figures"),
-        ({"tasks": {"gym:Pendulum-v1": {"steps": "5", "seeds": "1"}}}, "needs `limits`"),
         ({"ablation": {"task": "laikago", "seeds": "1"}}, "not among the study's `tasks`"),
         ({"animation": {"task": "gamble", "methods": "srcpo", "seed": "7"}}, "needs a run of srcpo"),
         ({"settings": {"widht": "8"}}, "Did you mean 'width'"),
@@ -188,63 +196,58 @@ def test_the_claim_is_judged_only_on_enough_runs(project, ends, verdict, why):
 
 
 def test_a_record_knows_what_changed_and_refuses_an_edit(project):
+    def state(run):
+        (place,) = places([run]).places
+        return place.status, place.changes
+
+    def state_with(part, name):
+        run = plan(SMALL)[1][0]
+        assert name in run.training.call[part]
+        run.training.call[part][name] = "0.1"
+        return state(run)
+
     finish(run := plan(SMALL)[1][0])
     for change in ({"steps": "2000"}, {"episodes": "7"}, {"settings": {"width": "8"}}):
-        assert places(plan(overlay(SMALL, {"tasks": {"gamble": change}}))[1]).places[0].changes == "parameters"
-    edited = plan(SMALL)[1][0]
-    edited.training.shell = "OMP_NUM_THREADS=4 RUN"
-    assert places([edited]).places[0].changes == "parameters"
-    run.evaluation.call["libraries"]["numpy"] = "0.1"
-    assert places([run]).places[0].changes == "library versions (numpy)"
+        status, why = state(plan(overlay(SMALL, {"tasks": {"gamble": change}}))[1][0])
+        assert status == "stale" and why.startswith("parameters")
+    assert state(declare([run.series], "OMP_NUM_THREADS=4 ")[0]) == ("stale", "parameters (shell)")
+    assert state_with("libraries", "numpy") == ("stale", "library versions (numpy)")
+    assert state_with("modules", "tailwise.errors") == ("unverified", "code (tailwise.errors)")
+    assert state_with("modules", "tailwise.storage") == ("current", "")  # which these runs never loaded
     (places([run]).places[0].folder / "curve.csv").write_text("steps\n")
     with pytest.raises(TailwiseError, match=r"curve\.csv is missing, damaged or edited"):
         places([run]).warning()
 
 
-def test_shipped_policies_are_stale_under_other_settings_or_seeds(project):
-    def shipped(**entry):
-        entries = validate("policies", {"gamble": {"seeds": "1", "settings": {"steps": "1000"}} | entry}, Policies, "p")
-        return declare_policies(Study("policies", None, False), Study("trainings", None, False), entries)
-
-    (run,) = shipped()
-    assert stale_policies(Path(), [run]) is None
-    finish(run)
-    file = Path("results/policies/origin.json")
-    write_origins(file, {run.name: (run.training.folder, run.evaluation.folder)})
-    assert stale_policies(Path(), shipped()) == {}
-    assert stale_policies(Path(), shipped(episodes="7")) == {run.name: "changed since it was made: parameters"}
-    assert stale_policies(Path(), []) is None
-    assert stale_policies(Path(), shipped(seeds="2")) == {
-        "policies/gamble/srcpo/seed-1": "no longer in the parameters",
-        "policies/gamble/srcpo/seed-2": "not made yet",
-    }
-    file.write_text("[")
-    with pytest.raises(TailwiseError, match="is damaged"):
-        stale_policies(Path(), [run])
+def test_the_committed_records_can_be_read_whichever_release_made_them(params, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    entries = validate("policies", params["policies"], Policies, "params")
+    shipped = declare(Series("policies", name, entry.method, entry) for name, entry in entries.items())
+    for study, runs in (("policies", shipped), ("study", plan(params["study"])[1])):
+        group = Group([Record(Path("results", study), run) for run in runs])
+        assert len(group.rewards) == len(runs) and "INCOMPLETE" not in group.warning()
 
 
-def test_a_partial_study_is_redrawn_as_partial_without_torch(project, monkeypatch, capsys):
+def test_a_partial_study_is_redrawn_as_partial_without_torch(project, monkeypatch):
     further = {"task": "gamble", "seeds": "1"}
     measures = further | {"cost": "cost", "bound": "2", "spectra": ["cvar:0.5", "cvar:0.9", "wang:1"]}
     settings, runs = plan(SMALL | {"measures": measures, "ablation": further})
     for run in (runs[0], runs[4], runs[7]):
         finish(run, risk=3.0)
-    store.write_bytes(Path("figures/study/old.png"), b"of an earlier study")
     drawn = {}
     monkeypatch.setattr(figures, "save_both", lambda figure, stem: drawn.update({stem.name: figure}))
     monkeypatch.setitem(sys.modules, "torch", None)
-    redraw(places(runs), settings, Path(), runs[0].training.survey, unless_current=False)
+    reports.draw(Path("new"), places(runs), settings, Publication(Study("study", settings, {}), Path()))
 
-    assert "INCOMPLETE: 6 of 9 runs are missing" in capsys.readouterr().err
+    assert places(runs).warning() == "INCOMPLETE: 6 of 9 runs are missing."
     assert drawn.keys() == {"curves", "outcomes", "figure4", "figure8", "ablation"}
     assert all("INCOMPLETE" in figure.get_supxlabel() for figure in drawn.values())
     legend = drawn["curves"].axes[-1].get_legend()
     assert legend.get_title().get_text() == "gamble, 1,000 steps"
     assert [text.get_text() for text in legend.get_texts()] == ["SRCPO: seed 1; 2 missing", "WCSAC-D: missing"]
-    assert not Path("figures/study/old.png").exists() and Path("data/retired/figures/study/old.png").exists()
 
     def rows(name):
-        return list(csv.DictReader(Path(f"results/study/{name}.csv").read_text("utf-8").splitlines()))
+        return list(csv.DictReader(Path(f"new/results/{name}.csv").read_text("utf-8").splitlines()))
 
     assert [(row["feasible"], row["cost_risk"], row["cost_risk_high"]) for row in rows("summary")] == [
         ("false", "3.0", "3")
@@ -292,12 +295,11 @@ def test_a_film_that_stands_still_keeps_time_with_its_neighbour(tmp_path):
 
 
 def test_a_training_adds_its_time_to_that_of_earlier_attempts(tmp_path):
-    from tailwise.pipeline.policies import train
-    from tailwise.pipeline.policies.source import TaskSource
+    from tailwise.studies.trainings.jobs import TaskSource, train
 
     earlier = {"processor": "abacus", "cpu_seconds": 7.0}
     (tmp_path / "timing.json").write_text(json.dumps({"attempts": [earlier]}))
     changes = {"steps": 100, "environments": 4, "segment": 25, "validation_episodes": 4}
-    train.run(tmp_path, TaskSource(address="tailwise.tasks.gamble:GAMBLE"), "srcpo", "default", {}, changes, 0)
+    train(tmp_path, TaskSource(spec="gamble"), "srcpo", "default", {}, changes, 0)
     first, second = json.loads((tmp_path / "timing.json").read_text())["attempts"]
     assert first == earlier and second["cpu_seconds"] > 0

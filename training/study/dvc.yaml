@@ -7,7 +7,8 @@ stages:
     wdir: ../..
     cmd:
       - ${in_venv} snakemake study
-      - test ! -d data/trainings || ${in_venv} dvc add data/trainings
+      - ${in_venv} snakemake link_trainings --quiet all --profile none
+      - ${in_venv} dvc add data/.dvc-outputs/trainings
     always_changed: true
     params:
       - study

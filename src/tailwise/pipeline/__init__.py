@@ -1,1 +1,1 @@
-"""What the Snakefile is built from: validated parameters, jobs named by what they depend on, and their modules."""
+"""The engine under the Snakefile: parameters, the keys of jobs, and publishing. The jobs are in `studies`."""

@@ -1,4 +1,4 @@
-"""What a job's code consists of: the modules that it can import, their assets, and the libraries' versions.
+"""What a job's code consists of: the modules that it can import, and the libraries' versions.
 
 Imports are read from the source, those inside functions too, so nothing heavy is loaded to find them. tailwise and
 the user's own modules are followed and hashed without comments and docstrings; installed libraries count by version.
@@ -9,9 +9,12 @@ import hashlib
 import importlib.metadata
 import importlib.util
 import json
+import os
 import re
+import subprocess
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
@@ -28,21 +31,17 @@ _NO_EFFECT = {"click", "psutil", "tqdm"}
 # Finding these by their import names would read the file list of every installed library.
 _DISTRIBUTIONS = {"PIL": "pillow", "mpl_toolkits": "matplotlib", "pybullet_data": "pybullet"}
 _ENTRY_POINT = re.compile(rf"({PACKAGE}(\.\w+)+)|[A-Za-z_][\w.]*:[A-Za-z_][\w.]*")
-_FILE_NAME = re.compile(r"\w[\w .-]{0,99}(/[\w .-]{1,99}){0,9}")
-
-
-class Asset(NamedTuple):
-    path: Path
-    digest: str
+_FILE_NAME = re.compile(r"/?[\w.][\w .-]{0,99}(/[\w .-]{1,99}){0,9}")
+_VARIABLE = re.compile(r"[A-Za-z]\w+")
+_INSTALLED = re.compile(rf"/(site|dist)-packages/|^{re.escape(str(Path(ast.__file__).parent))}/")
 
 
 @dataclass
 class Code:
-    """Digests by module name, versions by library name, and the other files that the modules name."""
+    """The source file of each module, and the version of each library."""
 
-    modules: dict[str, str] = field(default_factory=dict)
+    sources: dict[str, Path] = field(default_factory=dict)
     libraries: dict[str, str] = field(default_factory=dict)
-    assets: dict[str, Asset] = field(default_factory=dict)
 
 
 class _Outline(NamedTuple):
@@ -57,10 +56,28 @@ class Survey:
     """The code and input files as one run finds them. Each is read once, however many jobs depend on it."""
 
     def __init__(self) -> None:
-        self.file_digest = cache(store.file_digest)
+        self.digest = cache(content_digest)
         self.code_of = cache(self._code_of)
+        self.trial = cache(_trial)
         self._module = cache(_module)
         self._is_users = cache(_is_users)
+        self._began = time.time()
+
+    def named_in(self, sources: Iterable[Path]) -> dict[str, str | None]:
+        """The environment variables and files whose names stand in a user's modules, however they are read.
+
+        A file that has changed since this run began is left out: a trial of the user's code has written it.
+        """
+        found: dict[str, str | None] = {}
+        for source in filter(lambda path: path.suffix == ".py", sources):
+            for text in _outline(source).texts:
+                if _VARIABLE.fullmatch(text) and text in os.environ:
+                    found[f"${text}"] = os.environ[text]
+                places = (source.parent / text, Path(text)) if _FILE_NAME.fullmatch(text) else ()
+                file = next((place for place in places if os.access(place, os.R_OK) and place.is_file()), None)
+                if file and not self._began <= file.stat().st_mtime <= time.time():
+                    found[text] = self.digest(file)
+        return found
 
     def _code_of(self, *roots: str) -> Code:
         """Everything that importing and running the modules `roots` can reach."""
@@ -77,20 +94,28 @@ class Survey:
                 code.libraries[top] = library_version(top)
                 if top not in followed:
                     continue
-            own, reached = self._module(name)
-            code.modules |= own.modules
-            code.assets |= own.assets
+            source, reached = self._module(name)
+            code.sources |= {name: source} if source else {}
             pending += reached
         return code
 
 
-def source_digest(path: Path) -> str:
-    """A digest that comments, docstrings, layout and the Python version do not change."""
+def content_digest(path: Path) -> str | None:
+    """None for no file. Of Python source, a digest that comments, docstrings and layout do not change."""
+    if not path.is_file():
+        return None
     return _outline(path).digest if path.suffix == ".py" else store.file_digest(path)
 
 
-def is_installed(path: Path) -> bool:
-    return bool({"site-packages", "dist-packages"} & set(path.parts)) or path.is_relative_to(Path(ast.__file__).parent)
+def is_installed(path: str) -> bool:
+    return bool(_INSTALLED.search(f"{path}/"))
+
+
+def _trial(module: str, given: str) -> str:
+    """What `module` prints of a user's code. That code runs in a process of its own, as it will in a job."""
+    steady = os.environ | {"PYTHONHASHSEED": "0", "OPENBLAS_NUM_THREADS": "1"}
+    done = subprocess.run([sys.executable, "-P", "-m", module], input=given, env=steady, capture_output=True, text=True)
+    return done.stdout  # empty after a crash, which the job then meets and reports
 
 
 @cache
@@ -126,47 +151,26 @@ def _find(name: str) -> ModuleSpec | None:
 def _is_users(top: str) -> bool:
     spec = None if top in sys.stdlib_module_names else _find(top)
     places = [] if spec is None else [spec.origin] if spec.origin else list(spec.submodule_search_locations or ())
-    return any(not is_installed(Path(place)) for place in places)
+    return any(not is_installed(place) for place in places)
 
 
-def _module(name: str) -> tuple[Code, list[str]]:
-    """One module and the files beside it that it names; and the modules that it imports or names as entry points."""
+def _module(name: str) -> tuple[Path | None, list[str]]:
+    """A module's source, and the modules that it imports or names as entry points."""
     # The top package only lists the public names. Counting it would tie every job to all of their modules.
     parent, _, last = name.rpartition(".")
     if parent == PACKAGE and (last in tailwise.HOMES or last == "*"):
-        return Code(), [
-            tailwise.HOMES[used].partition(":")[0] for used in (tailwise.__all__ if last == "*" else [last])
-        ]
+        return None, [tailwise.HOMES[used].partition(":")[0] for used in (tailwise.__all__ if last == "*" else [last])]
     if name == PACKAGE or (spec := _find(name)) is None:
-        return Code(), []
-    reached = [parent] if parent else []
-    if spec.origin is None:
-        return Code(), reached
-    path = Path(spec.origin)
-    if path.suffix != ".py":
-        return Code({name: source_digest(path)}), reached
-    digest, imports, texts = _outline(path)
-    code = Code({name: digest})
-    reached += [importlib.util.resolve_name(found, spec.parent) for found in imports if spec.parent or found[0] != "."]
-    for text in texts:
-        if _ENTRY_POINT.fullmatch(text):
-            module = text.partition(":")[0]
+        return None, []
+    source, reached = Path(spec.origin) if spec.origin else None, [parent] if parent else []
+    if source and source.suffix == ".py":
+        _, imports, texts = _outline(source)
+        reached += [importlib.util.resolve_name(each, spec.parent) for each in imports if spec.parent or each[0] != "."]
+        for module in (text.partition(":")[0] for text in texts if _ENTRY_POINT.fullmatch(text)):
             top = module.partition(".")[0]
             if top in (PACKAGE, name.partition(".")[0]) or _is_users(top):
                 reached.append(module)
-        if _FILE_NAME.fullmatch(text):
-            for place, file in _assets(path.parent, text, spec.parent):
-                code.assets[f"{spec.parent}/{place}"] = Asset(file, store.file_digest(file))
-    return code, reached
-
-
-def _assets(folder: Path, name: str, package: str | None) -> Iterator[tuple[str, Path]]:
-    named = folder / name
-    # Outside a package, a folder called "data" or "results" is the project's output, not the module's asset.
-    whole_folder = package and named.is_dir() and not (named / "__init__.py").exists()
-    for file in sorted(named.rglob("*")) if whole_folder else [named]:
-        if file.is_file() and file.suffix not in (".py", ".pyc"):
-            yield file.relative_to(folder).as_posix(), file
+    return source, reached
 
 
 def _outline(path: Path) -> _Outline:

@@ -6,7 +6,7 @@ It shows the published files and computes nothing, so it also holds studies that
 import base64
 import csv
 import mimetypes
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -19,7 +19,7 @@ from pydantic import Field
 from tailwise.pipeline import store
 from tailwise.pipeline.jobs import Study
 from tailwise.pipeline.params import read_params, validate
-from tailwise.pipeline.publish import KINDS
+from tailwise.pipeline.publish import KINDS, Publication
 from tailwise.pipeline.section import Section
 
 CAPTIONS = Path("workflow/report")
@@ -64,10 +64,10 @@ class Chapter:
     name: str
     title: str
     items: list[Item]
-    outdated: bool
+    warning: str
 
 
-def write_page(root: Path, studies: Sequence[Study], is_outdated: Callable[[Study], bool]) -> Path:
+def write_page(root: Path, studies: Sequence[Study]) -> Path:
     """Write the reports under `root` as one piece of HTML that needs no other file, and say where it is."""
     declared = {study.name: study for study in studies}
     found = {folder.name for kind in KINDS for folder in (root / kind).glob("*") if folder.is_dir()}
@@ -76,8 +76,8 @@ def write_page(root: Path, studies: Sequence[Study], is_outdated: Callable[[Stud
         captions, study = read_captions(name), declared.get(name)
         items = items_of(root, name, captions)
         if items or (study and study.default and study.jobs):
-            outdated = bool(items and study and is_outdated(study))
-            parts[PAPERS[captions.paper]].append(Chapter(name, captions.title or name, items, outdated))
+            warning = Publication(study, root).warning() if items and study else ""
+            parts[PAPERS[captions.paper]].append(Chapter(name, captions.title or name, items, warning))
     pages = Environment(loader=PackageLoader(__name__, "."), autoescape=True, undefined=StrictUndefined)
     pages.filters |= {"embedded": _embedded, "from_markdown": _from_markdown, "rows": _rows}
     page = pages.get_template("report.html.jinja").render(parts={title: part for title, part in parts.items() if part})

@@ -12,9 +12,10 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, model_validator
 
-from tailwise.checks import check_tau
+from tailwise.checks import MAX_HORIZON, check_tau
+from tailwise.risk import Limit, parse_measure, parse_spectrum
 from tailwise.tabular.names import suggest
 
 Item = TypeVar("Item")
@@ -56,6 +57,10 @@ class Section(BaseModel):
     def _spell_keys(cls, given: Any) -> Any:
         return known_keys(given, cls.model_fields) if isinstance(given, Mapping) else given
 
+    def pick(self, *kinds: type["Section"]) -> dict[str, Any]:
+        """The values of the keys that this section shares with `kinds`."""
+        return {name: getattr(self, name) for kind in kinds for name in kind.model_fields}
+
     def files(self) -> list[Path]:
         """Files that these parameters name in text fields. Their contents count as part of the parameters."""
         return []
@@ -63,6 +68,10 @@ class Section(BaseModel):
     def modules(self) -> list[str]:
         """Modules that these parameters name. Their code counts as part of the parameters."""
         return []
+
+    def trial(self) -> tuple[str, str] | None:
+        """A module to run, and its input. What it prints of a user's code counts as part of the parameters."""
+        return None
 
 
 def _whole_number(value: Any) -> Any:
@@ -114,12 +123,42 @@ def _distinct_names(named: dict[str, Any]) -> dict[str, Any]:
     return named
 
 
+def _limits(given: Any) -> list[Limit]:
+    """Limits as a list, or by the name of their cost: `{cost: [cvar:0.75, 3]}`."""
+    if isinstance(given, Mapping) and "bound" not in map(fold, given):
+        return [Limit(signal, *_limit_parts(rest, 2)) for signal, rest in given.items() if rest is not None]
+    items = _as_list(given)
+    if len(items) in (3, 4) and isinstance(typed(items[-1]), int | float):  # one limit, with no outer brackets
+        items = [items]
+    return [item if isinstance(item, Limit) else Limit(*_limit_parts(item, 3)) for item in items]
+
+
+def _limit_parts(given: Any, count: int) -> list[Any]:
+    """`count` parts, or one more for a rate, from a line, a list or a mapping. A column's name may hold spaces."""
+    if isinstance(given, Mapping):
+        named = known_keys(given, ("signal", "cost", "measure", "spectrum", "bound", "rate"))
+        given = [named[key] for key in ("signal", "cost", "measure", "spectrum", "bound", "rate") if key in named]
+    elif isinstance(given, str):
+        has_rate = re.search(r"\s[-+.\d]\S*\s+\S+$", given.strip())
+        given = given.rsplit(maxsplit=count - (not has_rate))
+    if not isinstance(given, list) or len(given) not in (count, count + 1):
+        raise ValueError("write a limit as COLUMN MEASURE BOUND, such as `cost cvar:0.75 3`.")
+    return given
+
+
 Whole = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_whole_number)]  # also 3e4, 30_000 and 30,000
 Count = Annotated[Whole, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
+Horizon = Annotated[Count, Field(le=MAX_HORIZON)]
+Discount = Annotated[float, Field(gt=0, le=1)]
 Tau = Annotated[float, AfterValidator(check_tau)]
 File = Annotated[Path, AfterValidator(existing_file)]
 EnvArgs = Annotated[dict[str, Any], BeforeValidator(partial(typed, unless_quoted=True))]
 Several = Annotated[list[Item], BeforeValidator(_as_list)]  # a list, or one value without brackets
 Sweep = Annotated[list[Item], Field(min_length=1), BeforeValidator(_as_list), AfterValidator(_ascending)]
+Listed = Annotated[Several[Item], Field(min_length=1), AfterValidator(lambda items: list(dict.fromkeys(items)))]
+Word = Annotated[str, BeforeValidator(lambda word: str(word).strip().casefold())]
+MeasureText = Annotated[str, AfterValidator(lambda text: parse_measure(text).spec)]
+SpectrumText = Annotated[str, AfterValidator(lambda text: parse_spectrum(text).spec)]
+Limits = Annotated[list[Limit], PlainValidator(_limits)]
 Named = Annotated[dict[str, Item], AfterValidator(_distinct_names)]  # entries under names that the user chooses

@@ -7,10 +7,12 @@ import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from tailwise.storage import atomic_path
+from tailwise.pipeline.store import write_bytes
+from tailwise.storage import as_cell
 
-Row = Mapping[str, object]
+Row = Mapping[str, Any]
 
 # Enough to compare runs, and few enough that the last bits, which differ between processors, seldom show.
 DECIMALS = 6
@@ -37,18 +39,18 @@ _LATEX = {character: f"\\{character}" for character in "#$%&_{}"} | {
 
 
 def write_csv(path: Path, rows: Sequence[Row]) -> None:
-    """Write rows that share their keys. None is an empty cell."""
+    """Write a column for each key of any row. None, or a key left out, is an empty cell."""
     text = io.StringIO()
-    lines = [list(rows[0]), *(row.values() for row in rows)]
-    csv.writer(text, lineterminator="\n").writerows([map(_csv_cell, line) for line in lines])
+    csv.writer(text, lineterminator="\n").writerows([map(_csv_cell, line) for line in _grid(rows)])
     _write(path, text.getvalue())
 
 
 def write_tables(stem: Path, rows: Sequence[Row], caption: str, headings: Mapping[str, str] | None = None) -> None:
     """Write `stem.csv`, `stem.md` and `stem.tex`. `headings` are what readers see in place of the rows' keys."""
     write_csv(stem.with_name(f"{stem.name}.csv"), rows)
-    titles = [(headings or {}).get(key, key.replace("_", " ")) for key in rows[0]]
-    lines = [titles, *([_shown(cell) for cell in row.values()] for row in rows)]
+    keys, *cells = _grid(rows)
+    titles = [(headings or {}).get(key, key.replace("_", " ")) for key in keys]
+    lines = [titles, *(list(map(_shown, line)) for line in cells)]
 
     header, *body = (f"| {' | '.join(map(_markdown, line))} |" for line in lines)
     markdown = [_markdown(caption), "", header, "|" + " ---: |" * len(titles), *body, ""]
@@ -77,9 +79,13 @@ def write_metrics(path: Path, metrics: Mapping[str, object]) -> None:
     _write(path, json.dumps(_rounded(metrics), indent=1, allow_nan=False) + "\n")
 
 
+def _grid(rows: Sequence[Row]) -> list[list[Any]]:
+    keys = list(dict.fromkeys(key for row in rows for key in row))
+    return [keys, *([row.get(key) for key in keys] for row in rows)]
+
+
 def _write(path: Path, text: str) -> None:
-    with atomic_path(path) as scratch:
-        scratch.write_text(text, "utf-8", newline="")
+    write_bytes(path, text.encode())
 
 
 def _rounded(value: object) -> object:
@@ -92,14 +98,7 @@ def _rounded(value: object) -> object:
 
 
 def _csv_cell(cell: object) -> object:
-    # A spreadsheet would run these as formulas. Names such as -1 and -1,2 are harmless.
-    if (
-        isinstance(cell, str)
-        and re.match(r"\s*[-+=@]|[\t\r]", cell)
-        and not re.fullmatch(r"[-+]?[\d.]+(,-?\d+)*", cell)
-    ):
-        return f"'{cell}"
-    return _rounded(cell)
+    return as_cell(cell) if isinstance(cell, str) else _rounded(cell)
 
 
 def _shown(cell: object) -> str:

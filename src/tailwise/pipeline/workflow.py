@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shlex
 import sys
 import time
@@ -18,32 +19,53 @@ from snakemake_interface_common.exceptions import WorkflowError
 from tailwise.errors import TailwiseError
 from tailwise.pipeline import store
 from tailwise.pipeline.fingerprint import Survey
-from tailwise.pipeline.jobs import Job, Study
+from tailwise.pipeline.jobs import Command, Job, Study, files_in
 from tailwise.pipeline.params import overlay, read_params, validate
-from tailwise.pipeline.publish import Publication
+from tailwise.pipeline.publish import KINDS, Publication
 from tailwise.pipeline.section import fold, known_keys
 
 PARAMS = Path("params.yaml")
 SCRATCH = Path("scratch")
 LOGS = Path("logs")
 
-# The log and the command of every job's rule. Threads go to our kernels, whose results do not depend on their number.
 LOG = f"{LOGS}/{{study}}/{{job}}.log"
 _PYTHON = shlex.quote(sys.executable).replace("{", "{{").replace("}", "}}")
-RUN = (
-    "PYTHONHASHSEED=0 OPENBLAS_NUM_THREADS=1 NUMBA_NUM_THREADS={threads} "
-    f"{_PYTHON} -P -m tailwise.pipeline {{params.order:q}} {{log:q}}"
-)
+
+Input = Callable[[Any], list[Any]]  # a rule's input, as a function of its wildcards
+
+
+def call(function: str) -> str:
+    """The command of a rule whose jobs call `function`, given as "module:name".
+
+    Threads go to our kernels, whose results do not depend on their number.
+    """
+    variables = "PYTHONHASHSEED=0 OPENBLAS_NUM_THREADS=1 NUMBA_NUM_THREADS={threads}"
+    return f"{variables} {_PYTHON} -P -m tailwise.pipeline {function} {{params.order:q}} {{log:q}}"
+
+
+def __getattr__(name: str) -> NoReturn:
+    if name == "RUN":
+        sys.exit("Error: An earlier tailwise wrote this Snakefile. Bring it up to date with: tailwise init --upgrade .")
+    raise AttributeError(name)
 
 
 @contextmanager
 def one_message() -> Iterator[None]:
-    """End the run with the message alone. Snakemake would wrap any exception in a traceback."""
+    """End the run with the message alone, while the graph is built. Snakemake would wrap it in a traceback."""
     try:
         yield
     except (TailwiseError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         raise SystemExit(1) from error
+
+
+@contextmanager
+def as_failure() -> Iterator[None]:
+    """The same in a rule's action, where Snakemake shows its own kind of error without a traceback."""
+    try:
+        yield
+    except (TailwiseError, OSError) as error:
+        raise WorkflowError(str(error)) from None
 
 
 class _Config(dict[str, Any]):
@@ -78,7 +100,7 @@ class Pipeline:
         self._origin = str(PARAMS) if is_tracked else f"{PARAMS} with --config or --configfile"
         self._sections: list[str] = []
         self._studies: dict[str, Study] = {}
-        self._staleness: dict[str, Callable[[], bool]] = {}
+        self._commands: dict[str, Command] = {}
         self._wanted: set[str] = set()
         self._locks = ExitStack()
         self._began = time.time()
@@ -90,32 +112,30 @@ class Pipeline:
         with one_message():
             return None if given is None else validate(name, given, model, self._origin)
 
+    @one_message()
     def finish(self, rules: Iterable[Any]) -> None:
-        """Call this after the last rule file. It refuses unknown sections, and has jobs hashed on edited commands."""
-        commands = {rule.name: rule.shellcmd.replace(RUN, "RUN") for rule in rules if rule.shellcmd not in (None, RUN)}
-        for study in self._studies.values():
-            for job in study.jobs:
-                job.shell = commands.get(job.rule)
-        with one_message():
-            try:
-                known_keys(self._params, self._sections)
-            except ValueError as error:
-                raise TailwiseError(f"{self._origin}: {error}") from error
+        """Call this after the last rule file. It refuses unknown sections, and notes what each rule runs."""
+        for rule in rules:
+            if found := re.search(r"-m tailwise\.pipeline (\S+)", rule.shellcmd or ""):
+                self._commands[rule.name] = Command(found[1], rule.shellcmd.replace(call(found[1]), ""))
+        try:
+            known_keys(self._params, self._sections)
+        except ValueError as error:
+            papers = "" if "study" in self._sections else " `tailwise init --papers .` adds the papers' sections."
+            raise TailwiseError(f"{self._origin}: {error}{papers}") from error
 
-    def study(
-        self, name: str, settings: Any, *, default: bool = True, is_stale: Callable[[], bool] = lambda: False
-    ) -> Study:
-        """Declare a study. Bare `snakemake` runs those that are `default`.
-
-        `is_stale` tells from its tracked files, with no jobs at hand, whether its reports are out of date.
-        """
-        self._staleness[name] = is_stale
-        self._studies[name] = Study(name, settings, default, self._survey)
+    def study(self, name: str, settings: Any, *, default: bool = True) -> Study:
+        """Declare a study. Bare `snakemake` runs those that are `default`."""
+        self._studies[name] = Study(name, settings, self._commands, default, self._survey)
         return self._studies[name]
 
-    def reports(self, *studies: Study) -> Callable[[Any], list[str]]:
-        """The input of a target rule for `studies`, or for the default ones."""
-        return lambda _: [self._stamp(study) for study in self._chosen(studies)]
+    def reports(self, *studies: Study) -> Input:
+        """The input of a target rule for `studies`; or for the default ones that have, or had, something to report."""
+
+        def in_use(study: Study) -> bool:
+            return bool(study.jobs) or Publication(study, self.root).folders[0].exists()
+
+        return lambda _: [self._stamp(study) for study in studies or filter(in_use, self._defaults)]
 
     def claim_studies(self) -> None:
         """Hold this run's studies until it ends. A second run would remake or retire jobs while this one reads them."""
@@ -126,12 +146,33 @@ class Pipeline:
                 except BlockingIOError:
                     raise TailwiseError(f"Another run is at work on the study {name}. Wait for it to end.") from None
 
-    def inputs(self, wildcards: Any) -> list[Any]:
-        """The input of a job's rule."""
-        if self._on_node:
-            return [ancient(f"{folder}/{store.RECORD}") for folder in self._order(wildcards)["call"]["inputs"]]
-        self._wanted.add(wildcards.study)
-        return records(self._job(wildcards).inputs)
+    def made(self, *outputs: str) -> Input:
+        """A rule's input: these outputs of other rules, from the jobs that are among a job's arguments."""
+        names = dict(re.findall(r"/(\w+)/\{job[^}]*\}/(.+)", "\n".join(outputs)))
+
+        def paths(wildcards: Any) -> list[Any]:
+            jobs = [] if self._on_node else [job for job in self._job(wildcards).inputs if job.rule in names]
+            unfinished = [job for job in jobs if not job.was_finished]
+            return [*(_output(job, names[job.rule]) for job in jobs), *self.records(unfinished)]
+
+        return paths
+
+    def files(self, *arguments: str) -> Input:
+        """A rule's input: the files that these arguments of a job name. Their contents count, not their times."""
+
+        def paths(wildcards: Any) -> list[Any]:
+            files = [] if self._on_node else files_in([self._job(wildcards).arguments.get(name) for name in arguments])
+            # Snakemake would take braces for wildcards, and look for the rule that makes a report.
+            return [ancient(str(file)) for file in files if "{" not in str(file) and file.parts[0] not in KINDS]
+
+        return paths
+
+    @one_message()
+    def records(self, jobs: Iterable[Job]) -> list[Any]:
+        """The input of a rule that needs `jobs` to be finished."""
+        jobs = list(jobs)
+        self._wanted.update(job.study.name for job in jobs)
+        return [_output(job, store.RECORD) for job in jobs]
 
     def order(self, wildcards: Any) -> str:
         """The file that describes a job to its process, so that no text of a user's passes through a shell."""
@@ -148,21 +189,20 @@ class Pipeline:
 
     def jobs(self, wildcards: Any) -> list[Any]:
         """The input of the rule that publishes a study."""
-        return records(self._studies[wildcards.study].jobs)
+        return self.records(self._studies[wildcards.study].by_name.values())
 
+    @as_failure()
     def publish(self, study: str) -> None:
-        try:
-            Publication(self._studies[study], self.root).update()
-        except (TailwiseError, OSError) as error:
-            raise WorkflowError(str(error)) from None
+        Publication(self._studies[study], self.root).update()
 
+    @as_failure()
     def list_jobs(self, folder: str) -> None:
         """Write `folder/STUDY.txt`, which changes exactly when the study does. DVC's stages depend on these."""
-        for study in self._chosen(()):
+        for study in self._defaults:
             publication = Publication(study, self.root)
             publication.flag_if_outdated()
             settings = hashlib.sha256(publication.settings).hexdigest()
-            lines = [*sorted(job.as_posix() for job in study.by_folder), f"parameters {settings}", ""]
+            lines = [*sorted({job.folder.as_posix() for job in study.jobs}), f"parameters {settings}", ""]
             store.write_bytes(Path(folder, f"{study.name}.txt"), "\n".join(lines).encode())
 
     def with_page(self, config: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -172,7 +212,7 @@ class Pipeline:
             from tailwise.pipeline.report import write_page
 
             with one_message():
-                return write_page(self.root, list(self._studies.values()), self._is_outdated).as_posix()
+                return write_page(self.root, list(self._studies.values())).as_posix()
 
         # Snakemake keeps records of the jobs that ran here, and warns of each other one. The page needs none.
         logger.addFilter(lambda record: not str(record.msg).startswith("Missing metadata for file"))
@@ -181,7 +221,7 @@ class Pipeline:
     def refuse_report(self, wildcards: Any) -> NoReturn:
         """The input of the rule for fixed names. Asked for one that exists, Snakemake would call it up to date."""
         with one_message():
-            studies = ", ".join(study.name for study in self._chosen(()))
+            studies = ", ".join(study.name for study in self._defaults)
             raise TailwiseError(f"Reports are made a study at a time. Run `snakemake` alone, or name one: {studies}.")
 
     def show_errors(self) -> None:
@@ -191,8 +231,9 @@ class Pipeline:
             if text.startswith("Error: "):
                 print(f"\n{text}", file=sys.stderr)
 
-    def _is_outdated(self, study: Study) -> bool:
-        return Publication(study, self.root).is_known_to_be_outdated() or self._staleness[study.name]()
+    @property
+    def _defaults(self) -> list[Study]:
+        return [study for study in self._studies.values() if study.default]
 
     def _stamp(self, study: Study) -> str:
         """The output of the rule that publishes `study`. It exists only if the reports are up to date just now."""
@@ -209,16 +250,13 @@ class Pipeline:
     def _refuse_inputs_among_outputs(self) -> None:
         """Such a file would be replaced or moved away, by the pipeline or by `dvc checkout`."""
         studies = self._studies.values()
-        outputs = [folder for study in studies for folder in Publication(study, Path()).folders()]
-        for file in sorted({file for study in studies for job in study.jobs for file in job.files}):
+        outputs = [Path(kind, study.name) for study in studies for kind in (store.DATA, *KINDS)] + [store.FOR_DVC]
+        for file in sorted({file for study in studies for job in study.jobs for file in files_in(job.arguments)}):
             for folder in outputs:
                 if file.resolve().is_relative_to(folder.resolve()):
                     raise TailwiseError(
                         f"{file} is an input, but {folder}/ belongs to the pipeline. Keep it elsewhere."
                     )
-
-    def _chosen(self, studies: Sequence[Study]) -> Sequence[Study]:
-        return studies or [study for study in self._studies.values() if study.default]
 
     def _job(self, wildcards: Any) -> Job:
         with one_message():
@@ -233,7 +271,7 @@ class Pipeline:
             return json.loads(store.order_file(wildcards.study, wildcards.job).read_bytes())
 
 
-def records(jobs: Sequence[Job]) -> list[Any]:
-    """Finished jobs are `ancient`, so that times of files, which git and DVC do not keep, start nothing."""
-    paths = {(job.folder / store.RECORD).as_posix(): job.was_finished for job in jobs}
-    return [ancient(path) if finished else path for path, finished in paths.items()]
+def _output(job: Job, name: str) -> Any:
+    """A finished job's files are `ancient`, so that their times, which git and DVC do not keep, start nothing."""
+    path = (job.folder / name).as_posix()
+    return ancient(path) if job.was_finished else path

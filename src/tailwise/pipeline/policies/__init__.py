@@ -1,1 +1,0 @@
-"""The jobs that train, evaluate and ship deep policies."""

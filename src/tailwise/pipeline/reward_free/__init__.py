@@ -1,1 +1,0 @@
-"""The jobs of reward-free planning: explore → transitions → plan → evaluate → tables and plots."""

@@ -1,0 +1,95 @@
+"""The rule `constraint_reports`: tables and figures of constrained problems, of the hazard grid, and of spectra."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tailwise.pipeline.store import read_json, slug, write_bytes
+from tailwise.pipeline.tables import Row, write_metrics, write_tables
+from tailwise.plots import constraints
+from tailwise.plots.routes import routes
+from tailwise.plots.spectra import spectra
+from tailwise.plots.style import save_both
+from tailwise.risk import discretise, parse_spectrum
+from tailwise.studies.constraints.settings import Constraints, Spectra
+
+_HEADINGS = {"bound": "limit", "risk": "upper-tail risk", "upper": "upper bound on the reward"}
+
+
+def run(out: Path, settings: Constraints, solved: dict[str, Path], swept: dict[str, Path], grid: Path | None) -> None:
+    metrics: dict[str, Any] = {"problems": {}}
+    (out / "figures").mkdir()
+    for name, folder in solved.items():
+        _plans(out, name, plans := read_json(folder / "rows.json"))
+        write_bytes(out / "results" / slug(name) / "policy.npz", (folder / "policy.npz").read_bytes())
+        metrics["problems"][name] = {plan["method"]: plan["reward"] for plan in plans}
+    for name, folder in swept.items():
+        _frontier(out, name, read_json(folder / "rows.json"))
+    if grid and settings.routes:
+        _routes(out, rows := read_json(grid / "rows.json"), settings.routes.size)
+        metrics["routes"] = {f"{row['spectrum']} <= {row['bound']:g}": row["reward"] for row in rows}
+    if settings.spectra:
+        _spectra(out, settings.spectra)
+    write_metrics(out / "results" / "metrics.json", metrics)
+
+
+def _plans(out: Path, name: str, plans: list[Row]) -> None:
+    rows = [
+        {"method": plan["method"]}
+        | {key: value for key, value in limit.items() if key != "beta"}
+        | {key: plan[key] for key in ("reward", "upper")}
+        for plan in plans
+        for limit in plan["limits"]
+    ]
+    write_tables(
+        out / "results" / slug(name) / "plans", rows, f"{name}: the best policies within the limits.", _HEADINGS
+    )
+    if len(by_method := {plan["method"]: plan for plan in plans}) > 1:
+        limits = by_method["lp"]["limits"]
+        figure = constraints.convergence(
+            {field: np.array(values) for field, values in by_method["srcpo"]["history"].items()},
+            by_method["lp"]["reward"],
+            [(f"{limit['spectrum']} of {limit['cost']}", limit["bound"]) for limit in limits],
+            [threshold for limit in limits for threshold in limit["beta"]],
+            f"{name}: tabular SRCPO beside the exact solver",
+        )
+        save_both(figure, out / "figures" / slug(name) / "convergence")
+
+
+def _frontier(out: Path, name: str, rows: list[Row]) -> None:
+    caption = f"{name}: reward against limit. A row is empty where no policy was found within the limit."
+    write_tables(out / "results" / slug(name) / "frontier", rows, caption, _HEADINGS)
+    curves: dict[str, list[tuple[float, float]]] = {row["spectrum"]: [] for row in rows}
+    for row in rows:
+        if row["reward"] is not None:
+            curves[row["spectrum"]].append((row["bound"], row["reward"]))
+    figure = constraints.frontier(curves, rows[0]["cost"], f"{name}: reward against limit")
+    save_both(figure, out / "figures" / slug(name) / "frontier")
+
+
+def _routes(out: Path, rows: list[Row], size: int) -> None:
+    table = [{key: row[key] for key in ("spectrum", "bound", "reward")} | row["risks"] for row in rows]
+    caption = "The hazard grid under each limit, with the policy's upper-tail risk under each spectrum."
+    write_tables(out / "results" / "routes", table, caption, _HEADINGS)
+    visits = {}
+    for row in rows:
+        risks = ", ".join(f"{spectrum} {risk:.2f}" for spectrum, risk in row["risks"].items())
+        heading = f"{row['spectrum']} ≤ {row['bound']:g}: reward {row['reward']:.2f}\nits cost: {risks}"
+        visits[heading] = np.array(row["visits"])
+    save_both(routes(visits, size), out / "figures" / "routes")
+
+
+def _spectra(out: Path, settings: Spectra) -> None:
+    """Figures 1 and 6 of Kim et al. (2024), and their Table 4."""
+    fits = {spectrum: discretise(spectrum, settings.levels) for spectrum in map(parse_spectrum, settings.names)}
+    save_both(spectra(fits), out / "figures" / "spectra")
+    rows = [
+        {"spectrum": str(spectrum)}
+        | {name: ", ".join(f"{number:.3f}" for number in getattr(fit.steps, name)) for name in ("levels", "breaks")}
+        | {"distance": fit.distance, "error_bound": fit.error_bound(1.0)}
+        for spectrum, fit in fits.items()
+    ]
+    caption = f"The nearest spectra of at most {settings.levels} steps. The risk's error is for costs in [0, 1]."
+    headings = {"distance": "L1 distance", "error_bound": "greatest error of the risk"}
+    write_tables(out / "results" / "spectra", rows, caption, headings)

@@ -1,0 +1,1 @@
+"""The study `problems`: explore → transitions → plan → evaluate, for any problem."""

@@ -1,0 +1,1 @@
+"""Deep runs: their jobs, their records in git, and the study `policies`."""
