@@ -11,8 +11,8 @@ from scipy import optimize, special
 
 import tailwise as tw
 from tailwise.tabular.certificates import from_data
-from tailwise.tabular.certificates.confidence import CONCENTRATIONS, confidence_balls
-from tailwise.tabular.certificates.kernels import greatest_means
+from tailwise.tabular.certificates.confidence import CONCENTRATIONS, WEIGHTS, confidence_balls, pseudo_count
+from tailwise.tabular.certificates.worst_case import pair_means
 
 DELTA = 0.1
 
@@ -21,12 +21,12 @@ def outside_ball(balls, truth):
     return np.add.reduceat(special.rel_entr(balls.centre, truth), balls.offsets[:-1]) > balls.radius
 
 
-@given(st.integers(0, 10**6), st.sampled_from([3, 30, 3000]))
-def test_outside_its_ball_the_martingale_has_passed_its_threshold(seed, draws):
+@given(st.integers(0, 10**6), st.sampled_from([3, 30, 3000]), st.sampled_from([0, 5, 40]))
+def test_outside_its_ball_the_martingale_has_passed_its_threshold(seed, draws, listed):
     random = np.random.default_rng(seed)
     counts = 1 + random.multinomial(draws, random.dirichlet(np.full(4, 0.3)))
-    balls = confidence_balls(np.array([0, 4]), counts, DELTA)
-    for far in random.dirichlet(np.ones(5), 10):
+    balls, alpha = confidence_balls(np.array([0, 4]), counts, DELTA, np.array([listed])), pseudo_count(listed)
+    for far in random.dirichlet(np.ones(5), 4):
 
         def beyond(t, far=far):
             point = (1 - t) * balls.centre + t * far[:4]
@@ -35,11 +35,11 @@ def test_outside_its_ball_the_martingale_has_passed_its_threshold(seed, draws):
         if beyond(1)[0] > 0:
             edge = beyond(optimize.brentq(lambda t: beyond(t)[0], 0, 1))[1]
             log_martingales = [
-                sum(np.log(kappa + np.arange(x) / p).sum() for x, p in zip(counts, edge, strict=True))
-                - np.log(kappa + np.arange(counts.sum())).sum()
+                sum(np.log(kappa + (np.arange(x) + alpha) / p).sum() for x, p in zip(counts, edge, strict=True))
+                - np.log(kappa + listed * alpha + np.arange(counts.sum())).sum()
                 for kappa in CONCENTRATIONS
             ]
-            assert max(log_martingales) >= np.log(len(CONCENTRATIONS) / DELTA) - 1e-6
+            assert special.logsumexp(log_martingales, b=WEIGHTS) >= -np.log(DELTA) - 1e-6
 
 
 def test_balls_hold_at_every_sample_size_at_once():
@@ -53,17 +53,20 @@ def test_balls_hold_at_every_sample_size_at_once():
     assert missed <= 0.5 * 300
 
 
-@given(st.integers(0, 10**6), st.sampled_from([1e-6, 1e-3, 0.1, 3.0]))
-def test_the_closed_form_bounds_the_greatest_mean_over_a_ball_closely(seed, radius):
+@given(st.integers(0, 10**6), st.sampled_from([1e-6, 1e-3, 0.1, 3.0]), st.sampled_from([-np.inf, 1.5]))
+def test_the_greatest_mean_over_a_ball_is_that_of_its_dual(seed, radius, unseen):
     random = np.random.default_rng(seed)
-    centre, values, ceiling = random.dirichlet(np.ones(4)), random.random(4), 1.5
+    centre, values, found = random.dirichlet(np.full(4, 0.5)), random.random(4), np.empty((2, 1, 1))
+    top = max(unseen, values.max()) + 1e-14
 
-    def dual(level):
-        return level - np.exp(centre @ np.log(level - values) - radius)
+    def dual(above):
+        return top + np.exp(above) - np.exp(centre @ np.log(top + np.exp(above) - values) - radius)
 
-    exact = min(dual(ceiling), optimize.minimize_scalar(dual, bounds=(ceiling, 1e4), method="bounded").fun)
-    bound = greatest_means(values[:, None].copy(), 1, centre, radius, np.array([ceiling]), np.empty((3, 1)))[0]
-    assert exact - 1e-8 <= bound <= exact + 0.35 * (exact - centre @ values)
+    truth = optimize.minimize_scalar(dual, bounds=(-32, 9), method="bounded").fun
+    for exact, slack in ((False, 1.0), (True, 0.03)):
+        ball = np.array([0, 4]), centre, np.array([radius])
+        pair_means(np.array([0]), *ball, values[:, None].copy(), np.array([[unseen]]), exact, found[int(exact)])
+        assert truth - 1e-7 <= found[int(exact)].item() <= truth + slack * (truth - centre @ values) + 1e-9
 
 
 def rare_catastrophe():

@@ -1,193 +1,311 @@
-"""Bounds on the true CVaR, from the planner's recursion under the worst and the best models that fit the data.
+"""Bounds on the true value of any policy, and of the best one, for any measure.
 
-On the one event that every confidence set holds, the bounds hold for all rewards, policies and τ at once. An unseen
-outcome or untried action is given the least, or the greatest, return that the reward's range allows, whether the
-episode then ends or goes on.
+Everything here is a *score*, of which more is better: a measure of the gains, or minus the chance of a bad total.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from tailwise.arrays import Floats, Ints
-from tailwise.checks import require_memory
-from tailwise.compiled import Cores
-from tailwise.progress import progress
-from tailwise.tabular.certificates.confidence import confidence_balls
-from tailwise.tabular.certificates.empirical import Evidence
-from tailwise.tabular.certificates.kernels import greatest_means, robust_step
-from tailwise.tabular.lattice import Frame, Lattice, finest_step
-from tailwise.tabular.planning.backward import certificate_cost, certificate_load, check_work
-from tailwise.tabular.policy import Policy
-from tailwise.tabular.result import Plan
+from tailwise.risk import REWARD, Chance, Entropic, EVaR, Mean, Measure, Objective
+from tailwise.tabular.certificates.curves import has_one_threshold, loss_of, measure_bounds, next_threshold
+from tailwise.tabular.certificates.gains import Gains
+from tailwise.tabular.certificates.graph import Graph, action_graph, has_memory, policy_graph
+from tailwise.tabular.certificates.recursion import BEST, WORST, Loss, Recursion, Windows
+from tailwise.tabular.certificates.sets import ConfidenceSets
+from tailwise.tabular.lattice import Lattice, exact_lattice, finest_step
+from tailwise.tabular.names import positions
+from tailwise.tabular.policy import NO_MEMORY, Budget, Memory, Policy, WindowTable, action_type
+from tailwise.tabular.rewards import Rewards
 
-_WORST, _BEST = 1.0, -1.0
-# The upper bound's lattice is coarsened until its `certificate_load` is at most the second of these; and, where that
-# does no harm, the first.
-_SMALL_LOAD, _LARGEST_UPPER_LOAD = 0.004, 0.5
-_ADVICE = "Shorten the horizon, or plan on a coarser lattice with a larger eta."
+# Updates of one (step, outcome, budget): a pass that takes no time to speak of, and the most that one may take.
+_QUICK_WORK, _MOST_WORK, _MOST_MEMORY = 3e6, 5e9, 5e8
+# Rounding and searching may add this share to the distance between a bound and the estimate.
+_SLACK = 0.02
+# The most thresholds, or values of θ, that are tried where each takes a pass of its own.
+_MOST_PASSES = 48
 
 
+@dataclass(frozen=True, eq=False)
 class Certifier:
-    """Certificates for plans made from one body of evidence."""
+    """Bounds for one `signal`, whose `gains` are given. `tables` hold every signal that a policy may remember."""
 
-    def __init__(self, evidence: Evidence, delta: float, discount: float, per_start: bool) -> None:
-        self._evidence, self._discount, self._per_start = evidence, discount, per_start
-        data = evidence.data
-        self._count, self._rewards = len(data.states), evidence.rewards.possible_values
-        self._successor = np.where(data.keys[:, 4], self._count, data.keys[:, 3])
-        self._pair_action = np.ascontiguousarray(evidence.tried[:, 2])
-        self._work = np.diff(evidence.pair_offsets[evidence.state_offsets]).reshape(evidence.layers, -1) + 1.0
-        self._outcomes = len(data.keys) / evidence.layers
-        self._starts = np.flatnonzero(data.start)
+    sets: ConfidenceSets
+    gains: Gains
+    tables: Mapping[str, Rewards]
+    signal: str = REWARD
+    per_start: bool = False
+    tolerance: float = 1e-3
+    # Graphs depend on the evidence alone, so copies with other sets share them.
+    graphs: dict[Policy | None, Graph] = field(default_factory=dict)
 
-        # δ is shared among the distributions: evenly if a simulator lists them, and otherwise by giving the j-th to
-        # be discovered a share of 1/(j(j + 1)).
-        rows = len(evidence.tried if data.offered is None else data.offered) // (
-            evidence.layers if evidence.copied else 1
+    def bounds(self, policy: Policy, measure: Measure, estimate: float | None = None) -> tuple[float, float]:
+        """The least and the greatest true value of `policy`, in the signal's own sign."""
+        return self._both(policy, policy, measure, estimate)
+
+    def certificate(self, policy: Policy, measure: Measure, estimate: float | None = None) -> tuple[float, float]:
+        """Bounds, in the signal's own sign, between which lie both the true value of `policy` and the true optimum."""
+        return self._both(policy, None, measure, estimate)
+
+    def _both(
+        self, worst: Policy, best: Policy | None, measure: Measure, estimate: float | None
+    ) -> tuple[float, float]:
+        direction = self.direction(measure)
+        guess = None if estimate is None else direction * estimate
+        low = self.score(worst, measure, WORST, guess)
+        high = self.score(best, measure, BEST, guess, low)
+        if best is not None and self._follows(best, measure):
+            high = min(high, self.score(None, measure, BEST, guess, low))
+        return (low + 0.0, high + 0.0) if direction > 0 else (0.0 - high, 0.0 - low)
+
+    def direction(self, measure: Measure) -> int:
+        """A value times this is a score."""
+        return Objective(measure, self.signal).direction
+
+    def score(
+        self, policy: Policy | None, measure: Measure, side: int, estimate: float | None = None, least: float = -np.inf
+    ) -> float:
+        """A lower (WORST) or upper (BEST) bound on the score of `policy`; or with None, on that of the best policy.
+
+        An `estimate` of the score saves needless precision. The score is known to be at `least` this.
+        """
+        search = _Search(self, self._recursion(policy, measure), measure, side, estimate, least)
+        if search.recursion.followed:
+            return search.by_passes()
+        return search.by_aversions()[0] if search.is_exponential else search.on_lattices()[0]
+
+    def robust_policy(self, measure: Measure, side: int = WORST) -> tuple[WindowTable, Memory] | None:
+        """The policy that is best in the worst, or the best, case; None for a spectrum with several thresholds."""
+        search = _Search(self, self._recursion(None, measure), measure, side, None, -np.inf)
+        if not (search.is_exponential or has_one_threshold(measure) or not measure.convex):
+            return None
+        theta = search.by_aversions()[1] if search.is_exponential else 0.0
+        steps = [action[:-1] for _, action in search.recursion.certainty_equivalents(side, theta)]
+        greedy = np.array(steps[::-1], action_type(len(self.sets.evidence.data.actions)))
+        if search.is_exponential:
+            no_windows = np.zeros(greedy.shape, np.int64)
+            return WindowTable(greedy, no_windows, no_windows, greedy[0, :0]), NO_MEMORY
+        _, lattice, best = search.on_lattices()
+        budgets = np.full(greedy.shape[1], best.max())
+        budgets[self.sets.starts] = best
+        windows = search.recursion.windows(lattice, search.loss, int(best.min()), int(best.max()))
+        table = search.recursion.best_table(side, search.loss, windows, greedy)
+        return table, Budget(lattice, budgets, (self.signal,))
+
+    def _follows(self, policy: Policy, measure: Measure) -> bool:
+        """Whether the policy's memory is a budget of these very gains, and so tells the total so far."""
+        memory = policy.memory
+        return (
+            type(memory) is Budget
+            and isinstance(policy.table, WindowTable)
+            and has_memory(policy)
+            and (memory.signals, memory.lattice.discount) == ((self.signal,), self.gains.discount)
+            and ((self.per_start and not isinstance(measure, Chance)) or np.ptp(memory.budgets) == 0)
         )
-        rows += data.known_start is None
-        share = delta / (rows * (rows + 1) if data.offered is None else rows)
-        self._balls = confidence_balls(evidence.pair_offsets, data.counts, share)
-        self._start_ball = None
-        if data.known_start is None:
-            self._start_ball = confidence_balls(
-                np.array([0, len(self._starts)]), data.start_counts[self._starts], share
+
+    def _recursion(self, policy: Policy | None, measure: Measure) -> Recursion:
+        followed = policy if policy and self._follows(policy, measure) else None
+        if (own := None if followed else policy) not in self.graphs:
+            about = self.sets.evidence, self.sets.starts
+            self.graphs[own] = action_graph(*about) if own is None else policy_graph(*about, own, self.tables)
+        return Recursion(self.sets, self.gains, self.graphs[own], policy is None, followed)
+
+
+@dataclass(frozen=True, eq=False)
+class _Search:
+    """The passes for one bound. Scores have a row for each start if they are per start, and otherwise one row."""
+
+    certifier: Certifier
+    recursion: Recursion
+    measure: Measure
+    side: int
+    estimate: float | None
+    least: float
+
+    @cached_property
+    def loss(self) -> Loss:
+        return loss_of(self.measure)
+
+    @property
+    def is_exponential(self) -> bool:
+        return isinstance(self.measure, Entropic | EVaR) or self.measure == Mean()
+
+    @cached_property
+    def _totals(self) -> tuple[float, float]:
+        """The least and the greatest possible total."""
+        gains, starts = self.recursion.gains, self.recursion.sets.starts
+        return float(gains.floor[0, starts].min()), float(gains.ceiling[0, starts].max())
+
+    @property
+    def _is_tail(self) -> bool:
+        """Whether the best threshold is a quantile that is no less than the score itself."""
+        return not (self.certifier.per_start or self.loss.slope) and has_one_threshold(self.measure)
+
+    def _allowance(self, score: float) -> float:
+        """The error that may be left in this score."""
+        size = max(abs(score), 0.01 * min(self._totals[1] - self._totals[0], 1e3 * abs(score) or np.inf))
+        return max(
+            self.certifier.tolerance * size / 2, 0 if self.estimate is None else _SLACK * abs(score - self.estimate)
+        )
+
+    def _overall(self, scores: Floats) -> float:
+        low, high = (-1.0, 0.0) if isinstance(self.measure, Chance) else self._totals
+        scores = scores.clip(low, high)
+        if not self.certifier.per_start:
+            return float(scores[0])
+        return self.recursion.sets.over_starts(self.side, 0.0, scores, low if self.side == WORST else high)
+
+    def by_aversions(self) -> tuple[float, float]:
+        """The score of a mean, an entropic risk or an EVaR, which need no budgets; and the θ that gave it."""
+        recursion, measure, side = self.recursion, self.measure, self.side
+
+        def at(theta: float) -> Floats:
+            *_, (values, _) = recursion.certainty_equivalents(side, theta)
+            values, unseen = values[recursion.graph.roots], self._totals[side == BEST]
+            return (
+                values
+                if self.certifier.per_start
+                else np.array([recursion.sets.over_starts(side, theta, values, unseen)])
             )
 
-    def certify(self, plans: Sequence[Plan]) -> list[tuple[float, float]]:
-        """For each plan: a lower bound on its policy's true CVaR, and an upper bound on the true optimum."""
-        found = {plan.tau: self._mean_bounds(plan.policy) for plan in plans if plan.tau == 1}
-        if tails := [plan for plan in plans if plan.tau < 1]:
-            lower = [self._lower(plan) for plan in tails]
-            for plan, low, high in zip(tails, lower, self._upper(tails, lower), strict=True):
-                found[plan.tau] = low, high
-        return [found[plan.tau] for plan in plans]
+        spread = self._totals[1] - self._totals[0]
+        if not (isinstance(measure, EVaR) and measure.level and spread):
+            theta = measure.theta if isinstance(measure, Entropic) else 0.0
+            return self._overall(at(theta)), theta
+        # EVaR is the greatest entropic(θ) − radius/θ. The first term falls as θ grows and the second rises, so from
+        # one θ to the next their sum is at most the first's at the one and the second's at the next.
+        radius, found = -math.log1p(-measure.level), {0.0: at(0.0)}
+        theta = 4 * radius / spread
+        for _ in range(_MOST_PASSES):
+            found[theta] = at(theta)
+            thetas = np.array(sorted(found))
+            values, penalty = (
+                np.array([found[each] for each in thetas]),
+                radius / np.append(thetas[1:], np.inf)[:, None],
+            )
+            scores, peaks = values[1:] - penalty[:-1], values - penalty
+            low, high = self._overall(scores.max(axis=0)), self._overall(peaks.max(axis=0))
+            if high - low <= self._allowance(low):
+                break
+            gap = int(np.argmax(np.maximum(peaks - scores.max(axis=0), 0).sum(axis=1)))
+            ends = np.concatenate(([thetas[1] / 16], thetas[1:], [thetas[-1] * 16]))[gap : gap + 2]
+            theta = float(np.sqrt(ends.prod()))
+        return low if side == WORST else high, float(thetas[1 + np.argmax(scores.sum(axis=1))])
 
-    def _frame(self, step: float) -> Frame:
-        return Frame(Lattice(step, self._discount), self._rewards, self._evidence.horizon)
+    def _shift(self, lattice: Lattice) -> float:
+        """What to add to a total on the lattice to bound the true one: gains are rounded up, but may snap down."""
+        gains = self.recursion.gains
+        if self.side == WORST:
+            return -gains.rounding(lattice, self.recursion.followed is not None)
+        return lattice.snapping_loss(gains.values, gains.evidence.horizon)
 
-    def _mean_bounds(self, policy: Policy) -> tuple[float, float]:
-        """At a budget above every return, the shortfall is that budget less the mean; any lattice is then cheap."""
-        frame = self._frame(64 * finest_step(self._rewards, self._evidence.horizon))
-        top = int(frame.top[0])
-        ends = [
-            top - self._over_starts(self._shortfalls(frame, top, top, chosen), np.array([top - unseen]), sign)[0]
-            for chosen, unseen, sign in ((policy, frame.bottom[0], _WORST), (None, top, _BEST))
-        ]
-        return self._settle_lower(frame, ends[0]), self._settle_upper(frame, ends[1])
+    def _span(self, lattice: Lattice, shift: float, low: float, high: float) -> tuple[int, int]:
+        """The least and the greatest threshold to consider."""
+        if isinstance(self.measure, Chance):
+            threshold = Objective(self.measure, self.certifier.signal).sign * self.measure.threshold
+            scaled = (min(max(threshold, low - 2 * lattice.step), high + 2 * lattice.step) - shift) / lattice.step
+            return (first := math.ceil(scaled - 1e-11 * abs(scaled) - 1e-13)), first
+        first = math.floor(low / lattice.step)
+        # With an untouched tail, the loss is linear and any one threshold will do.
+        return first, first if self.measure == Mean() else max(math.ceil((high - min(shift, 0)) / lattice.step), first)
 
-    def _lower(self, plan: Plan) -> float:
-        """CVaR is at least c − shortfall(c)/τ for any c. The worst model's best c lies below the policy's budget."""
-        policy, frame = plan.policy, self._frame(plan.policy.memory.lattice.step)
-        bottom, budgets = int(frame.bottom[0]), policy.memory.budgets[self._starts]
-        best = np.full(len(self._starts) if self._per_start else 1, -np.inf)
-        widest = frame.windows(int(budgets.min()), int(budgets.max()))[1].max()
-        offset, stride = 0, max(1, int(min(budgets.max() - bottom, widest)) // 64)
+    def _losses(self, windows: Windows, thresholds: Ints, shift: int = 0) -> Floats:
+        """The expected loss at `thresholds`, which like the result have a row for each start or one for all."""
+        recursion, side = self.recursion, self.side
+        losses = recursion.losses(side, self.loss, windows, thresholds, shift)
+        if self.certifier.per_start:
+            return losses
+        short = thresholds[0] - side * math.floor(side * self._totals[side == BEST] / windows.lattice.step + 1e-9)
+        unseen = self.loss.slope * short + self.loss.tail_slope * np.maximum(short, 0) + self.loss.jump * (short > 0)
+        return side * recursion.sets.greatest_over_starts(side * losses, side * unseen)[None]
+
+    def _score(self, thresholds: Ints, losses: Floats, lattice: Lattice, shift: float) -> float:
+        if isinstance(self.measure, Chance):
+            return self._overall(-losses[:, 0])
+        return self._overall(measure_bounds(self.measure, self.side, thresholds, losses, lattice.step) + shift)
+
+    def on_lattices(self) -> tuple[float, Lattice, Ints]:
+        """All thresholds in one pass, on ever finer lattices: the score, the lattice, and the best thresholds."""
+        recursion, gains = self.recursion, self.recursion.gains
+        horizon, (low, high) = gains.evidence.horizon, self._totals
+        finest = max(finest_step(gains.values, horizon), (high - low) / 2**40)
+        exact = exact_lattice(gains.values, horizon, gains.discount)
+        rows = len(recursion.graph.roots) if self.certifier.per_start else 1
+        low = max(low, min(self.least, high)) if self._is_tail else low
+
+        def lay_out(step: float) -> tuple[Windows, float, tuple[int, int], float]:
+            lattice = exact if exact and step < 2 * exact.step else Lattice(max(step, finest), gains.discount)
+            shift = self._shift(lattice)
+            windows = recursion.windows(lattice, self.loss, *(span := self._span(lattice, shift, low, high)))
+            memory = windows.memory + 40.0 * len(recursion.graph.roots) * (span[1] - span[0])
+            return windows, shift, span, max(windows.work / _MOST_WORK, memory / _MOST_MEMORY)
+
+        step = (self._totals[1] - self._totals[0] or 1.0) / (256 if self.measure.convex else 2**14) / math.sqrt(horizon)
+        laid_out = lay_out(exact.step if exact else step)
+        if laid_out[0].work > 10 * _QUICK_WORK or laid_out[3] > 1:
+            laid_out = lay_out(step) if exact else laid_out
+            laid_out = lay_out(step * max(1, 4 * laid_out[3])) if laid_out[3] > 0.25 else laid_out
         while True:
-            levels = np.clip(budgets - offset, bottom, frame.top[0])
-            ends = int(levels.min()), int(levels.max())
-            if offset and self._load(frame.windows(*ends)[1]) > 2:
+            windows, shift, span, _ = laid_out
+            lattice, thresholds = windows.lattice, np.tile(np.arange(span[0], span[1] + 1), (rows, 1))
+            losses = self._losses(windows, thresholds)
+            score, error = self._score(thresholds, losses, lattice, shift), gains.rounding(lattice) + lattice.step
+            if lattice == exact or lattice.step <= finest or isinstance(self.measure, Chance):
                 break
-            shortfalls = self._shortfalls(frame, *ends, policy, offset)
-            shortfall = shortfalls[np.arange(len(levels)), levels - levels.min()]
-            if not self._per_start:
-                levels = levels[:1]
-                shortfall = self._over_starts(shortfall[:, None], levels - bottom, _WORST)
-            # A budget clipped to the top no longer tells the policy's own; above the top, that makes no difference.
-            value = levels - shortfall / plan.tau
-            if not (value > best).any():
+            if error <= (allowed := self._allowance(score)):
                 break
-            best, offset = np.maximum(best, value), max(2 * offset, stride)
-        best = np.maximum(best, bottom)
-        if self._per_start:
-            best = -self._over_starts(-best[:, None], np.array([-bottom]), _WORST)
-        return self._settle_lower(frame, best[0])
+            if self._is_tail:
+                # The true quantile scores at least `least` on the side BEST; on the other, any threshold is valid.
+                scores = (thresholds - losses)[0] * lattice.step + shift
+                rivals = thresholds[0, scores >= min(scores.max() - error, self.least if self.side == BEST else np.inf)]
+                low, high = max(low, (rivals[0] - 1) * lattice.step), min(high, (rivals[-1] + 1) * lattice.step)
+            laid_out = lay_out(lattice.step * max(allowed / error / 1.3, 1 / 32))
+            if laid_out[3] > 1:
+                if (step := laid_out[0].lattice.step * laid_out[3]) > lattice.step / 1.5:
+                    break
+                laid_out = lay_out(step)
+                if laid_out[3] > 2:
+                    break
+        if self.measure.convex:
+            return score, lattice, thresholds[0, np.argmax(thresholds - losses, axis=1)]
+        if isinstance(self.measure, Chance):
+            return score, lattice, thresholds[:, 0]
+        return score, lattice, measure_bounds(self.measure, self.side, thresholds, losses, 1).astype(np.int64)
 
-    def _upper(self, plans: Sequence[Plan], lower: Sequence[float]) -> list[float]:
-        horizon, step = self._evidence.horizon, plans[0].policy.memory.lattice.step
-        # Rounding up costs at most H steps, which need only be small beside the statistical error.
-        harmless = min(plan.cvar - bound for plan, bound in zip(plans, lower, strict=True)) / (50 * horizon)
+    def by_passes(self) -> float:
+        """For a followed policy, whose budget is a fixed distance from the threshold: a pass for each distance."""
+        recursion, policy = self.recursion, self.recursion.followed
+        assert policy and isinstance(policy.memory, Budget)
+        lattice, data = policy.memory.lattice, recursion.sets.evidence.data
+        budgets = policy.memory.first(positions(data.states, policy.states)[recursion.sets.starts])
+        budgets = budgets if self.certifier.per_start else budgets[:1]
+        shift, found = self._shift(lattice), {}
+        first, last = self._span(lattice, shift, *self._totals)
+
+        def add(offset: int) -> float:
+            thresholds = budgets[:, None] + offset
+            windows = recursion.windows(lattice, self.loss, int(thresholds.min()), int(thresholds.max()), -offset)
+            found[offset] = self._losses(windows, thresholds, -offset)[:, 0]
+            return windows.work
+
+        own = policy.objective is not None and policy.objective.measure == self.measure and self.side == WORST
+        lowest, highest = first - int(budgets.max()), last - int(budgets.min())
+        work = add(0 if first < last else lowest)
+        if self._is_tail:
+            known = budgets[0] - found[0][0] if self.side == WORST else (self.least - shift) / lattice.step
+            lowest = int(np.clip(np.floor(known) - budgets[0], lowest, highest))
+        # In the worst case, the best threshold for a plan's own objective lies below the one that it was made for.
+        for offset in {lowest, 0 if own else highest} - set(found) if first < last else ():
+            add(offset)
+        passes = np.clip(_MOST_WORK / (work + 1), 4, 12 if own and has_one_threshold(self.measure) else _MOST_PASSES)
         while True:
-            frame = self._frame(step)
-            # The best budget is a quantile of the best policy's return, so it is no less than any CVaR.
-            lowest = int(frame.bottom[0] if self._per_start else max(frame.bottom[0], math.floor(min(lower) / step)))
-            lowest, top = min(lowest, int(frame.top[0])), int(frame.top[0])
-            load = self._load(frame.windows(lowest, top)[1])
-            if top - lowest <= 4 * horizon or load <= (_LARGEST_UPPER_LOAD if 2 * step > harmless else _SMALL_LOAD):
-                break
-            step *= 2
-        budgets, shortfall = np.arange(lowest, top + 1), self._shortfalls(frame, lowest, top, None)
-        if not self._per_start:
-            shortfall = self._over_starts(shortfall, np.zeros(len(budgets)), _BEST)[None]
-        bounds = []
-        for plan in plans:
-            best = (budgets - shortfall / plan.tau).max(axis=1)
-            if self._per_start:
-                best = -self._over_starts(-best[:, None], np.array([-top]), _BEST)
-            bounds.append(self._settle_upper(frame, best[0]))
-        return bounds
-
-    def _load(self, width: Ints) -> float:
-        return certificate_load(width, self._count, self._outcomes)
-
-    def _shortfalls(self, frame: Frame, lowest: int, highest: int, policy: Policy | None, offset: int = 0) -> Floats:
-        """(starts, first budgets): the greatest shortfall of `policy` holding `offset` more; or the least of any."""
-        evidence, count = self._evidence, self._count
-        first, width = frame.windows(lowest, highest)
-        work, memory = certificate_cost(width, count, self._outcomes)
-        job = f"Certifying {count:,} states over {evidence.horizon:,} steps with up to {width.max():,} budgets"
-        require_memory(memory, job, _ADVICE)
-        check_work(work, job, _ADVICE)
-        least, greatest = evidence.reward_bracket
-        units = frame.lattice.units_by_step(greatest if policy is None else least)
-        sign, unseen_return = (_BEST, frame.top) if policy is None else (_WORST, frame.bottom)
-        uncertain_pay = policy is not None and bool((least != greatest).any())
-        later, chosen, states = np.zeros((count, 1)), np.zeros((0, 0), np.int8), np.arange(count)
-        with Cores() as cores, progress("Certifying", evidence.horizon) as advance:
-            for h in reversed(range(evidence.horizon)):
-                layer = h if evidence.layers > 1 else 0
-                if policy is not None:
-                    budgets, widths = np.full(count, first[h] + offset), np.full(count, width[h])
-                    chosen = policy.table.look_up(h, states, budgets, widths).reshape(count, -1)
-                rows = evidence.state_offsets[layer * count :], evidence.has_untried[layer * count :], self._pair_action
-                window = first[h], unseen_return[h], first[h + 1]
-                now = np.empty((count, width[h]))
-                outcomes = *self._balls, self._successor, units(h)
-                cores.run(
-                    robust_step, self._work[layer] * (4 * width[h]), sign, *rows, *outcomes, chosen, *window, later, now
-                )
-                # A greater reward than the least leaves a smaller budget, at which this policy could do worse.
-                later = np.maximum.accumulate(now, axis=1, out=now) if uncertain_pay and h else now
-                advance(1)
-        return later[self._starts]
-
-    def _over_starts(self, values: Floats, unseen: Floats | Ints, sign: float) -> Floats:
-        """The greatest or least mean over starts of each column; `unseen` holds for a start not yet seen."""
-        if self._start_ball is None:
-            return np.asarray((self._evidence.data.start[self._starts, None] * values).sum(axis=0))
-        _, centre, radius = self._start_ball
-        size, signed = len(unseen), np.ascontiguousarray(sign * values)
-        return sign * greatest_means(signed, size, centre, radius[0], sign * unseen.astype(float), np.empty((3, size)))
-
-    def _settle_upper(self, frame: Frame, units: float) -> float:
-        return float(units) * frame.lattice.step + frame.lattice.snapping_loss(self._rewards, self._evidence.horizon)
-
-    def _settle_lower(self, frame: Frame, units: float) -> float:
-        """Take off the most that rounding up can have added along a path of seen outcomes."""
-        evidence, lattice = self._evidence, frame.lattice
-        least, greatest = evidence.reward_bracket
-        outcome_offsets = evidence.pair_offsets[evidence.state_offsets]
-        added = np.zeros(self._count + 1)
-        if any(lattice.excess(self._rewards, h).any() for h in range(evidence.horizon)):
-            for h in reversed(range(evidence.horizon)):
-                rows = outcome_offsets[h * self._count * (evidence.layers > 1) :][: self._count + 1]
-                own = slice(rows[0], rows[-1])
-                excess = np.where(least[own] == greatest[own], lattice.excess(least[own], h), lattice.step)
-                totals, tried = excess + added[self._successor[own]], np.flatnonzero(np.diff(rows))
-                added = np.zeros(self._count + 1)
-                added[tried] = np.maximum(np.maximum.reduceat(totals, rows[tried] - rows[0]), 0)
-        # Rounding the least reward down may have snapped it up.
-        snapped = lattice.snapping_loss(-self._rewards[[0]], evidence.horizon)
-        return max(float(units) * lattice.step - float(added.max()), float(frame.bottom[0]) * lattice.step) - snapped
+            offsets = np.array(sorted(found))
+            thresholds, losses = budgets[:, None] + offsets, np.column_stack([found[each] for each in offsets])
+            gap = next_threshold(self.measure, self.side, thresholds, losses) if first < last else None
+            if gap is None or len(found) >= passes:
+                return self._score(thresholds, losses, lattice, shift)
+            add(int(offsets[gap : gap + 2].sum() // 2))

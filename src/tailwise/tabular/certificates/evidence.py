@@ -1,14 +1,21 @@
 """What is known of a problem's dynamics: the outcomes counted, and those declared possible."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from tailwise.arrays import Bools, Floats, Ints, group_offsets
 from tailwise.errors import TailwiseError
-from tailwise.tabular.certificates.possible import Possible, as_table, end_states, on_each_layer, possible_outcomes
+from tailwise.tabular.certificates.possible import (
+    Possible,
+    among,
+    as_table,
+    end_states,
+    on_each_layer,
+    possible_outcomes,
+)
 from tailwise.tabular.dataset import Dataset
 from tailwise.tabular.rewards import Rewards
 
@@ -33,6 +40,7 @@ class Evidence:
     declared: bool
     offered: Ints | None
     copied: bool
+    _brackets: dict[Rewards, tuple[Floats, Floats]] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -51,6 +59,8 @@ class Evidence:
                 f"The data count per step for {data.horizon} steps, so the horizon cannot be {horizon}."
             )
         rewards.check_names(data.states, data.actions, complete=data.offered is not None)
+        for each in tables:
+            each.check_horizon(horizon)
         outcomes = None if possible is None else as_table(possible)
         # A log need not reach every state or try every action that the tables know of.
         for table in (rewards if data.offered is None else None, outcomes):
@@ -119,16 +129,19 @@ class Evidence:
         count = len(self.data.states)
         return self.state_offsets[self.layer_at(step) * count :][: count + 1]
 
-    def bracket(self, table: Rewards) -> tuple[Floats, Floats]:
-        """The least and greatest value of each outcome; the data cannot tell which was paid.
+    def bracket(self, table: Rewards, keys: Ints | None = None) -> tuple[Floats, Floats]:
+        """The least and greatest value of each outcome, or of other `keys`; the data cannot tell which was paid.
 
         An outcome that was seen must have a value. Another may have any of the table's, if it has none.
         """
+        if keys is None:
+            if table not in self._brackets:
+                self._brackets[table] = self.bracket(table, self.keys)
+            return self._brackets[table]
         names = self.data.states, self.data.actions
-        least, greatest = table.look_up(self.keys, *names)
+        least, greatest = table.look_up(keys, *names)
         if (missing := least > greatest).any():
-            if (seen := missing & (self.counts > 0)).any():
-                table.bracket(self.keys[seen], *names)
+            table.bracket(keys[missing][among(keys[missing], self.keys[self.counts > 0])], *names)
             least[missing], greatest[missing] = table.possible_values[[0, -1]]
         return least, greatest
 

@@ -30,7 +30,7 @@ def end_states(data: Dataset) -> Bools:
     """The states at which the data show that episodes end."""
     arrived, ended, count = data.keys[:, 3], data.keys[:, 4] > 0, len(data.states)
     endings = np.bincount(arrived[ended], data.counts[ended], count)
-    return (endings >= LEAST_ARRIVALS) & (np.bincount(arrived[~ended], minlength=count) == 0)
+    return np.asarray((endings >= LEAST_ARRIVALS) & (np.bincount(arrived[~ended], minlength=count) == 0))
 
 
 def possible_outcomes(data: Dataset, table: Rewards, offered: Ints | None) -> tuple[Ints, Ints]:

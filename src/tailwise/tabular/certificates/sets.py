@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tailwise.arrays import Floats, Ints, offsets_of, owners
+from tailwise.arrays import Floats, Ints, offsets_of, owners, spans
 from tailwise.tabular.certificates.confidence import Balls, confidence_balls
 from tailwise.tabular.certificates.evidence import Evidence
 from tailwise.tabular.certificates.worst_case import pair_means
@@ -30,18 +30,36 @@ class ConfidenceSets:
     start_ball: Balls
     any_start: bool
 
-    def greatest_means(self, pairs: Ints, values: Floats, unseen: Floats | float) -> Floats:
+    def greatest_means(self, pairs: Ints, values: Floats, unseen: Floats | float, *, exact: bool = True) -> Floats:
         """(pairs, columns): for each of `pairs`, an upper bound on the true mean of each column of `values`.
 
         `values` has a row for each outcome of each of `pairs` in turn. `unseen` broadcasts to the result, and is the
-        value of any other outcome; it is ignored where the outcomes are declared.
+        value of any other outcome; it is ignored where the outcomes are declared. Without `exact` the bound is
+        quicker, and looser where counts are small.
         """
-        return _greatest_means(self.balls, pairs, values, -np.inf if self.evidence.declared else unseen)
+        return _greatest_means(self.balls, pairs, values, -np.inf if self.evidence.declared else unseen, exact)
 
     def greatest_over_starts(self, values: Floats, unseen: Floats | float) -> Floats:
         """(columns,): the same over the start, where `values` has a row for each of `starts`."""
         only = np.zeros(1, np.int64)
         return np.asarray(_greatest_means(self.start_ball, only, values, unseen if self.any_start else -np.inf)[0])
+
+    def certainty_equivalents(self, side: int, theta: float, pairs: Ints, gains: Floats, unseen: Floats) -> Floats:
+        """For each pair, a lower (`side` 1) or upper (−1) bound on −log E exp(−θ·gain) / θ; at θ = 0, the mean."""
+        return _certainty_equivalents(self.balls, side, theta, pairs, gains, None if self.evidence.declared else unseen)
+
+    def over_starts(self, side: int, theta: float, gains: Floats, unseen: float) -> float:
+        """The same over the start."""
+        others = np.array([unseen]) if self.any_start else None
+        return float(_certainty_equivalents(self.start_ball, side, theta, np.zeros(1, np.int64), gains, others)[0])
+
+    def estimate(self) -> "ConfidenceSets":
+        """Sets that hold the observed frequencies alone. A pair that was never tried keeps all its distributions."""
+        evidence, visits = self.evidence, self.evidence.visits[owners(self.balls.offsets)]
+        centre = np.where(visits > 0, evidence.counts / np.maximum(visits, 1), self.balls.centre)
+        balls = Balls(self.balls.offsets, centre, np.where(evidence.visits > 0, 0.0, self.balls.radius))
+        start = Balls(self.start_ball.offsets, evidence.data.start[self.starts], np.zeros(1))
+        return replace(self, balls=balls, start_ball=start)
 
     def scaled(self, factor: Floats | float, start_factor: float) -> "ConfidenceSets":
         """Sets with radii multiplied by these factors, one for each pair or one for all. They prove nothing."""
@@ -53,12 +71,37 @@ class ConfidenceSets:
         return replace(self, balls=balls, start_ball=start)
 
 
-def _greatest_means(balls: Balls, pairs: Ints, values: Floats, unseen: Floats | float) -> Floats:
+def _greatest_means(balls: Balls, pairs: Ints, values: Floats, unseen: Floats | float, exact: bool = True) -> Floats:
     if len(values) != (balls.offsets[pairs + 1] - balls.offsets[pairs]).sum():
         raise ValueError("values must have one row for each outcome of the pairs")
     means = np.empty((len(pairs), values.shape[1]))
-    pair_means(pairs, *balls, np.ascontiguousarray(values, float), np.zeros_like(means) + unseen, means)
+    pair_means(pairs, *balls, np.ascontiguousarray(values, float), np.zeros_like(means) + unseen, exact, means)
     return means
+
+
+def _certainty_equivalents(
+    balls: Balls, side: int, theta: float, pairs: Ints, gains: Floats, unseen: Floats | None
+) -> Floats:
+    if not (theta and len(pairs)):
+        others = -np.inf if unseen is None else -side * unseen[:, None]
+        return -side * _greatest_means(balls, pairs, -side * gains[:, None], others)[:, 0]
+    lengths = balls.offsets[pairs + 1] - balls.offsets[pairs]
+    firsts, unseen = offsets_of(lengths)[:-1], np.full(len(pairs), side * np.inf) if unseen is None else unseen
+    # Exponents are taken from the least gain that nature will use, so that none overflows. At its best it leaves out
+    # the outcomes with no weight at the centre, and raising their gains can only raise the bound.
+    if side > 0:
+        least = np.minimum(np.minimum.reduceat(gains, firsts), unseen)
+    else:
+        weighted = np.where(balls.centre[spans(balls.offsets[pairs], lengths)] > 0, gains, np.inf)
+        least = np.minimum(np.minimum.reduceat(weighted, firsts), np.maximum.reduceat(gains, firsts))
+    values, others = (
+        side * np.exp(-theta * np.maximum(above, 0))[:, None]
+        for above in (gains - np.repeat(least, lengths), unseen - least)
+    )
+    mean = side * _greatest_means(balls, pairs, values, others)[:, 0]
+    # The margin covers floating-point error where the mean is tiny, or has underflowed.
+    with np.errstate(divide="ignore"):
+        return np.asarray(least - np.log(np.maximum(mean + side * 1e-15, 0)) / theta)
 
 
 def confidence_sets(evidence: Evidence, delta: float) -> ConfidenceSets:
@@ -73,7 +116,7 @@ def confidence_sets(evidence: Evidence, delta: float) -> ConfidenceSets:
     # δ is shared evenly among distributions that are listed beforehand. Otherwise the j-th to be discovered has the
     # share j^(−1/4) − (j + 1)^(−1/4). Those sum to 1 and fall with j, so the last one's share serves for all.
     share = delta / count if listed else delta * (count**-0.25 - (count + 1) ** -0.25)
-    centre, radius = _balls(evidence.pair_offsets, evidence.counts, share)
+    centre, radius = _balls(evidence.pair_offsets, evidence.counts, share, evidence.declared)
     centre[evidence.pair_offsets[:-1][known]], radius[known] = 1, 0
     balls = Balls(evidence.pair_offsets, centre, radius)
 
@@ -83,15 +126,18 @@ def confidence_sets(evidence: Evidence, delta: float) -> ConfidenceSets:
         return ConfidenceSets(evidence, balls, starts, start_ball, False)
     starts = np.flatnonzero((data.start_counts > 0) | (evidence.declared & (np.diff(evidence.offsets_at(0)) > 0)))
     offsets = np.array([0, len(starts)])
-    start_ball = Balls(offsets, *_balls(offsets, data.start_counts[starts], share))
+    start_ball = Balls(offsets, *_balls(offsets, data.start_counts[starts], share, False))
     return ConfidenceSets(evidence, balls, starts, start_ball, not evidence.declared)
 
 
-def _balls(offsets: Ints, counts: Ints, delta: float) -> tuple[Floats, Floats]:
+def _balls(offsets: Ints, counts: Ints, delta: float, declared: bool) -> tuple[Floats, Floats]:
     """The centres and radii of `confidence_balls`, for rows in which some counts, or all, may be 0."""
     seen = counts > 0
     lengths = np.bincount(owners(offsets)[seen], minlength=len(offsets) - 1)
     centre, radius = np.zeros(len(counts)), np.full(len(lengths), np.inf)
     if seen.any():
-        _, centre[seen], radius[lengths > 0] = confidence_balls(offsets_of(lengths[lengths > 0]), counts[seen], delta)
+        tried, listed = lengths > 0, np.diff(offsets) * declared
+        _, centre[seen], radius[tried] = confidence_balls(
+            offsets_of(lengths[tried]), counts[seen], delta, listed[tried]
+        )
     return centre, radius

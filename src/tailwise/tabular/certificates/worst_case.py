@@ -79,7 +79,14 @@ def _greatest_means(
 
 @kernel
 def pair_means(
-    pairs: Ints, pair_offsets: Ints, centre: Floats, radius: Floats, values: Floats, unseen: Floats, means: Floats
+    pairs: Ints,
+    pair_offsets: Ints,
+    centre: Floats,
+    radius: Floats,
+    values: Floats,
+    unseen: Floats,
+    exact: bool,
+    means: Floats,
 ) -> None:
     """`_greatest_means` for each of `pairs`, whose outcomes follow one another in the rows of `values`."""
     size, row = values.shape[1], 0
@@ -87,7 +94,7 @@ def pair_means(
     for at in range(len(pairs)):
         begin, end = pair_offsets[pairs[at]], pair_offsets[pairs[at] + 1]
         own = values[row : row + end - begin]
-        found = _greatest_means(own, size, centre[begin:end], radius[pairs[at]], unseen[at], True, scratch)
+        found = _greatest_means(own, size, centre[begin:end], radius[pairs[at]], unseen[at], exact, scratch)
         for j in range(size):
             means[at, j] = found[j]
         row += end - begin
@@ -116,7 +123,7 @@ def threshold_step(
     a·k + c·k₊ + j·[k > 0], so the expected loss has slope a below a window and a + c above it. What is unseen or
     untried returns `unknown_return` from the node on. `graph` is described by `Layer`; a window is a first budget,
     offsets and values. With FOLLOW, `chosen` gives the action for each budget. With OPTIMISE it may be empty, or
-    else it receives the best action; a tie goes to the earlier choice.
+    else it receives the best action; a tie goes to the action that it held.
     """
     choice_offsets, choice_pair, choice_action, chance, unknown_chance, edge_offsets, target = graph
     pair_offsets, centre, radius = balls
@@ -139,7 +146,11 @@ def threshold_step(
                 now[at + j] = share * sign * unknown[j] if open_ended else np.inf
             if combine == OPTIMISE and open_ended:
                 continue
-            for choice in range(choice_offsets[node], choice_offsets[node + 1]):
+            count, held = choice_offsets[node + 1] - choice_offsets[node], 0
+            for turn in range(count if combine == OPTIMISE and len(chosen) else 0):
+                held = turn if choice_action[choice_offsets[node] + turn] == chosen[at] else held
+            for turn in range(count):
+                choice = choice_offsets[node] + (held + turn) % count
                 pair, action, wanted = choice_pair[choice], choice_action[choice], combine != FOLLOW
                 for j in range(np.uint64(0 if wanted else size)):
                     wanted |= chosen[at + j] == action

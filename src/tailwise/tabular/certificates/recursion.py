@@ -1,0 +1,203 @@
+"""Value iteration in which nature picks, at every node, the worst or the best distribution in each confidence set.
+
+If every set holds its true distribution, then by induction from the last step these values bound the true ones, since
+each backup is monotone in the values that follow. That needs nothing of the policy, so it may be fitted to the data.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from tailwise.arrays import Floats, Ints, offsets_of, owners
+from tailwise.checks import require_memory
+from tailwise.compiled import Cores
+from tailwise.progress import progress
+from tailwise.tabular.certificates.gains import Gains
+from tailwise.tabular.certificates.graph import Graph, Layer
+from tailwise.tabular.certificates.sets import ConfidenceSets
+from tailwise.tabular.certificates.worst_case import FOLLOW, MIX, OPTIMISE, threshold_step
+from tailwise.tabular.lattice import MAX_UNITS, Lattice
+from tailwise.tabular.names import positions
+from tailwise.tabular.planning.problem import check_work
+from tailwise.tabular.policy import NO_ACTION, Actions, Policy, WindowTable
+
+# The two sides of a bound: the sign of the losses that nature makes greatest.
+WORST, BEST = 1, -1
+# Up to this many updates, a pass finds each worst case exactly and not by its closed-form bound.
+_EXACT_WORK = 3e6
+_ADVICE = "Shorten the horizon, or plan on a coarser lattice with a larger eta."
+
+
+class Loss(NamedTuple):
+    """Ending k short of a threshold loses slope·k + tail_slope·k₊ + jump·[k > 0]."""
+
+    slope: float = 0.0
+    tail_slope: float = 0.0
+    jump: float = 0.0
+
+
+class Windows(NamedTuple):
+    """For each layer, each node's first budget and how many follow; a budget is the threshold less the total so far."""
+
+    lattice: Lattice
+    first: list[Ints]
+    width: list[Ints]
+    work: float
+    memory: float
+
+
+@dataclass(frozen=True, eq=False)
+class Recursion:
+    """Bounds for the policy that `graph` was made for; or, on the graph of all actions, for the best policy.
+
+    A `followed` policy acts on a budget of the same gains. Its graph is that of all actions too, and the column of
+    each budget takes the policy's action.
+    """
+
+    sets: ConfidenceSets
+    gains: Gains
+    graph: Graph
+    optimises: bool
+    followed: Policy | None = None
+
+    @cached_property
+    def _totals(self) -> list[tuple[Floats, Floats]]:
+        return list(self.graph.total_ranges(self.gains.least, self.gains.greatest, self.gains.discount))
+
+    def windows(self, lattice: Lattice, loss: Loss, lowest: int, highest: int, shift: int = 0) -> Windows:
+        """The budgets for thresholds from `lowest` to `highest`. A followed policy's own are greater by `shift`.
+
+        Outside a node's floor and ceiling the expected loss is linear in the budget, unless the policy changes there.
+        """
+        firsts, widths, work = [], [], 0.0
+        for h, (layer, (least, most), (below, above)) in enumerate(
+            zip(self.graph.layers, self._totals, self._policy_spans(lattice), strict=True)
+        ):
+            floor, ceiling = (self._units(side, lattice, h, layer) for side in (WORST, BEST))
+            floor = np.minimum(floor, below - shift) if loss.slope else floor
+            ceiling = np.maximum(ceiling + 1, floor if loss.jump else above - shift)
+            # Rounding moves a total by less than one unit for each step.
+            first = np.clip(np.floor(lowest - most / lattice.step) - h, floor, ceiling)
+            last = np.clip(np.ceil(highest - least / lattice.step) + h, first, ceiling)
+            firsts.append(first.astype(np.int64))
+            widths.append(np.where(least <= most, last - first + 1, 0).astype(np.int64))
+            work += float(widths[-1] @ (np.diff(layer.edge_offsets[layer.choice_offsets]) + 1.0))
+        return Windows(lattice, firsts, widths, work, 24.0 * max(width.sum(dtype=float) for width in widths))
+
+    def _units(self, side: int, lattice: Lattice, h: int, layer: Layer) -> Floats:
+        """Each node's floor rounded down, or its ceiling rounded up."""
+        scaled = side * (self.gains.floor if side == WORST else self.gains.ceiling)[h, layer.state] / lattice.step
+        return np.asarray(side * np.floor(scaled + 1e-12 * np.abs(scaled)).clip(-4 * MAX_UNITS, 4 * MAX_UNITS))
+
+    def _policy_spans(self, lattice: Lattice) -> list[tuple[float, float]]:
+        """For each layer, the budgets below and above which a followed policy never again enters its own windows."""
+        spans = [(np.inf, -np.inf)] * len(self.graph.layers)
+        if self.followed and isinstance(table := self.followed.table, WindowTable):
+            for h in reversed(range(len(spans) - 1)):
+                first, width = table.first[min(h, table.steps - 1)], table.width[min(h, table.steps - 1)]
+                below, above = spans[h + 1] + lattice.units(self.gains.values[[0, -1]], h)
+                if width.any():
+                    below, above = min(below, first[width > 0].min() - 1), max(above, (first + width)[width > 0].max())
+                spans[h] = below, above
+        return spans
+
+    def losses(self, side: int, loss: Loss, windows: Windows, thresholds: Ints, shift: int = 0) -> Floats:
+        """The greatest or least expected loss, in lattice units, from each start at its row of `thresholds`."""
+        first, offsets, values = self._back_up(side, loss, windows, shift)[0]
+        roots = self.graph.roots[:, None]
+        column, last = thresholds - first[roots], offsets[roots + 1] - offsets[roots] - 1
+        beyond = loss.slope * np.minimum(column, 0) + (loss.slope + loss.tail_slope) * np.maximum(column - last, 0)
+        return np.asarray(values[offsets[roots] + np.clip(column, 0, last)] + beyond)
+
+    def best_table(self, side: int, loss: Loss, windows: Windows, greedy: Actions) -> WindowTable:
+        """The actions of least expected loss. `greedy`, (H, S), serves outside the windows and wins ties."""
+        require_memory(2.0 * sum(width.sum(dtype=float) for width in windows.width), "This policy", _ADVICE)
+        choices = self._back_up(side, loss, windows, 0, greedy)[1]
+        first, width = (np.array(rows)[:-1, :-1].copy() for rows in (windows.first, windows.width))
+        return WindowTable(greedy, first, width, np.concatenate(choices[::-1]))
+
+    def _back_up(
+        self, side: int, loss: Loss, windows: Windows, shift: int, greedy: Actions | None = None
+    ) -> tuple[tuple[Ints, Ints, Floats], list[Actions]]:
+        gains, lattice, layers = self.gains, windows.lattice, self.graph.layers
+        job = f"Certifying {len(gains.evidence.data.states):,} states over {len(layers) - 1:,} steps"
+        require_memory(windows.memory, job, _ADVICE)
+        check_work(windows.work, job, _ADVICE)
+        # Gains are rounded up, as a policy's budget rounds them; the caller takes off what that adds.
+        units = lattice.units_by_step(gains.least if side == WORST else gains.greatest)
+        combine = FOLLOW if self.followed else OPTIMISE if self.optimises else MIX
+        settings = float(side), combine, windows.work <= _EXACT_WORK, gains.evidence.declared, tuple(map(float, loss))
+        ambiguous = self.followed is not None and bool((gains.least != gains.greatest).any())
+        later, recorded = (np.zeros(0, np.int64), np.zeros(1, np.int64), np.zeros(0)), []
+        with Cores() as cores, progress("Certifying", len(layers)) as advance:
+            for h, layer in reversed(list(enumerate(layers))):
+                first, width, acts = windows.first[h], windows.width[h], h < len(layers) - 1
+                chosen, offsets = np.zeros(0, np.int64), offsets_of(width)
+                if acts and self.followed:
+                    chosen = self._followed_actions(h, first + shift, width)
+                elif acts and greedy is not None:
+                    chosen = np.repeat(np.append(greedy[h], NO_ACTION).astype(np.int64), width)
+                now = first, offsets, np.empty(offsets[-1])
+                work = 4.0 * width * np.diff(layer.edge_offsets[layer.choice_offsets])
+                unknown = self._units(side, lattice, h, layer).astype(np.int64)
+                inputs = tuple(layer[:7]), tuple(self.sets.balls), units(h), unknown, chosen
+                cores.run(threshold_step, work, *settings, *inputs, now, later)
+                if ambiguous and h:
+                    # Another gain than the one assumed leaves another budget, where the policy may do worse or better.
+                    for values in np.split(now[2], offsets[1:-1]):
+                        (np.maximum if side == WORST else np.minimum).accumulate(values[::side], out=values[::side])
+                if acts and greedy is not None:
+                    recorded.append(chosen[: offsets[-2]].astype(greedy.dtype))
+                later = now
+                advance(1)
+        return later, recorded
+
+    @cached_property
+    def _own_names(self) -> tuple[Ints, Ints]:
+        """The followed policy's position of each state, and the evidence's of each of its actions."""
+        assert self.followed
+        data, policy = self.gains.evidence.data, self.followed
+        return np.append(positions(data.states, policy.states), -1), np.append(
+            positions(policy.actions, data.actions), -1
+        )
+
+    def _followed_actions(self, h: int, budgets: Ints, widths: Ints) -> Ints:
+        assert self.followed and isinstance(self.followed.table, WindowTable)
+        states, actions = self._own_names
+        return actions[self.followed.table.look_up(h, states, budgets, widths)]
+
+    def certainty_equivalents(self, side: int, theta: float) -> Iterator[tuple[Floats, Ints]]:
+        """From the last step back: each node's −log E exp(−θ·gain) / θ, or its mean at θ = 0, and its best action."""
+        gains, layers = self.gains, self.graph.layers
+        paid, limit = (gains.least, gains.floor) if side == WORST else (gains.greatest, gains.ceiling)
+        values = limit[-1, layers[-1].state]
+        for h, layer in reversed(list(enumerate(layers[:-1]))):
+            unknown, node = limit[h, layer.state], owners(layer.choice_offsets)
+            totals = paid[layer.outcome] * gains.discount**h + values[layer.target]
+            worth = self.sets.certainty_equivalents(side, theta, layer.pair, totals, unknown[node])
+            worth = side * np.maximum(side * worth, side * unknown[node])
+            action = np.full(len(unknown), NO_ACTION)
+            if self.optimises:
+                values = np.full(len(unknown), -np.inf)
+                np.maximum.at(values, node, worth)
+                best = np.flatnonzero(worth == values[node])[::-1]
+                action[node[best]] = layer.action[best]
+                values = np.where((action == NO_ACTION) | (layer.unknown_chance > 0) & (side == BEST), unknown, values)
+            else:
+                nodes = np.append(node, np.arange(len(unknown)))
+                values = _mixed(theta, nodes, np.append(layer.chance, layer.unknown_chance), np.append(worth, unknown))
+            yield values, action
+
+
+def _mixed(theta: float, node: Ints, chance: Floats, worth: Floats) -> Floats:
+    """The certainty equivalent of each node's lottery over its choices."""
+    node, chance, worth = node[chance > 0], chance[chance > 0], worth[chance > 0]
+    least = np.full(node.max() + 1, np.inf)
+    np.minimum.at(least, node, worth)
+    above, total = worth - least[node], np.bincount(node, chance)
+    if not theta:
+        return least + np.bincount(node, chance * above) / total
+    return least - np.log(np.bincount(node, chance * np.exp(-theta * above)) / total) / theta
