@@ -1,0 +1,1 @@
+"""Problems with no horizon: discounted ones, and those that run until they end."""

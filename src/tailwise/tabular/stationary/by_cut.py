@@ -1,0 +1,128 @@
+"""Plans with no horizon from a planner that needs one.
+
+The policy keeps a clock until the cut, and then follows the rule of greatest mean. The planner is paid that mean at
+the cut. For a convex measure a sure mean is at least as good as anything that can follow (Jensen's inequality), so
+its bound holds as it is; the value loses what the rule's spread can cost.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from tailwise.arrays import Floats, Ints
+from tailwise.risk import REWARD, Chance, Measure, Objective, Spectrum
+from tailwise.tabular.model import Model
+from tailwise.tabular.policy import Table, WindowTable
+from tailwise.tabular.result import Plan
+from tailwise.tabular.stationary.cuts import MeanRule, cut
+from tailwise.tabular.stationary.process import Process
+from tailwise.tabular.stationary.reduction import Reduction
+
+# (model, horizon, the payoff of each state at the horizon, tolerance) -> plan
+FinitePlanner = Callable[[Model, int, Floats, float], Plan]
+
+_CUT_SHARE = 0.05  # of the tolerance
+# So many standard deviations are taken off the payoff where a policy could otherwise wait for the cut at no cost.
+_DETERRENT = 20.0
+
+
+def plan_by_cut(
+    reduction: Reduction, mean: Plan, deviation: float, measure: Measure, finite: FinitePlanner, tolerance: float
+) -> Plan:
+    """`mean` is the plan of greatest mean, and `deviation` that of its total."""
+    model, discount = mean.model, mean.policy.discount
+    if not deviation and measure.convex:
+        return replace(mean, policy=replace(mean.policy, objective=Objective(measure)))
+    error, rest = _CUT_SHARE * tolerance * (deviation or abs(mean.value) or 1.0), tolerance * (1 - 2 * _CUT_SHARE)
+    if discount == 1:
+        assert isinstance(measure, Spectrum)
+        found, value, bound = _until_the_end(reduction, measure, finite, error, rest)
+    else:
+        after = cut(model, discount, error)
+        low, high = (np.full(len(model.states), end / discount**after.steps) for end in after.ranges[REWARD])
+        if isinstance(measure, Chance):
+            found = finite(model, after.steps, low, rest)
+            value, bound = found.value, finite(model, after.steps, high, rest).bound
+        else:
+            final = np.clip(MeanRule.of(reduction, 0.5).values, low, high)
+            found = finite(model, after.steps, final, rest)
+            value = found.value - discount**after.steps * (final - low).max()
+            bound = found.bound + discount**after.steps * (high - final).max() * (not measure.convex)
+    table = _continued(found.policy.table, reduction.greedy_actions)
+    policy = replace(found.policy, table=table, horizon=None, planned=mean.policy.planned, objective=Objective(measure))
+    return replace(found, policy=policy, model=model, value=float(value), bound=float(bound))
+
+
+def _until_the_end(
+    reduction: Reduction, measure: Spectrum, finite: FinitePlanner, error: float, tolerance: float
+) -> tuple[Plan, float, float]:
+    spread = float(reduction.spread.max())
+    chances = 0.1 ** np.arange(1, 40)
+    rule = MeanRule.of(reduction, next((u for u in chances if spread * _loss(measure, u) <= error), chances[-1]))
+    model, alive = reduction.process.model, np.isfinite(rule.values)
+    # A sure total of 0 that no mean beats is best by every spectrum, so the episode is as good as over.
+    over = model.terminal | ((rule.values == 0) & (rule.deviations == 0))[model.next_state]
+    whole = Process.of(replace(model, terminal=over), 1.0)
+    safe = (
+        whole.all_outcomes(np.append(alive, [False, True])[whole.successor]) & np.append(alive, False)[whole.pair_state]
+    )
+    safe_model = _as_model(whole.rebuilt(np.append(np.arange(len(alive)), -1), np.flatnonzero(safe)), model)
+    final = np.where(alive, rule.values, 0.0) - _DETERRENT * rule.deviations * reduction.has_merged
+    steps = rule.steps
+    # A careful policy may take longer than the rule.
+    for _ in range(3):
+        steps *= 2
+        found = finite(safe_model, steps, final, tolerance)
+        if (lost := spread * _loss(measure, found.unfinished)) <= error:
+            break
+    if not reduction.has_merged:
+        return found, found.value - lost, found.bound
+    return found, found.value - lost, finite(*_merged(reduction, steps), tolerance).bound
+
+
+def _loss(measure: Spectrum, unfinished: float) -> float:
+    """The most that a spectrum loses by a deviation of 1 which occurs with the chance `unfinished` (Chebyshev)."""
+    sizes = np.append(0.0, np.geomspace(1, 1e30, 700))
+    return float(np.diff(sizes) @ measure.tail_weight(unfinished / np.maximum(sizes[:-1], 1) ** 2))
+
+
+def _as_model(process: Process, like: Model) -> Model:
+    ended = process.successor == process.count
+    return replace(
+        like,
+        state_offsets=process.state_offsets,
+        pair_action=like.pair_action[process.origin],
+        pair_offsets=process.pair_offsets,
+        next_state=np.where(ended, process.outcome_state, process.successor),
+        probability=process.probability,
+        reward=process.reward,
+        terminal=ended,
+        costs={},
+    )
+
+
+def _merged(reduction: Reduction, steps: int) -> tuple[Model, int, Floats]:
+    """The problem without its free loops, in which nothing is gained by waiting. Only its bound is of use."""
+    process, model = reduction.process, reduction.process.model
+    starts = np.flatnonzero(model.start)
+    rank = np.arange(len(process.origin)) - process.state_offsets[process.pair_state]
+    ended, count = process.successor == process.count, process.count
+    # Each start gets a state of its own, which pays what it is worth more than its merged state.
+    merged = Model.from_outcomes(
+        np.append(process.outcome_state, count + np.arange(len(starts))),
+        np.append(rank[process.outcome_pair], np.zeros(len(starts))),
+        np.append(np.where(ended, 0, process.successor), reduction.position[starts]),
+        np.append(process.probability, np.ones(len(starts))),
+        np.append(process.reward, reduction.offset[starts]),
+        terminal=np.append(ended, np.zeros(len(starts))),
+        start=np.append(np.zeros(count), model.start[starts]),
+    )
+    return merged, steps, np.append(reduction.mean, np.zeros(len(starts)))
+
+
+def _continued(table: Table, actions: Ints) -> Table:
+    """`table` with one more step, which takes `actions` whatever the memory."""
+    assert isinstance(table, WindowTable)
+    greedy, none = np.vstack((table.greedy, actions.astype(table.greedy.dtype))), np.zeros_like(actions)
+    return WindowTable(greedy, np.vstack((table.first, none)), np.vstack((table.width, none)), table.choices)
