@@ -1,6 +1,7 @@
-"""Planning for the lower-tail CVaR of the return: CVaR-VI and CVaR-VI-DISC (Ni, Liu and Lai, 2024)."""
+"""Planning for a measure of the total reward or cost, by dynamic programming."""
 
+from tailwise.tabular.planning.trade_off import Frontier, FrontierPoint, frontier
 from tailwise.tabular.planning.planner import plan
 from tailwise.tabular.result import Plan
 
-__all__ = ["Plan", "plan"]
+__all__ = ["Frontier", "FrontierPoint", "Plan", "frontier", "plan"]

@@ -68,6 +68,15 @@ def greedy_policy(
     return Greedy(actions, moments)
 
 
+def best_case(problem: PlanningProblem, rewards_at: Callable[[int], Floats]) -> Floats:
+    """The greatest return that any policy can have by luck, from each step and state on: (H + 1, S + 1)."""
+    model = problem.model
+    best = np.zeros((problem.horizon + 1, len(model.states) + 1))
+    for first, end in reversed(problem.stages()):
+        best_case_steps(first, end, model.state_offsets, model.pair_offsets, model.successor, rewards_at(first), best)
+    return best
+
+
 def without_windows(actions: Actions) -> WindowTable:
     """The table of a policy that acts on the step and state alone."""
     none = np.zeros(actions.shape, np.int64)
@@ -92,11 +101,7 @@ class Rounded:
 
     @cached_property
     def best_case(self) -> Floats:
-        model, best = self.problem.model, np.zeros(self.greedy.moments.shape[1:])
-        rows = model.state_offsets, model.pair_offsets, model.successor
-        for first, end in reversed(self.problem.stages()):
-            best_case_steps(first, end, *rows, self.units_at(first), best)
-        return best
+        return best_case(self.problem, self.units_at)
 
     def extremes(self, loss: Loss) -> tuple[Floats, Floats]:
         """The `least` and `greatest` that the windows for this loss lie between, each (H + 1, S + 1)."""
