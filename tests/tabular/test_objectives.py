@@ -17,6 +17,8 @@ import tailwise as tw
 from tailwise.risk import Custom, Objective
 from tailwise.tabular.final import with_final
 from tailwise.tabular.planning import refinement
+from tailwise.tabular.planning.problem import PlanningProblem
+from tailwise.tabular.planning.solvers import solve
 
 SEEDS = st.integers(0, 10**6)
 # Those that one pass solves exactly on a lattice, and those that need a search.
@@ -126,6 +128,16 @@ def test_going_from_coarse_to_fine_loses_nothing(seed, measures, per_start):
     with mock.patch.multiple(refinement, _INSTANT_WORK=-1, _FIRST_BUDGETS=0.5, _MOST_REFINEMENT=2):
         narrowed = tw.plan(model, 6, objective=measures, per_start=per_start)
     assert [plan.value for plan in narrowed] == pytest.approx([plan.value for plan in direct], abs=1e-8)
+
+
+@pytest.mark.parametrize("measure", ["var:0.8", "chance:0", "chance:99", "steps:0.4,1,2.5@0.5,0.8", "wang:1"])
+def test_windows_over_all_states_give_the_same_plan(measure):
+    """A model estimated from data is planned wherever the true problem might lead."""
+    model = random_model(0, states=4, outcomes=3, starts=2)
+    known = PlanningProblem(model, 4, np.unique(model.reward), effort=0.01)
+    estimated = replace(known, observed=np.ones(len(model.pair_action), bool))
+    one, other = (solve(problem, [Objective(measure)])[0] for problem in (known, estimated))
+    assert other.value == pytest.approx(one.value) == other.evaluation.value(measure)
 
 
 def test_the_press_under_each_objective():

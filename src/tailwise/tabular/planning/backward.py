@@ -188,11 +188,10 @@ class BackwardPass:
         for at, (state, weight) in enumerate(zip(states, weights, strict=True)):
             mine = self.loss.beyond(budgets - best_mean[at]) * (budgets > least[at])
             first, width = self._windows[:, 0, state]
-            if width:
-                stored = self._start_values[:, self._starts_at[state] :]
-                window = slice(first - budgets[0], first - budgets[0] + width)
-                mine[window] = stored[0, :width]
-                gain[window] += weight * stored[1, :width]
+            inside = np.arange(max(first, budgets[0]), min(first + width, budgets[-1] + 1))
+            stored = self._start_values[:, self._starts_at[state] + inside - first]
+            mine[inside - budgets[0]] = stored[0]
+            gain[inside - budgets[0]] += weight * stored[1]
             loss += weight * mine
         return FirstBudgets(budgets, loss, gain, float(weights @ best_mean))
 

@@ -138,7 +138,7 @@ def _best_point(trade: Trade) -> tuple[float, float]:
 
 
 def _undominated(points: Floats, levels: Floats, sizes: Floats) -> Floats:
-    """Those columns (CVaR, mean, …) that no other beats, by rising mean. Between two levels, only the outer two stay."""
+    """The columns (CVaR, mean, …) that no other beats, by rising mean. Between two levels, the outer two stay."""
     points = points[:, np.lexsort((-points[0], -np.rint(points[1] / sizes[1] / _NOISE)))]
     beaten = np.append(-np.inf, np.maximum.accumulate(points[0])[:-1])
     points = points[:, points[0] > beaten + _NOISE * sizes[0]][:, ::-1]
