@@ -11,12 +11,9 @@ from tailwise.risk import Custom, estimate_upper_risk
 from tailwise.tabular.constrained import (
     ConstrainedPolicy,
     constrain,
-    estimated_model,
     evaluate_limits,
 )
-from tailwise.tabular.dataset import Dataset
 from tailwise.tabular.model import Model
-from tailwise.tabular.rewards import Rewards
 
 LIMIT = ("cost_damage", "cvar:0.75", 3)
 ARGUMENTS = ("--horizon", 12, "--limit", *LIMIT)
@@ -99,20 +96,6 @@ def test_numpy_scalars_and_a_rounded_memory_survive_saving(press, tmp_path):
     plan = constrain(press, np.int64(8), ("cost_damage", "wang:1", np.float32(1)), **options)
     plan.policy.save(tmp_path / "policy.npz")
     assert evaluate_limits(ConstrainedPolicy.load(tmp_path / "policy.npz"), press).risks == plan.risks
-
-
-@pytest.mark.parametrize("least_reward", [0, -1])
-def test_what_was_never_tried_costs_the_most_at_every_step(least_reward):
-    """From a, `stay` is known to be free, and `go` pays 5 but leads to b, of which nothing is known."""
-    keys, counts = np.array([[0, 0, 0, 0, 0], [0, 0, 1, 1, 0]]), np.array([9, 9])
-    data = Dataset(("a", "b"), ("stay", "go"), 4, False, keys, counts, np.array([1, 0]), ("log",))
-    rewards = Rewards.from_columns({"state": ["a"], "action": ["go"]}, [5], default=least_reward)
-    costs = {"cost": Rewards.from_columns({"state": ["b"], "action": ["go"]}, [2], default=0)}
-    go_at_once = Model.from_outcomes([0, 1, 2], [1, 0, 0], 0, 1.0, costs={"cost": 0}, actions=data.actions,
-                                     states=("a", "b", "(unknown)"))  # fmt: skip
-    policy = constrain(go_at_once, 4, ("cost", "mean", 9)).policy
-    result = evaluate_limits(policy, estimated_model(data, rewards, costs))
-    assert (result.reward, result.risks) == (5 + 3 * least_reward, {"cost": 6})
 
 
 def test_the_command_plans_saves_and_evaluates_from_the_planned_start(press_csv, tmp_path):

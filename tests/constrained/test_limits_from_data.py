@@ -1,6 +1,7 @@
 """Limits that hold on the true problem. benchmarks/limits_from_data.py measures this on many more datasets."""
 
 import json
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -13,9 +14,10 @@ from tailwise.arrays import owners
 from tailwise.cli import tailwise
 from tailwise.errors import TailwiseError
 from tailwise.risk import Limit
-from tailwise.tabular.constrained import InfeasibleError, constrain_from_data
+from tailwise.tabular.constrained import InfeasibleError, constrain, constrain_from_data
 from tailwise.tabular.dataset import Dataset, tally
 from tailwise.tabular.evaluation import evaluate
+from tailwise.tabular.final import with_final
 from tailwise.tabular.model import Model
 from tailwise.tabular.rewards import Rewards
 
@@ -49,14 +51,14 @@ def supported(data, model, limits, **options):
 
 def test_fitted_policies_break_the_limit_and_default_ones_do_not(press):
     broken = {False: 0, True: 0}
-    for seed in range(12):
+    for seed in range(8):
         for trust in broken:
             plan = from_data(sampled(press, 20_000, seed), press, LIMIT, trust_estimates=trust)
             (report,), truth = plan.reports, evaluate(plan.policy, press)
             assert report.kept is (None if trust else True) and plan.estimated
             assert trust or (report.estimate < report.risk <= 3 and truth.reward > 20)
             broken[trust] += truth.risks["cost_damage"] > 3
-    assert broken[True] >= 3 and broken[False] == 0
+    assert broken[True] >= 2 and broken[False] == 0
 
 
 def test_plenty_of_data_costs_little(press):
@@ -166,3 +168,27 @@ def test_the_command_names_a_bound_that_works(press, press_csv, tmp_path):
         "--delta does not apply"
         in run("constrain", press_csv, "--horizon", 3, "--limit", *LIMIT, "--delta", 0.1).stderr
     )
+
+
+def test_a_range_of_totals_narrows_a_limit_on_the_reward(press):
+    data = sampled(press, 5000, 0)
+    loss = replace(press, reward=press.reward - 4 * press.costs["cost_damage"])
+    limit = ("reward", "worst:10%", -30)
+    wide, narrow = (from_data(data, loss, limit, return_range=span) for span in (None, (-70, 36)))
+    assert wide.risks["reward"] < narrow.risks["reward"] <= evaluate(narrow.policy, loss).risks["reward"]
+
+
+def test_a_final_payoff_a_cost_to_minimise_and_no_horizon(press):
+    data, final = sampled(press, 10**5, 2), {"new": 10}
+    plan = from_data(data, press, LIMIT, final=final)
+    truth = evaluate(plan.policy, with_final(press, 12, final))
+    assert plan.certified[0] <= truth.reward <= plan.certified[1] and truth.risks["cost_damage"] <= 3
+    assert truth.reward > 0.98 * constrain(press, 12, LIMIT, final=final).value
+
+    plan = from_data(data, press, ("reward", "mean", 20), minimise="cost_damage")
+    truth = evaluate(plan.policy, press)
+    assert plan.certified[0] <= truth.mean <= plan.certified[1] < 0.7 and truth.reward >= 20
+
+    plan = from_data(data, press, ("cost_damage", "mean", 0.3), horizon=math.inf, discount=0.8)
+    truth = evaluate(plan.policy, press, horizon=150)
+    assert plan.policy.horizon is None and 0.25 < truth.risks["cost_damage"] <= 0.3

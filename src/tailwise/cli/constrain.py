@@ -41,6 +41,7 @@ _WIDE_GAP = 1e-3
     "--objective", default="mean", show_default=True, metavar="MEASURE", help="What to optimise within the limits."
 )
 @click.option("--minimise", metavar="COLUMN", help="Minimise this cost, instead of maximising the reward.")
+@click.option("--final", metavar="TABLE", help="A payoff on the state in which an episode ends.")
 @options.start_option
 @click.option("--reward", metavar="TABLE", help="A reward table. Needed with data; otherwise replaces the rewards.")
 @click.option(
@@ -111,7 +112,7 @@ def command(
 
     limits = [Limit(column_name(column), measure, bound) for column, measure, bound in given]
     signals = [*(limit.signal for limit in limits), column_name(minimise or REWARD)]
-    options.check_outputs([out], [problem, reward, cost, settings["possible"]], force)
+    options.check_outputs([out], [problem, reward, cost, settings["possible"], settings["final"]], force)
     unused = ("tolerance", "effort") if settings["method"] == "srcpo" else ("iterations",)
     options.refuse_options(f"to the method {settings['method']}", *unused)
     settings |= {"limits": limits, "minimise": signals[-1], "readable": bool(out and out.suffix.lower() == ".csv")}
@@ -208,17 +209,20 @@ def _from_data(
     from tailwise.tasks.problems import load_possible, load_rewards
 
     data = read_dataset(path)
-    if reward is None:
+    if (spec := cost or reward) is None or (reward is None and "reward" in signals):
         raise TailwiseError(
             f"{path} holds data, of which only the transitions are used. Name a table of rewards with --reward, and "
             "another with --cost if the costs are not in the first."
         )
-    costs = _cost_tables(cost or reward, signals, env_args)
+    costs = _cost_tables(spec, signals, env_args)
+    # One table may serve for all the costs, and need not have a reward if nothing is asked about that.
+    rewards = load_rewards(reward, env_args=env_args) if reward and (cost or "reward" in signals) else None
     outcomes = load_possible(possible, env_args=env_args) if possible else None
-    return constrain_from_data(data, load_rewards(reward, env_args=env_args), costs, possible=outcomes, **settings)
+    return constrain_from_data(data, rewards, costs, possible=outcomes, **settings)
 
 
 def _record(result: "Evaluation | Plan") -> dict[str, Any]:
+    objective_is_reward = not result.policy.objective or result.policy.objective.sign > 0
     limits = [
         {"column": report.limit.signal, "spectrum": str(report.limit.measure), "bound": report.limit.bound}
         | {"risk": report.risk, "least": report.least if math.isfinite(report.least) else None}
@@ -226,7 +230,11 @@ def _record(result: "Evaluation | Plan") -> dict[str, Any]:
         | ({} if report.estimate is None else {"estimate": report.estimate})
         for report in result.reports
     ]
-    return {"reward": result.reward, "risks": result.risks, "limits": limits}
+    return {
+        "reward": result.reward if result.model.reward.any() or objective_is_reward else None,
+        "risks": result.risks,
+        "limits": limits,
+    }
 
 
 def _plan_record(plan: "Plan") -> dict[str, Any]:
@@ -241,7 +249,8 @@ def _print_limits(result: "Evaluation | Plan") -> None:
     discounted = "" if policy.discount == 1 else f", discounted by {policy.discount:g}"
     starts = [state for state, chance in zip(model.states, model.start, strict=True) if chance > 0]
     origin = f"state {starts[0]}" if len(starts) == 1 else "a random start"
-    click.echo(f"Totals over {policy.horizon} steps{discounted}, from {origin}\n")
+    span = f"over {policy.horizon} steps" if policy.horizon else "with no horizon"
+    click.echo(f"Totals {span}{discounted}, from {origin}\n")
     bracketed = any(report.least != report.risk for report in result.reports)
     options.print_table([_row(report, bracketed) for report in result.reports])
     click.echo()

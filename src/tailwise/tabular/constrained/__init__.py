@@ -3,7 +3,7 @@
 from tailwise.tabular.constrained.from_data import constrain_from_data
 from tailwise.tabular.constrained.infeasible import InfeasibleError, LeastRisk
 from tailwise.tabular.constrained.solver import METHODS, constrain
-from tailwise.tabular.constrained.tables import estimated_model, with_costs
+from tailwise.tabular.constrained.tables import with_costs
 from tailwise.tabular.evaluation import evaluate as evaluate_limits
 from tailwise.tabular.policy import Policy as ConstrainedPolicy
 
@@ -14,7 +14,6 @@ __all__ = [
     "LeastRisk",
     "constrain",
     "constrain_from_data",
-    "estimated_model",
     "evaluate_limits",
     "with_costs",
 ]

@@ -80,6 +80,7 @@ class Attempt:
         accounts = self._augmented.unrolled.ledger.accounts
         self.rounded = [index for index, at in accounts_of(problem).items() if accounts[at].rounding]
         self._biased = bool(self.rounded)
+        self._has_relaxation = bool(self.rounded) or problem.relaxed is not None
         spectra = [criterion.spectrum for criterion in problem.criteria]
         finite = all(isinstance(each, Steps) and len(each.levels) <= FEW_LEVELS for each in spectra)
         self._tolerance = settings.tolerance or (EXACT_TOLERANCE if finite and not self.rounded else LOOSE_TOLERANCE)
@@ -116,7 +117,7 @@ class Attempt:
             previous, mixture = mixture, self._search(bounds + shift, minimise).adjust(mixture)
             if mixture is previous:
                 break
-        return best, self._upper(minimise, self._work) if self.rounded else found.upper
+        return best, self._upper(minimise, self._work) if self._has_relaxation else found.upper
 
     def by_srcpo(self) -> tuple[Candidate | None, float, History | None]:
         """SRCPO's best policy, a quick bound on the score, and the history of the run."""
@@ -144,7 +145,7 @@ class Attempt:
     def lowest(self, index: int, share: float) -> tuple[Candidate | None, float]:
         """The policy with the least risk under one limit within the others, and a risk that none goes below."""
         found = self._search(self._problem.bounds, index).run(share * self._work)
-        upper = self._upper(index, share * self._work) if self.rounded else found.upper
+        upper = self._upper(index, share * self._work) if self._has_relaxation else found.upper
         if found.mixture is None:
             return None, -upper
         # This policy may pass the cap, beyond which the graph overstates its risk.
@@ -163,10 +164,11 @@ class Attempt:
 
     def _upper(self, minimise: int | None, work: float) -> float:
         """A bound for the true costs. With costs rounded down, every truly feasible policy stays feasible."""
-        if not self.rounded:
+        if not self._has_relaxation:
             return self._search(self._problem.bounds, minimise).run(work).upper
-        lower = Augmented(self._problem, unroll(self._problem, self._augmented.unrolled.cells, -1))
-        return Search(lower, Pool(lower), self._problem.bounds, self._tolerance, minimise).run(work).upper
+        problem = self._problem.relaxation
+        lower = Augmented(problem, unroll(problem, self._augmented.unrolled.cells, -1))
+        return Search(lower, Pool(lower), problem.bounds, self._tolerance, minimise).run(work).upper
 
     def _usual_bias(self) -> Floats:
         """What rounding adds to the risks of a cautious policy."""

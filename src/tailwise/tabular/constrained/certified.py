@@ -6,17 +6,19 @@ margins of the last policy, then find the new policy's worst case and margins. T
 It is a heuristic; a policy is accepted by its own worst case alone.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
 from tailwise.arrays import Floats
+from tailwise.tabular.certificates.sets import ConfidenceSets
 from tailwise.tabular.constrained.attempt import LOOSE_TOLERANCE, Attempt, Candidate, Settings
 from tailwise.tabular.constrained.augmented import Augmented, Axis
-from tailwise.tabular.constrained.plausible import Plausible, WorstCase
 from tailwise.tabular.constrained.problem import ConstrainedProblem
 from tailwise.tabular.constrained.programme import Pool
+from tailwise.tabular.constrained.worst_case import WorstCase
 from tailwise.tabular.evaluation.exact import LimitReport
 from tailwise.tabular.policy import Policy
 
@@ -32,14 +34,16 @@ _RADII = np.geomspace(1e-10, 1e3, 66)
 
 
 class CertifiedAttempt(Attempt):
-    """An attempt on `plausible.model`, whose reports are bounds on the true risks."""
+    """An attempt on a `plausible_model`, whose reports are bounds on the true risks."""
 
-    def __init__(self, plausible: Plausible, problem: ConstrainedProblem, settings: Settings) -> None:
+    def __init__(
+        self, sets: ConfidenceSets, worst_totals: Mapping[str, float], problem: ConstrainedProblem, settings: Settings
+    ) -> None:
         super().__init__(problem, replace(settings, tolerance=settings.tolerance or LOOSE_TOLERANCE))
         self._biased, self._limited = True, range(len(problem.limits))
         if settings.method == "lp":
             self._augmented = Augmented(problem, self._augmented.unrolled, uncertain=True)
-        self._worst_case = WorstCase(plausible, self._augmented)
+        self._worst_case = WorstCase(sets, worst_totals, self._augmented)
         # For each limit, the sub-risk that bounded the last policy best, and its position in `_RADII`.
         self._sub_risks = np.zeros((len(problem.limits), self._augmented.size))
         self._radii: dict[int, int] = {}
@@ -128,9 +132,13 @@ class CertifiedAttempt(Attempt):
         estimates = augmented.risks(summary)
         risks = estimates.copy()
         for index in self._limited:
-            risks[index] = min(self._least_sub_risk(index, table, summary), problem.extremes[index, 1])
-            if problem.criteria[index].saturates(problem.ranges[index].high):
-                risks[index] = max(risks[index], problem.extremes[index, 1])
+            criterion, highest = (
+                problem.criteria[index],
+                min(problem.ranges[index].high, self._worst_case.highest[index]),
+            )
+            # A disutility that is cut off bounds nothing.
+            bound = np.inf if criterion.saturates(highest) else self._least_sub_risk(index, table, summary)
+            risks[index] = min(bound, criterion.disutility(np.array(highest)))
         pairs = zip(self._planned_reports(summary, risks), self._planned_reports(summary, estimates), strict=True)
         return [replace(report, least=estimate.risk) for report, estimate in pairs]
 
@@ -142,7 +150,7 @@ class CertifiedAttempt(Attempt):
         @cache
         def bound(at: int) -> float:
             nonlocal least
-            value = self._worst_case.greatest(rows[at], table, scratch) if 0 <= at < len(rows) else np.inf
+            value = self._worst_case.greatest(index, rows[at], table, scratch) if 0 <= at < len(rows) else np.inf
             if value < least:
                 least, self._sub_risks[index], self._radii[index] = value, rows[at], radii[at]
                 self._augmented.margins[index : index + 1] = scratch

@@ -1,5 +1,6 @@
 """Limits that hold on the true problem, from data."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -9,19 +10,23 @@ import numpy as np
 
 from tailwise.errors import TailwiseError
 from tailwise.risk import REWARD, Chance, Limit, LimitLike, Mean, Measure, Objective, VaR, as_limits
-from tailwise.tabular.assumptions import check_data
-from tailwise.tabular.certificates.evidence import Evidence
+from tailwise.tabular.certificates.estimates import estimated_model
 from tailwise.tabular.certificates.possible import Possible
-from tailwise.tabular.certificates.sets import confidence_sets
+from tailwise.tabular.certificates.problem import DataProblem, Knowledge
+from tailwise.tabular.constrained.attempt import Settings
 from tailwise.tabular.constrained.certified import CertifiedAttempt
 from tailwise.tabular.constrained.criterion import without_var
 from tailwise.tabular.constrained.infeasible import InfeasibleError, LeastRisk, rounded
-from tailwise.tabular.constrained.plausible import Plausible
-from tailwise.tabular.constrained.solver import SolverOptions, checked_settings, solve
-from tailwise.tabular.constrained.tables import about_cost, estimated_model
+from tailwise.tabular.constrained.plausible import plausible_model
+from tailwise.tabular.constrained.solver import SolverOptions, checked_settings, constrain, solve
+from tailwise.tabular.constrained.tables import about_cost
+from tailwise.tabular.constrained.unending import continued, frugal_rule, paying_at_cut
 from tailwise.tabular.dataset import Dataset
+from tailwise.tabular.evaluation.binding import signal_of
 from tailwise.tabular.evaluation.exact import LimitReport
-from tailwise.tabular.exploration.explorer import DEFAULT_DELTA, check_delta
+from tailwise.tabular.exploration.explorer import DEFAULT_DELTA
+from tailwise.tabular.final import Final, with_final
+from tailwise.tabular.model import Model
 from tailwise.tabular.result import Plan
 from tailwise.tabular.rewards import Rewards
 
@@ -31,13 +36,14 @@ _DIGITS, _TRIES, _FIRST_LOOSENING = 3, 12, 2e-3
 
 def constrain_from_data(
     data: Dataset,
-    rewards: Rewards,
+    rewards: Rewards | None,
     costs: Mapping[str, Rewards] | Rewards | None,
     limits: LimitLike | Iterable[LimitLike],
     *,
-    horizon: int | None = None,
+    horizon: float | None = None,
     objective: Measure | str = "mean",
     minimise: str | None = None,
+    final: "Final | None" = None,
     discount: float = 1.0,
     delta: float = DEFAULT_DELTA,
     trust_estimates: bool = False,
@@ -48,60 +54,96 @@ def constrain_from_data(
 ) -> Plan:
     """`constrain` from data: with probability 1 − `delta`, the policy keeps the limits on the true problem.
 
-    Each report's `risk` is a bound that holds with that probability, and the plan's `value` is an estimate. If the data
-    are too few, `InfeasibleError` names limits that they do support.
+    Each report's `risk` is a bound that holds with that probability, and so are the plan's `certified` bounds on the
+    objective. Its `value` is an estimate. If the data are too few, `InfeasibleError` names limits that they support.
 
     Args:
+        rewards: a table of rewards; or None, if the objective and the limits are all on costs.
         costs: a table for each cost that is limited or minimised.
         horizon: by default, that of the data.
         trust_estimates: return the policy that is best on the estimated model. It often breaks its limits.
-        possible, return_range, other_rewards: as in `plan_from_data`.
-        options: as in `constrain`.
+        possible, return_range, other_rewards: as in `plan_from_data`. The range is that of the objective's signal.
+        objective, minimise, final, discount, options: as in `constrain`.
     """
     checked, goal, settings = as_limits(limits), Objective(objective, minimise), checked_settings(**options)
-    check_delta(delta)
-    tables = _cost_tables(data, costs, [each.signal for each in (*checked, goal)])
-    data, refuted = check_data(data, rewards, costs=tables, horizon=horizon, other_rewards=other_rewards)
-    if refuted:
-        raise TailwiseError(f"These data cannot show that a limit holds. {refuted}")
-    evidence = Evidence.of(data, rewards, horizon, costs=tables.values(), possible=possible)
+    tables = _tables(data, rewards, costs, [each.signal for each in (*checked, goal)])
+    first = tables.pop(REWARD if rewards is not None else goal.signal)
+    known: Knowledge = {"horizon": horizon, "delta": delta, "possible": possible, "return_range": return_range}
+    known |= {"other_rewards": other_rewards, "minimise": minimise, "costs": tables, "final": final}
+    problem = DataProblem.of(data, first, known | {"discount": discount})
     for column, table in tables.items():
         with about_cost(column):
-            evidence.bracket(table)
-    model = estimated_model(data, rewards, tables, horizon)
+            problem.evidence.bracket(table)
+    if problem.flaw or (problem.unending and discount == 1 and not trust_estimates):
+        cause = problem.flaw or "With no horizon and no discount, they cannot rule out an episode that never ends."
+        raise TailwiseError(f"These data cannot show that a limit holds. {cause}")
+    model = _with_final(problem, estimated_model(problem.evidence, problem.tables))
     if trust_estimates:
+        steps = math.inf if problem.unending else problem.evidence.horizon
         try:
-            plan = solve(model, evidence.horizon, checked, goal, discount, settings)
+            plan = constrain(
+                model, steps, checked, objective=objective, minimise=minimise, discount=discount, **options
+            )
         except InfeasibleError as error:
             caveat = "That is an estimate from the data, where what was never tried counts at the greatest cost."
             raise InfeasibleError(f"{error} {caveat}", error.least) from error
-        reports = [replace(report, estimate=report.risk, proved=False) for report in plan.reports]
+        plan = replace(plan, reports=tuple(replace(each, estimate=each.risk, proved=False) for each in plan.reports))
     else:
-        remembered = {each.signal for each in (*checked, goal) if each.measure != Mean()}
-        plausible = Plausible.of(confidence_sets(evidence, delta), {REWARD: rewards, **tables}, remembered)
-        attempt = partial(CertifiedAttempt, plausible)
-        plan = _supported(
-            lambda given: solve(plausible.model, evidence.horizon, given, goal, discount, settings, attempt),
-            checked,
-            f"These data cannot show that any policy keeps the limits with probability {1 - delta:.10g}.",
-        )
-        reports = list(map(_certified, plan.reports))
-    start = np.pad(evidence.data.start, (0, len(plan.policy.states) - len(evidence.data.states)))
+        plan = _certified_plan(problem, model, checked, goal, settings)
+    start = np.pad(problem.evidence.data.start, (0, len(plan.policy.states) - len(problem.evidence.data.states)))
     policy = replace(plan.policy, start=start, start_known=data.known_start is not None)
-    return replace(plan, policy=policy, model=model, reports=tuple(reports), estimated=True)
+    return replace(plan, policy=policy, model=model, estimated=True)
 
 
-def _cost_tables(
-    data: Dataset, costs: Mapping[str, Rewards] | Rewards | None, signals: list[str]
+def _tables(
+    data: Dataset, rewards: Rewards | None, costs: Mapping[str, Rewards] | Rewards | None, signals: list[str]
 ) -> dict[str, Rewards]:
     columns = [signal for signal in dict.fromkeys(signals) if signal != REWARD]
     tables = dict.fromkeys(columns[:1], costs) if isinstance(costs, Rewards) else costs or {}
+    if rewards is None and REWARD in signals:
+        raise TailwiseError("There is no table of rewards. Give one, or name a cost to minimise.")
     for column in columns:
         if column not in tables:
             raise TailwiseError(f"There is no table for the cost {column!r}. Give {{column: table}} for each limit.")
         with about_cost(column):
             tables[column].check_names(data.states, data.actions, complete=data.offered is not None)
-    return {column: tables[column] for column in columns}
+    return {**({} if rewards is None else {REWARD: rewards}), **{column: tables[column] for column in columns}}
+
+
+def _with_final(problem: DataProblem, model: Model) -> Model:
+    if problem.payoffs is None:
+        return model
+    sign = Objective(minimise=problem.signal).sign
+    payoffs = np.append(problem.payoffs, sign * min(0, *sign * problem.payoffs))  # the unknown state has the worst
+    steps = math.inf if problem.unending else problem.evidence.horizon
+    return with_final(model, steps, payoffs[: len(model.states)], discount=problem.discount, signal=problem.signal)
+
+
+def _certified_plan(
+    problem: DataProblem, estimate: Model, limits: tuple[Limit, ...], goal: Objective, settings: Settings
+) -> Plan:
+    steps, discount = problem.evidence.horizon, problem.discount
+    remembered = {each.signal for each in (*limits, goal) if each.measure != Mean()}
+    model = _with_final(problem, plausible_model(problem.certifier.sets, problem.tables, remembered))
+    if problem.unending:
+        worst = {}
+        for signal in problem.tables:
+            sign = Objective(minimise=signal).sign
+            worst[signal] = np.full(len(model.states), sign * min(0, *sign * np.unique(signal_of(model, signal))))
+        model = paying_at_cut(model, steps, {signal: paid / (1 - discount) for signal, paid in worst.items()}, discount)
+    worst_totals = {goal.signal: problem.return_range[goal.sign < 0]} if problem.return_range else {}
+    attempt = partial(CertifiedAttempt, problem.certifier.sets, worst_totals)
+    plan = _supported(
+        lambda given: solve(model, steps, given, goal, discount, settings, attempt),
+        limits,
+        f"These data cannot show that any policy keeps the limits with probability {1 - problem.delta:.10g}.",
+    )
+    policy = plan.policy
+    if problem.unending:
+        actions, _ = frugal_rule(estimate, [limit.signal for limit in limits], discount)
+        policy = continued(policy, np.pad(actions, (0, len(policy.states) - len(actions))))
+    certified = problem.certifier.certificate(policy, goal.measure, plan.value)
+    return replace(plan, policy=policy, reports=tuple(map(_certified, plan.reports)), certified=certified)
 
 
 def _supported(solver: Callable[[tuple[Limit, ...]], Plan], asked: tuple[Limit, ...], failure: str) -> Plan:

@@ -45,6 +45,11 @@ class InfeasibleError(TailwiseError):
         super().__init__(message)
         self.least = least
 
+    @property
+    def proved(self) -> bool:
+        """Whether no policy at all keeps the limits."""
+        return any(not least.limit.kept_by(least.floor) for least in self.least)
+
 
 def safest(problem: ConstrainedProblem, settings: Settings, attempt: AttemptType) -> Candidate:
     """A policy within the limits, found by lowering their risks in turn; or else an `InfeasibleError`."""
@@ -59,7 +64,7 @@ def safest(problem: ConstrainedProblem, settings: Settings, attempt: AttemptType
     if found is not None and found.feasible and not blocking:
         return replace(found, policy=replace(found.policy, limits=problem.limits))
     known = tuple(least for least in blocking if math.isfinite(least.risk))
-    if any(not least.limit.kept_by(least.floor) for least in blocking):
+    if InfeasibleError("", known).proved:
         raise InfeasibleError(" ".join(["No policy keeps the limits.", *map(str, known)]), known)
     advice = "One may exist: more effort, or more cells, would tell."
     raise InfeasibleError(" ".join(["No policy was found that keeps the limits.", *map(str, known), advice]), known)
@@ -80,7 +85,7 @@ def _least(problem: ConstrainedProblem, settings: Settings, attempt: AttemptType
         if second is not None and sign * second.reports[-1].risk < sign * found.reports[-1].risk:
             found = replace(second, reports=(*second.reports[:-1], replace(second.reports[-1], limit=limit)))
         risk = sign * found.reports[-1].risk
-        floor = min(sign * loosened.criteria[-1].value(max(lower, loosened.extremes[-1, 0])), risk)
+        floor = min(sign * loosened.criteria[-1].value(max(lower, loosened.relaxation.extremes[-1, 0])), risk)
         # The search is repeated, more finely, only if the bound lies within its tolerance of the least risk.
         if not floor <= sign * limit.bound < risk <= floor + 10 * LOOSE_TOLERANCE * abs(risk):
             break

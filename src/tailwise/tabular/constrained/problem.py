@@ -42,6 +42,7 @@ class ConstrainedProblem:
             of the `criteria`, and needs a memory no longer than a limit at that value does. Without it, the mean of the
             objective's signal is optimised.
         readable: whether the memory must be one that a table can show.
+        relaxed: a model on which no policy does worse, if bounds on the optimum must come from that.
     """
 
     model: Model
@@ -51,6 +52,7 @@ class ConstrainedProblem:
     objective: Objective = field(default_factory=Objective)
     reached: float | None = None
     readable: bool = False
+    relaxed: Model | None = None
 
     def __post_init__(self) -> None:
         self.model.check_horizon(self.horizon)
@@ -72,6 +74,10 @@ class ConstrainedProblem:
     def criteria(self) -> tuple[Criterion, ...]:
         own = () if self.reached is None else (Limit(self.objective.signal, self.objective.measure, self.reached),)
         return tuple(map(Criterion.of, self.limits + own))
+
+    @cached_property
+    def relaxation(self) -> "ConstrainedProblem":
+        return self if self.relaxed is None else replace(self, model=self.relaxed, relaxed=None)
 
     @property
     def minimised(self) -> int | None:

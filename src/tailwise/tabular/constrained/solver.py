@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import TypedDict
 
+from tailwise.checks import check_discount
 from tailwise.errors import TailwiseError
 from tailwise.risk import Limit, LimitLike, Mean, Measure, Objective, VaR, as_limits
 from tailwise.tabular.constrained.attempt import EXACT_TOLERANCE, Attempt, Candidate, Settings, better
@@ -14,6 +15,7 @@ from tailwise.tabular.constrained.infeasible import AttemptType, safest
 from tailwise.tabular.constrained.ledger import accounts_of
 from tailwise.tabular.constrained.problem import ConstrainedProblem
 from tailwise.tabular.constrained.srcpo import ITERATIONS, History
+from tailwise.tabular.constrained.unending import solve_unending
 from tailwise.tabular.evaluation import evaluate
 from tailwise.tabular.final import Final, with_final
 from tailwise.tabular.model import Model
@@ -53,7 +55,7 @@ class _Answer:
 
 def constrain(
     model: Model,
-    horizon: int,
+    horizon: float,
     limits: LimitLike | Iterable[LimitLike],
     *,
     objective: Measure | str = "mean",
@@ -70,6 +72,7 @@ def constrain(
     """The best policy that keeps `limits`. Raises `InfeasibleError` if none is found.
 
     Args:
+        horizon: the steps in an episode, or `math.inf`.
         limits: each a `Limit`, or a triple such as ("cost", "cvar:0.75", 3) or ("reward", "chance:20", 0.05).
         objective: a measure of the total reward, or of the cost that `minimise` names.
         final: a payoff on the state in which an episode ends, added to that reward or cost, as in `plan`.
@@ -86,7 +89,15 @@ def constrain(
     checked, goal = as_limits(limits), Objective(objective, minimise)
     if final is not None:
         model = with_final(model, horizon, final, discount=discount, signal=goal.signal)
-    return solve(model, horizon, checked, goal, discount, settings)
+    if horizon != math.inf:
+        return solve(model, horizon, checked, goal, discount, settings)  # type: ignore[arg-type]
+    refuse_unsolved(goal, checked)
+    check_discount(discount)
+
+    def until_cut(over: Model, under: Model | None, steps: int) -> Plan:
+        return solve(over, steps, checked, goal, discount, settings, relaxed=under)
+
+    return solve_unending(model, checked, goal, float(discount), until_cut)
 
 
 def checked_settings(
@@ -116,11 +127,12 @@ def solve(
     discount: float,
     settings: Settings,
     attempt: AttemptType = Attempt,
+    relaxed: Model | None = None,
 ) -> Plan:
     """`constrain`, where `attempt` says how a policy is found and its risks are made sure of."""
     refuse_unsolved(objective, limits)
     plain = tuple(map(without_var, limits))
-    problem = ConstrainedProblem(model, horizon, plain, float(discount), objective, readable=settings.readable)
+    problem = ConstrainedProblem(model, horizon, plain, float(discount), objective, None, settings.readable, relaxed)
     check_size(problem)
     if objective.measure == Mean() or objective.tau == 1:
         found, answer = _within_limits(problem, settings, attempt)
@@ -176,7 +188,7 @@ def _least_risk(
     found, value = first, reached
     if answer.found is not None and answer.found.score >= -criterion.bound - problem.slack[-1]:
         found, value = answer.found, answer.found.reports[-1].risk
-    bound = criterion.value(max(-answer.upper, problem.extremes[-1, 0]))
+    bound = criterion.value(max(-answer.upper, problem.relaxation.extremes[-1, 0]))
     bound = max(bound, value) if objective.direction > 0 else min(bound, value)
     return found, answer, value, bound
 

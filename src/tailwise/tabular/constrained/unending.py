@@ -1,0 +1,251 @@
+"""Limits with no horizon, by a cut.
+
+The policy keeps a clock until the cut, and then follows a fixed rule that is frugal with every limited cost. Two finite
+problems bracket the true one. In the first, an episode that is cut pays at least what the rule can still cost, so what
+keeps the limits there keeps them in truth. In the second it pays no more than any policy would, which gives the bound.
+
+With a discount, what can follow the cut is small. Without one it has no greatest value, so the episode is charged
+enough to put it past every threshold β, where a step spectrum is linear, plus the mean of what is to come. That is a
+lot, and the policy makes sure that almost no episode is cut.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tailwise.arrays import Floats, Ints, offsets_of, spans
+from tailwise.errors import TailwiseError, TooLargeError
+from tailwise.risk import Chance, Limit, Mean, Objective, Steps, VaR
+from tailwise.tabular.constrained.criterion import Criterion, without_var
+from tailwise.tabular.constrained.infeasible import InfeasibleError
+from tailwise.tabular.evaluation import evaluate
+from tailwise.tabular.evaluation.binding import signal_of
+from tailwise.tabular.final import pay_on_ending
+from tailwise.tabular.lattice import exact_lattice
+from tailwise.tabular.model import Model
+from tailwise.tabular.policy import Policy, RangeTable
+from tailwise.tabular.result import Plan
+from tailwise.tabular.stationary.cuts import mean_rule
+from tailwise.tabular.stationary.mean import chain_mean
+from tailwise.tabular.stationary.process import Process
+
+# (the model that overcharges at the cut, the one that undercharges, the steps) -> a plan
+FiniteSolver = Callable[[Model, Model | None, int], Plan]
+
+# With a discount, the weight that the steps after the cut may have: for means alone, and where totals are remembered.
+_MEAN_WEIGHT, _WEIGHT = 1e-6, 1e-4
+# Without one, the first cut leaves the rule this chance of going on. It then doubles while that gains this share.
+_UNFINISHED, _WORTH_DOUBLING, _DOUBLINGS = 1e-9, 1e-4, 5
+# What the rule pays for each step, beside costs scaled to at most 1, so that it ends.
+_HURRY = 1e-3
+
+
+def solve_unending(
+    model: Model, limits: tuple[Limit, ...], objective: Objective, discount: float, solver: FiniteSolver
+) -> Plan:
+    """The plan with no horizon, from a `solver` that needs one."""
+    ending = _with_endings(model, discount)
+    if (longest := _longest_episode(ending)) is not None:
+        plan = solver(ending, None, longest)
+        return replace(plan, policy=replace(plan.policy, horizon=None), model=model)
+    for goal in (objective, *(limit.objective for limit in limits)):
+        if discount == 1 and not isinstance(goal.measure, Steps | Chance | VaR):
+            raise TailwiseError(f"Under limits, {goal.measure} needs a horizon or a discount, since episodes can loop.")
+    after = _AfterCut.of(ending, limits, objective, discount)
+    best, failure, steps = None, None, after.first_cut
+    for _ in range(_DOUBLINGS if discount == 1 else 1):
+        try:
+            plan = after.plan(steps, solver)
+        except TooLargeError:
+            if best is None and failure is None:
+                raise
+            break
+        except InfeasibleError as error:
+            if error.proved:
+                raise
+            failure, plan = error, None
+        steps *= 2
+        if plan is None:
+            continue
+        enough = _WORTH_DOUBLING * abs(plan.value)
+        gain = math.inf if best is None else objective.direction * (plan.value - best.value)
+        best = plan if gain > 0 else best
+        if gain <= enough or abs(plan.bound - plan.value) <= 10 * enough:
+            break
+    if best is None:
+        raise failure or TooLargeError("Episodes last too long to solve with no horizon. Give one, or a discount.")
+    return replace(best, model=model)
+
+
+def _with_endings(model: Model, discount: float) -> Model:
+    """`model`, where an episode ends once nothing can be paid again."""
+    process = Process.of(model, discount)
+    paying = np.any([model.reward, *model.costs.values()], axis=0)
+    sources = np.unique(process.outcome_state[: len(paying)][paying])
+    idle = process.leading_to(sources, np.ones(len(process.origin), np.bool_))[1] < 0
+    return replace(model, terminal=model.terminal | idle[model.next_state])
+
+
+def _longest_episode(model: Model) -> int | None:
+    """The most steps that an episode can take; None if it can loop."""
+    going = ~model.terminal
+    source, target = model.outcome_keys[going, 1], model.next_state[going]
+    for steps in range(1, len(model.states) + 1):
+        lasting = np.bincount(source, minlength=len(model.states)) > 0  # the states with more than `steps` to go
+        if not lasting[model.start > 0].any():
+            return steps
+        if (kept := lasting[target]).all():
+            break
+        source, target = source[kept], target[kept]
+    return None
+
+
+def frugal_rule(model: Model, signals: Sequence[str], discount: float) -> tuple[Ints, int]:
+    """The actions that incur the least of these signals' losses, and the steps after which that has all but ended."""
+    losses = [np.maximum(-Objective(minimise=signal).sign * signal_of(model, signal), 0) for signal in signals]
+    paid = _HURRY + sum(loss / (loss.max() or 1.0) for loss in losses)
+    rule = mean_rule(replace(model, reward=-np.asarray(paid)), discount, _UNFINISHED)
+    return rule.actions, rule.steps
+
+
+def paying_at_cut(model: Model, steps: int, payoffs: Mapping[str, Floats], discount: float) -> Model:
+    """`model`, where an episode that is cut pays `payoffs`, which are in each signal's own sign."""
+    for signal, paid in payoffs.items():
+        model = pay_on_ending(model, steps, paid, discount, signal)
+    return model
+
+
+def continued(policy: Policy, actions: Ints) -> Policy:
+    """`policy` with no horizon: after its last step it takes `actions`, whatever it remembers."""
+    table, count = policy.table, len(actions)
+    assert isinstance(table, RangeTable)
+    more = np.arange(1, count + 1)
+    table = RangeTable(
+        count,
+        np.append(table.offsets, table.offsets[-1] + more),
+        np.append(table.lowest, 0 * more),
+        np.append(table.entry_offsets, table.entry_offsets[-1] + more),
+        np.append(table.action, actions),
+        np.append(table.chance, np.ones(count)),
+    )
+    return replace(policy, table=table, horizon=None)
+
+
+@dataclass(frozen=True, eq=False)
+class _AfterCut:
+    """What can follow a cut. `model` offers only the actions after which an episode can still be sure to end."""
+
+    model: Model
+    limits: tuple[Limit, ...]
+    objective: Objective
+    discount: float
+    actions: Ints  # the rule
+    chain: Process  # its Markov chain, whose reward is each outcome's position in the model
+    first_cut: int
+
+    @classmethod
+    def of(cls, model: Model, limits: tuple[Limit, ...], objective: Objective, discount: float) -> "_AfterCut":
+        actions, steps = frugal_rule(model, [limit.signal for limit in limits], discount)
+        state, trapped = model.pair_keys[:, 1], actions < 0
+        risky = np.logical_or.reduceat(trapped[model.next_state] & ~model.terminal, model.pair_offsets[:-1])
+        model = _with_pairs(model, np.flatnonzero(~risky | trapped[state]))
+        state, whole = model.pair_keys[:, 1], Process.of(model, discount).numbered()
+        chain = whole.rebuilt(
+            whole.positions(np.flatnonzero(~trapped)), np.flatnonzero(model.pair_action == actions[state])
+        )
+        if discount < 1:
+            only_means = all(each.measure == Mean() for each in (objective, *limits))
+            steps = math.ceil(math.log(_MEAN_WEIGHT if only_means else _WEIGHT, discount))
+        else:
+            gains = objective.sign * signal_of(model, objective.signal)
+            steps = max(steps, mean_rule(replace(model, reward=gains), discount, _UNFINISHED).steps)
+        return cls(model, limits, objective, discount, actions, chain, steps)
+
+    def plan(self, steps: int, solver: FiniteSolver) -> Plan | None:
+        """The plan with a cut after `steps`; None if its objective shows that too many episodes were cut."""
+        model, objective = self.model, self.objective
+        usual = steps * float(np.abs(signal_of(model, objective.signal)).max())
+        goals = [
+            *map(without_var, self.limits),
+            Limit(objective.signal, objective.measure, 1 if isinstance(objective.measure, Chance) else usual),
+        ]
+        by_signal = {
+            goal.signal: [Criterion.of(each) for each in goals if each.signal == goal.signal] for goal in goals
+        }
+        ends = {signal: self._remainders(criteria, steps) for signal, criteria in by_signal.items()}
+        over, under = (
+            paying_at_cut(model, steps, {signal: pair[side] for signal, pair in ends.items()}, self.discount)
+            for side in (0, 1)
+        )
+        plan = solver(over, under, steps)
+        if (
+            self.discount == 1
+            and objective.tau != 1
+            and isinstance(objective.measure, Steps)
+            and abs(plan.value) > usual
+        ):
+            return None
+        best_ends = evaluate(plan.policy, under).reports
+        reports = tuple(
+            replace(report, least=best.least)
+            if abs(best.least - report.risk) > plan.precision * abs(report.risk)
+            else report
+            for report, best in zip(plan.reports, best_ends, strict=True)
+        )
+        fallback = np.append(model.pair_action, 0)[model.state_offsets[:-1]]
+        policy = continued(plan.policy, np.where(self.actions < 0, fallback, self.actions))
+        return replace(plan, policy=policy, reports=reports)
+
+    def _remainders(self, criteria: Sequence[Criterion], steps: int) -> tuple[Floats, Floats]:
+        """What to pay at the cut in each state, in the signal's own sign: no better than the truth, and no worse."""
+        sign, discount, chain = criteria[0].sign, self.discount, self.chain
+        costs = sign * signal_of(self.model, criteria[0].limit.signal)
+        on_chain, ruled = costs[chain.reward.astype(np.int64)], self.actions >= 0
+        over, convex = (
+            np.zeros(len(ruled)),
+            all(criterion.is_spectral or criterion.limit.measure.convex for criterion in criteria),
+        )
+        # A charge of this much takes a total past every threshold of a policy within the limits.
+        far = max(
+            (abs(criterion.level) + steps * np.abs(costs).max())
+            / criterion.spectrum.tail_weight(1 - max(getattr(criterion.spectrum, "breaks", ()), default=0))
+            for criterion in criteria
+        )
+        if convex:
+            under = -mean_rule(replace(self.model, reward=-costs), discount, 0.5).values
+            under[np.isinf(under)] = 0.0  # in states that are never reached
+        else:
+            under = np.full(
+                len(ruled), min(costs.min(), 0) / (1 - discount) if discount < 1 else -far * (costs.min() < 0)
+            )
+        if all(criterion.limit.measure == Mean() for criterion in criteria):
+            over[ruled] = chain_mean(chain, on_chain)
+            return sign * over, sign * under
+        exposed = (
+            chain.leading_to(np.unique(chain.outcome_state[on_chain > 0]), np.ones(chain.count, np.bool_))[1][:-1] >= 0
+        )
+        worst = (
+            on_chain.max() / (1 - discount) if discount < 1 else 2 * far + chain_mean(chain, np.maximum(on_chain, 0))
+        )
+        over[ruled] = np.where(exposed, worst, 0.0)
+        if discount == 1 and (lattice := exact_lattice(np.unique(costs), steps, discount)):
+            over, under = (
+                np.ceil(over / lattice.step) * lattice.step,
+                np.floor(under / lattice.step + 1e-9) * lattice.step,
+            )
+        return sign * over, sign * under
+
+
+def _with_pairs(model: Model, pairs: Ints) -> Model:
+    counts = np.diff(model.pair_offsets)[pairs]
+    kept = spans(model.pair_offsets[pairs], counts)
+    return replace(
+        model,
+        state_offsets=np.searchsorted(pairs, model.state_offsets),
+        pair_action=model.pair_action[pairs],
+        pair_offsets=offsets_of(counts),
+        costs={name: cost[kept] for name, cost in model.costs.items()},
+        **{name: getattr(model, name)[kept] for name in ("next_state", "probability", "reward", "terminal")},
+    )
