@@ -59,7 +59,7 @@ def test_explore_plan_evaluate(run):
     low, high = run("plan data --reward grid:2 --tau 0.05 --out p --json")["plans"][0]["certified"]
     assert 0 < low <= run("evaluate p grid:2 --tau 0.05 --json")["cvar"] <= 11.503248 <= high
     table = run("plan data --reward grid:2 --tau 0.05").stdout
-    assert table.index("certified lower") < table.index("estimated CVaR")
+    assert table.index("certified lower") < table.index("estimate")
 
 
 def test_exploring_until_certified_and_adding_more(run):

@@ -100,7 +100,7 @@ def test_merged_totals_bracket_every_measure_and_a_lattice_needs_no_merging(real
 def test_a_rule_is_the_same_as_a_dict_a_function_or_a_table(press, tmp_path):
     rule = {"new": {"hard": 0.25, "gentle": 0.75}, "worn": "service", "broken": "service"}
     (path := tmp_path / "rule.csv").write_text("State;Action;Probability\nnew;hard;0,25\nnew;gentle;0,75\n*;service;\n")
-    results = [tw.evaluate(each, press, horizon=9) for each in (rule, rule.get, tw.read_policy(path, press.states))]
+    results = [tw.evaluate(each, press, horizon=9) for each in (rule, rule.get, tw.read_policy(path))]
     for other in results[1:]:
         same_totals(results[0], other, press)
     sampled = tw.rollouts(rule, press, 100_000, horizon=9)
@@ -134,7 +134,7 @@ def test_a_typed_rule_may_go_by_the_step_and_the_total():
 def test_a_faulty_rule_is_refused_by_its_cause(press, tmp_path, text, cause):
     (path := tmp_path / "rule.csv").write_text(text)
     with pytest.raises(tw.TailwiseError, match=cause):
-        tw.evaluate(tw.read_policy(path, press.states), press, horizon=3)
+        tw.evaluate(tw.read_policy(path), press, horizon=3)
 
 
 @settings(max_examples=30)

@@ -1,18 +1,27 @@
 """Options and output that several subcommands share."""
 
 import json
+import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 from click.core import ParameterSource
 
+from tailwise.cli.reading import reading_options
 from tailwise.errors import TailwiseError
 
 if TYPE_CHECKING:
     from tailwise.tabular.model import Model
+
+Steps = TypeVar("Steps", bound=float)
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+# A horizon that cuts off fewer episodes than this is not worth a line.
+FEW_UNFINISHED = 1e-6
+MEASURES = "mean, worst:5%, blend:0.5,0.95, var:0.95, chance:20, entropic:0.5, evar:0.95, pow:0.5, wang:1 or steps:…"
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead of a table.")
 force_option = click.option("--force", is_flag=True, help="Replace output that already exists.")
@@ -81,6 +90,57 @@ env_arg_option = click.option(
 )
 
 
+def _parse_horizon(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
+    try:
+        return None if text is None else math.inf if text.lower() in ("inf", "infinity") else int(text)
+    except ValueError:
+        raise click.BadParameter(f"write a whole number of steps, or inf, not {text!r}.") from None
+
+
+def problem_options(command: Callable[..., None]) -> Callable[..., None]:
+    """The options that say what the problem is, which `inputs.Inputs` takes, and those of the readers."""
+    for option in reversed(
+        (
+            click.option(
+                "--horizon",
+                metavar="STEPS",
+                callback=_parse_horizon,
+                help="Steps in an episode, or inf. [default: that of a dataset, policy or built-in problem]",
+            ),
+            start_option,
+            click.option(
+                "--minimise", metavar="COLUMN", help="Judge this cost, whose high totals are bad, not the reward."
+            ),
+            click.option(
+                "--reward",
+                metavar="TABLE",
+                help="A reward table or a problem. Needed with data; otherwise replaces the problem's rewards.",
+            ),
+            click.option("--cost", metavar="TABLE", help="A table of costs. [default: the problem, or else --reward]"),
+            click.option("--final", metavar="TABLE", help="A payoff for the state in which an episode ends."),
+            env_arg_option,
+            delta_option,
+            click.option(
+                "--possible", metavar="TABLE", help="With data: no outcome can happen but those in this table."
+            ),
+            click.option(
+                "--return-range",
+                type=(float, float),
+                metavar="LOW HIGH",
+                help="With data: the range of any episode's total.",
+            ),
+            click.option(
+                "--other-rewards",
+                is_flag=True,
+                help="The rewards differ on purpose from those in the log, or those planned for.",
+            ),
+            reading_options,
+        )
+    ):
+        command = option(command)
+    return command
+
+
 def parse_start(given: Sequence[str]) -> str | dict[str, float] | None:
     """The values of `--start`, as `Model.with_start` takes them."""
     if len(given) <= 1 and not any(item.endswith(("=1", "=1.0")) for item in given):
@@ -91,13 +151,13 @@ def parse_start(given: Sequence[str]) -> str | dict[str, float] | None:
         raise TailwiseError("With several starts, write each as STATE=PROBABILITY.") from error
 
 
-def horizon_of(problem: str, horizon: int | None) -> int:
+def horizon_of(problem: str, horizon: Steps | None) -> Steps | int:
     """The value of `--horizon`, which only a built-in problem can do without."""
     from tailwise.tasks.problems import default_horizon
 
-    if horizon is None and (horizon := default_horizon(problem)) is None:
+    if (steps := default_horizon(problem) if horizon is None else horizon) is None:
         raise TailwiseError(f"{problem} has no horizon of its own. Give the steps in an episode with --horizon.")
-    return horizon
+    return steps
 
 
 def holds_data(problem: str) -> bool:
@@ -139,11 +199,24 @@ def refuse_options(reason: str, *names: str) -> None:
             raise TailwiseError(f"{parameter.opts[0]} does not apply {reason}.")
 
 
-def describe_objective(per_start: bool, horizon: int, states: Sequence[str], chances: Sequence[float]) -> str:
-    starts = [state for state, chance in zip(states, chances, strict=True) if chance > 0]
-    start = f"state {starts[0]}" if len(starts) == 1 else f"a random start among {len(starts):,} states"
-    measure = "Mean over starts of the lower-tail CVaR" if per_start else "Lower-tail CVaR"
-    return f"{measure} of the return over {horizon} steps, from {start}"
+def describe_totals(
+    signal: str, model: "Model | None", horizon: float, discount: float, per_start: bool = False
+) -> str:
+    """The line above a table, which says what its figures are about. Data have no `model` to name the start."""
+    span = "with no horizon" if horizon == math.inf else f"over {horizon:,} step{'s' * (horizon != 1)}"
+    parts = [f"Total {signal} {span}", *[f"discounted by {discount:g}"] * (discount != 1)]
+    if model is not None:
+        starts = model.start.nonzero()[0]
+        random = f"a random start among {len(starts):,} states"
+        parts.append(f"from {f'state {model.states[starts[0]]}' if len(starts) == 1 else random}")
+    return ", ".join([*parts, *["each start judged apart"] * per_start]) + "\n"
+
+
+def describe_unfinished(chance: float) -> str:
+    return (
+        f"The horizon cuts off {100 * chance:.3g}% of episodes before they end, and what they would pay later is not "
+        "counted.\nTo run each episode to its end, use --horizon inf."
+    )
 
 
 def print_json(result: Mapping[str, Any]) -> None:

@@ -99,6 +99,13 @@ class Plan:
             return None
         return memory.amount(float(self.model.start @ memory.budgets if self.policy.per_start else memory.budgets[0]))
 
+    def record(self) -> dict[str, Any]:
+        """The plan's figures, as `tailwise plan --json` gives them."""
+        names = ["value", "bound", "mean", "exact", "unfinished"]
+        names += ["certified", "uncertified"] * self.estimated
+        names += ["tau", "cvar", "upper", "budget"] * (self.objective.tau is not None and not self.reports)
+        return {"objective": self.objective.measure.spec} | {name: getattr(self, name) for name in names}
+
     def table(self) -> Columns:
         """The policy as columns that people can read: `pandas.DataFrame(plan.table())`."""
         return policy_table(self.policy, self.known_model)

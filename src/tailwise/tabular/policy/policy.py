@@ -12,7 +12,7 @@ from tailwise.arrays import Floats, Ints
 from tailwise.errors import TailwiseError
 from tailwise.risk import Limit, Measure, Objective, as_objectives
 from tailwise.storage import PathLike
-from tailwise.tabular.names import name_of, suggest, values_of
+from tailwise.tabular.names import name_of, positions, suggest, values_of
 from tailwise.tabular.policy.files import read_policies, write_policies
 from tailwise.tabular.policy.memory import NO_MEMORY, Budget, Memory
 from tailwise.tabular.policy.tables import Table
@@ -106,7 +106,7 @@ class Agent:
         policy, name = self._policy, name_of(state)
         if policy.horizon is not None and self.step >= policy.horizon:
             raise TailwiseError(f"The policy covers {policy.horizon} steps. Call reset() for a new episode.")
-        position = np.array([self._index.get(name, -1)])
+        position = np.array([self._index[name]]) if name in self._index else positions([name], policy.states)
         if self.step == 0:
             self._memory = policy.memory.first(position)
         _, actions, chances = policy.table.choose(self.step, position, self._memory)

@@ -1,7 +1,8 @@
 """A user's own rule, given as a dict or a function, as a policy."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
+from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,12 @@ import numpy as np
 from tailwise.arrays import Floats, Ints, offsets_of, spans
 from tailwise.errors import TailwiseError
 from tailwise.tabular.model import SUM_TOLERANCE
-from tailwise.tabular.names import name_of, suggest, values_of
+from tailwise.tabular.names import name_of, positions, suggest, values_of
 from tailwise.tabular.policy.policy import Policy
 from tailwise.tabular.policy.tables import Table
+from tailwise.tabular.reading import listed, note
 
+ANY = "*"
 Rule = Mapping[Any, Any] | Callable[..., Any]
 
 
@@ -64,19 +67,22 @@ class FunctionTable(Table):
         return np.arange(len(self._states)), np.zeros(len(self._states), np.int64)
 
 
-def as_policy(rule: Policy | Rule, states: tuple[str, ...], actions: tuple[str, ...]) -> Policy:
-    """A policy over these states and actions.
+def as_policy(
+    rule: Policy | Rule, states: tuple[str, ...], actions: tuple[str, ...], *, complete: bool = True
+) -> Policy:
+    """A policy over these states and actions. Unless `complete`, as in a log, the problem may have more states.
 
     `rule` is {state: action}, or a function of the state, or of the state and the step from 0. In place of an action
     it may give {action: probability}. A function gets integers or tuples where all states are named so, and else text.
     """
     if isinstance(rule, Policy):
+        if rule.start is None and rule.states is not states:
+            _check_states(rule.states, states, complete)
         return rule
     if isinstance(rule, Mapping):
         by_name = {name_of(state): action for state, action in rule.items()}
-        if stray := sorted(by_name.keys() - set(states)):
-            raise TailwiseError(f"The rule names an unknown state, {stray[0]!r}. {suggest(stray[0], states)}")
-        table = FunctionTable(lambda state, _: by_name.get(states[state]), False, states, actions)
+        _check_states(by_name, states, complete)
+        table = FunctionTable(lambda state, _: by_name.get(states[state], by_name.get(ANY)), False, states, actions)
     elif callable(rule):
         values, by_step = values_of(states), _takes_step(rule)
         table = FunctionTable(lambda state, step: rule(values[state], *[step] * by_step), by_step, states, actions)
@@ -85,6 +91,22 @@ def as_policy(rule: Policy | Rule, states: tuple[str, ...], actions: tuple[str, 
             f"A policy is a Policy, a dict or a function, not {type(rule).__name__}. For a table, use read_policy."
         )
     return Policy(states=states, actions=actions, table=table)
+
+
+def _check_states(named: Collection[str], states: Sequence[str], complete: bool) -> None:
+    """Name a rule's states that the problem lacks. Beside a default, which would hide a misspelling, refuse them."""
+    found = positions(named, states)
+    stray = [name for name, position in zip(named, found, strict=True) if position < 0 and name != ANY]
+    if stray and ANY in named:
+        unnamed = [states[position] for position in np.setdiff1d(np.arange(len(states)), found)[:10_000]]
+        for name in stray[:100]:
+            if complete or (
+                not name[-1].isdigit()
+                and get_close_matches(name.casefold(), [each.casefold() for each in unnamed], 1, 0.75)
+            ):
+                raise TailwiseError(f"The rule names an unknown state, {name!r}. {suggest(name, states)}")
+    if stray:
+        note(f"The rule has states that are not in the {'problem' if complete else 'data'}: {listed(stray)}.")
 
 
 def _takes_step(rule: Callable[..., Any]) -> bool:

@@ -243,3 +243,19 @@ class BoxTable(Table):
         for account, totals, cuts in zip(self.ledger.accounts, self.ledger.totals(memories), self.cuts, strict=True):
             cell = cell * (len(cuts) + 1) + np.searchsorted(cuts, totals - account.floor, "right")
         return self.cells.choose(step, states, cell)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DefaultTable(Table):
+    """Where `table` has no action, even for the state −1, the action that it has for the state `default`."""
+
+    table: Table
+    default: int
+
+    @property
+    def steps(self) -> float:
+        return self.table.steps
+
+    def choose(self, step: int, states: Ints, memories: Ints) -> tuple[Ints, Ints, Floats]:
+        covered = np.bincount(self.table.choose(step, states, memories)[0], minlength=len(states)) > 0
+        return self.table.choose(step, np.where(covered, states, self.default), memories)

@@ -1,7 +1,7 @@
 """A policy from a table: a user's rule, or what `plan --out POLICY.csv` wrote."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,15 +12,14 @@ from tailwise.errors import TailwiseError
 from tailwise.risk import REWARD, Measure, Objective, as_objectives, parse_measure
 from tailwise.storage import from_cell
 from tailwise.tabular.lattice import Lattice
-from tailwise.tabular.names import positions, suggest
 from tailwise.tabular.policy import NO_MEMORY, Account, Ledger, Memory, Policy, RangeTable, RescaledBudget
-from tailwise.tabular.policy.tables import BoxTable
+from tailwise.tabular.policy.rules import ANY
+from tailwise.tabular.policy.tables import BoxTable, DefaultTable
 from tailwise.tabular.readers.headers import column_name
 from tailwise.tabular.readers.sources import Source, read_table
 from tailwise.tabular.readers.table import Table
-from tailwise.tabular.reading import listed, note, reading
+from tailwise.tabular.reading import listed, reading
 
-_ANY = "*"
 _RANGE = re.compile(r"((total|budget)(?:_(.+))?)_(?:from|below|to)")
 _FAR = 2**61
 # Probabilities typed as 0.33 and 0.67, or as three times 0.333, are meant to sum to 1.
@@ -29,7 +28,6 @@ _TYPED_SUM = 2e-3
 
 def read_policy(
     source: Source,
-    states: Sequence[str] | None = None,
     *,
     tau: float | None = None,
     objective: Measure | str | None = None,
@@ -38,8 +36,8 @@ def read_policy(
 ) -> Policy:
     """Read a table with the columns state and action, and optionally probability, step and ranges of a total.
 
-    `states` are the problem's, which a `*` for the state stands for. `tau` or `objective` picks one policy from a table
-    that holds several.
+    Rows with `*` for the state apply wherever no other does. `tau` or `objective` picks one policy from a table that
+    holds several.
     """
     with reading(ignore, exact_names):
         table = read_table(source)
@@ -49,7 +47,7 @@ def read_policy(
             chosen = _choose_objective(table, as_objectives(tau, objective)[0].measure if tau or objective else None)
             names, (codes,) = table.names("objective")
             table = table.select(np.array([parse_measure(name) == chosen for name in names])[codes])
-        return _policy(table, states, chosen)
+        return _policy(table, chosen)
 
 
 def _choose_objective(table: Table, wanted: Measure | None) -> Measure:
@@ -59,8 +57,9 @@ def _choose_objective(table: Table, wanted: Measure | None) -> Measure:
     return held[0] if wanted is None or len(held) == 1 else wanted
 
 
-def _policy(table: Table, known: Sequence[str] | None, measure: Measure | None) -> Policy:
-    states, row, state = _states(table, known)
+def _policy(table: Table, measure: Measure | None) -> Policy:
+    (written, (state,)), row = table.names("state"), np.arange(len(table))
+    states = tuple(map(from_cell, written))
     actions, (action,) = table.names("action")
     table.refuse_respelling("action", actions, action)
     chance = _numbers(table, "probability", 1.0)
@@ -71,9 +70,9 @@ def _policy(table: Table, known: Sequence[str] | None, measure: Measure | None) 
     step, horizon = _steps(table)
 
     # One layer more than the steps that are named serves all later ones, and holds the rows for any step.
-    layers, general = int(step.max()) + 2, step[row] < 0
+    layers, general = int(step.max()) + 2, step < 0
     require_memory(100.0 * layers * (len(states) + general.sum()), f"A rule for {layers:,} steps", "Use fewer steps.")
-    places = (step[row] * len(states) + state)[~general]
+    places = (step * len(states) + state)[~general]
     spread = (np.arange(layers)[:, None] * len(states) + state[general]).ravel()
     vacant = ~np.isin(spread, places)
     row, place = np.append(row[~general], np.tile(row[general], layers)[vacant]), np.append(places, spread[vacant])
@@ -94,7 +93,7 @@ def _policy(table: Table, known: Sequence[str] | None, measure: Measure | None) 
     return Policy(
         states=states,
         actions=tuple(map(from_cell, actions)),
-        table=boxes or ranges,
+        table=DefaultTable(boxes or ranges, states.index(ANY)) if ANY in states else boxes or ranges,
         memory=memory,
         horizon=horizon,
         discount=discount,
@@ -102,31 +101,10 @@ def _policy(table: Table, known: Sequence[str] | None, measure: Measure | None) 
     )
 
 
-def _states(table: Table, known: Sequence[str] | None) -> tuple[tuple[str, ...], Ints, Ints]:
-    """The states, and rows with the state of each. A row with `*` stands for every state that no row names."""
-    written, (state,) = table.names("state")
-    names, row = [from_cell(name) for name in written], np.arange(len(table))
-    if known is None:
-        if _ANY in names:
-            raise TailwiseError(f"{table.source} has {_ANY} for a state, so read_policy needs the problem's `states`.")
-        return tuple(names), row, state
-    found = positions(names, known)
-    if stray := [name for name, position in zip(names, found, strict=True) if position < 0 and name != _ANY]:
-        if _ANY in names:  # which would hide a misspelling
-            first = int(np.argmax(state == names.index(stray[0])))
-            table.refuse(first, f"{stray[0]!r} is not a state of the problem. {suggest(stray[0], known).rstrip('.')}")
-        note(f"{table.source}: rows not used, as the problem has no such state: {listed(stray)}.")
-    if _ANY not in names or _ANY in known:
-        return tuple(names), row, state
-    wild, others = state == names.index(_ANY), np.setdiff1d(np.arange(len(known)), found)
-    row = np.append(row[~wild], np.repeat(row[wild], len(others)))
-    return tuple(known), row, np.append(found[state[~wild]], np.tile(others, wild.sum()))
-
-
 def _steps(table: Table) -> tuple[Ints, int | None]:
     """Each row's step from 0, or −1 for any step; and the horizon, if every row has a step."""
     step = np.full(len(table), -1)
-    if not table.has("step") or not (named := ~table.column("step").holds("", _ANY)).any():
+    if not table.has("step") or not (named := ~table.column("step").holds("", ANY)).any():
         return step, None
     step[named] = table.select(named).steps()
     if (first := int(step[named].min())) > int(named.all()):
@@ -139,7 +117,7 @@ def _steps(table: Table) -> tuple[Ints, int | None]:
 
 def _numbers(table: Table, title: str, blank: float) -> Floats:
     values = np.full(len(table), blank)
-    if table.has(title) and (given := ~table.column(title).holds("", _ANY, str(blank))).any():
+    if table.has(title) and (given := ~table.column(title).holds("", ANY, str(blank))).any():
         values[given] = table.select(given).numbers(title)
     return values
 
