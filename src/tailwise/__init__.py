@@ -40,7 +40,8 @@ _NAMES = {
     "tabular.readers.policies": ("read_policy",),
     "tabular.readers.prism": ("read_prism",),
     "tabular.result": ("Plan",),
-    "tabular.planning": ("plan",),
+    "tabular.planning": ("Frontier", "frontier", "plan"),
+    "tabular.final": ("with_final",),
     "tabular.evaluation": ("Evaluation", "evaluate", "rollouts"),
     "tabular.exploration": ("EXPLORERS", "BlackBox", "explore", "explore_until_pac", "stopping_times"),
     "tabular.certificates": (

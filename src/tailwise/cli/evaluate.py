@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tailwise.cli import options
-from tailwise.cli.inputs import Inputs
 from tailwise.errors import TailwiseError
 
 if TYPE_CHECKING:
     from tailwise.risk import Measure, Objective
     from tailwise.tabular.model import Model
     from tailwise.tabular.policy import Policy
+    from tailwise.tasks.questions import Question
 
 Record = dict[str, Any]
 _FOR_RUNS = ("episodes", "seed", "gif")
@@ -70,79 +70,75 @@ def command(
     """
     from tailwise.storage import archive_kind
 
-    inputs = Inputs.take(settings)
     if not (policy.exists() or str(policy) == "logged"):
         raise TailwiseError(f"There is no such run, and no policy file, at {policy}.")
     if policy.is_dir() or archive_kind(policy) == "deep policy":
         options.refuse_options("to a training run", *_FOR_TABLES, "objective")
         from tailwise.cli.evaluate_run import evaluate_run
 
-        evaluate_run(policy, inputs.problem, inputs.env_args, force=force, as_json=as_json, **settings)
+        own = {name: settings[name] for name in _FOR_RUNS}
+        evaluate_run(policy, settings["problem"], settings["env_args"], force=force, as_json=as_json, **own)
         return
 
     from tailwise.risk import as_objectives
 
     options.refuse_options("to a table, which is evaluated without sampling", *_FOR_RUNS)
-    if inputs.problem is None:
+    if settings["problem"] is None:
         raise TailwiseError(f"Name the problem to evaluate on: tailwise evaluate {policy} PROBLEM.")
     if tau is not None:
         options.refuse_options("with --tau", "objective")
     measure = None if tau is None and objective is None else as_objectives(tau, objective)[0].measure
-    options.check_outputs([plot], [*inputs.files, policy], force)
-    if inputs.holds_data():
+    question = options.take_question(settings)
+    options.check_outputs([plot], [*question.files, policy], force)
+    if question.holds_data:
         options.refuse_options("to data, which give bounds and no distribution", "plot")
-        _on_data(policy, inputs, measure, discount, as_json)
+        _on_data(policy, question, measure, discount, as_json)
     else:
-        _on_model(policy, inputs, measure, discount, plot, as_json)
+        _on_model(policy, question, measure, discount, plot, as_json)
 
 
-def load_policy(path: Path, measure: "Measure | None") -> "Policy":
-    """A table or an archive. `measure` picks the policy, if there are several."""
-    from tailwise.storage import is_archive
-    from tailwise.tabular.policy import load_policies, select_policy
-    from tailwise.tabular.readers.policies import read_policy
-
-    if not path.is_file():
-        raise TailwiseError(f"There is no rule or policy file at {path}.")
-    if not is_archive(path) and path.suffix.lower() != ".npz":
-        return read_policy(path, objective=measure)
-    policies = load_policies(path)
-    return policies[0] if len(policies) == 1 else select_policy(policies, measure, path)
-
-
-def _question(policy: "Policy | None", inputs: Inputs, measure: "Measure | None") -> tuple["Objective", list[str]]:
+def _judged_by(
+    policy: "Policy | None", question: "Question", measure: "Measure | None"
+) -> tuple["Objective", list[str]]:
     """What to judge the policy by, and every signal that this and the policy need, the objective's first."""
     from tailwise.risk import Objective
 
     own = (policy and policy.objective) or Objective()
-    objective = Objective(measure or own.measure, inputs.signal if inputs.minimise else own.signal)
+    objective = Objective(measure or own.measure, question.signal if question.minimise else own.signal)
     others = [*policy.memory.signals, *(limit.signal for limit in policy.limits)] if policy else []
     return objective, list(dict.fromkeys([objective.signal, *others]))
 
 
 def _on_model(
-    path: Path, inputs: Inputs, measure: "Measure | None", discount: float | None, plot: Path | None, as_json: bool
+    path: Path,
+    question: "Question",
+    measure: "Measure | None",
+    discount: float | None,
+    plot: Path | None,
+    as_json: bool,
 ) -> None:
     from tailwise.cli.limits import limits_record, print_limits
     from tailwise.tabular.evaluation import evaluate
     from tailwise.tabular.final import with_final
+    from tailwise.tasks.questions import load_policy
 
     policy = load_policy(path, measure)
-    objective, signals = _question(policy, inputs, measure)
-    model, horizon = inputs.model(signals, policy.horizon or (math.inf if policy.start is not None else None))
+    objective, signals = _judged_by(policy, question, measure)
+    model, horizon = question.model(signals, policy.horizon or (math.inf if policy.start is not None else None))
     signal, discount = model.cost_name(objective.signal), policy.discount if discount is None else discount
-    if not inputs.start:
-        model = _at_own_start(model, policy, Path(inputs.problem).is_file())
-    if inputs.final:
-        model = with_final(model, horizon, inputs.final, discount=discount, signal=signal)
+    if question.start is None:
+        model = _at_own_start(model, policy, Path(question.problem).is_file())
+    if question.final:
+        model = with_final(model, horizon, question.final, discount=discount, signal=signal)
     result = evaluate(
-        policy, model, horizon=horizon, discount=discount, minimise=signal, other_rewards=inputs.other_rewards
+        policy, model, horizon=horizon, discount=discount, minimise=signal, other_rewards=question.other_rewards
     )
     value, (low, high) = result.value(objective.measure), result.bounds(objective.measure)
     if plot:
         from tailwise.plots import returns, style
+        from tailwise.risk import Objective
 
-        style.save(returns.return_distribution({objective.tau or 1: result}), plot)
+        style.save(returns.return_distribution({Objective(objective.measure, signal): result}), plot)
     if as_json:
         record = {"objective": objective.measure.spec, "value": value, "bounds": (low, high), "mean": result.mean}
         record |= {"exact": low == high, "unfinished": result.unfinished}
@@ -162,7 +158,10 @@ def _on_model(
 def _at_own_start(model: "Model", policy: "Policy", is_file: bool) -> "Model":
     """A file has no start of its own, so the policy's is used. An environment's is better than one from data."""
     if policy.start is not None and (policy.start_known or is_file):
-        return options.at_planned_start(model, policy.states, policy.start)
+        try:
+            return model.with_start({state: p for state, p in zip(policy.states, policy.start, strict=True) if p > 0})
+        except TailwiseError as error:
+            raise TailwiseError(f"The policy is for another problem. {error}") from error
     if policy.start is None and policy.horizon and is_file:
         import numpy as np
 
@@ -173,12 +172,15 @@ def _at_own_start(model: "Model", policy: "Policy", is_file: bool) -> "Model":
     return model
 
 
-def _on_data(path: Path, inputs: Inputs, measure: "Measure | None", discount: float | None, as_json: bool) -> None:
+def _on_data(
+    path: Path, question: "Question", measure: "Measure | None", discount: float | None, as_json: bool
+) -> None:
     from tailwise.tabular.certificates import evaluate_on_data
+    from tailwise.tasks.questions import load_policy
 
     policy = load_policy(path, measure) if path.exists() else None
-    objective, signals = _question(policy, inputs, measure)
-    data, table, known = inputs.data(signals)
+    objective, signals = _judged_by(policy, question, measure)
+    data, table, known = question.data(signals)
     tables = {"reward" if "reward" in signals else objective.signal: table} | known.pop("costs")
     known, records = known | {"discount": discount}, []
     for asked in (objective, *(limit.objective for limit in (policy.limits if policy else ()))):
@@ -209,4 +211,4 @@ def _on_data(path: Path, inputs: Inputs, measure: "Measure | None", discount: fl
     if cause := records[0]["uncertified"]:
         click.echo(f"\nNo certificate. {cause}")
     else:
-        click.echo(f"\nWith probability {1 - inputs.delta:.10g}, the true value lies in the certified range.")
+        click.echo(f"\nWith probability {1 - question.delta:.10g}, the true value lies in the certified range.")

@@ -2,8 +2,8 @@
 
 import json
 import math
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -15,6 +15,7 @@ from tailwise.errors import TailwiseError
 
 if TYPE_CHECKING:
     from tailwise.tabular.model import Model
+    from tailwise.tasks.questions import Question
 
 Steps = TypeVar("Steps", bound=float)
 
@@ -98,7 +99,7 @@ def _parse_horizon(_context: click.Context, _option: click.Parameter, text: str 
 
 
 def problem_options(command: Callable[..., None]) -> Callable[..., None]:
-    """The options that say what the problem is, which `inputs.Inputs` takes, and those of the readers."""
+    """The options that say what the problem is, which `take_question` takes, and those of the readers."""
     for option in reversed(
         (
             click.option(
@@ -141,6 +142,19 @@ def problem_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
+def take_question(settings: dict[str, Any], *data_options: str) -> "Question":
+    """Take PROBLEM and the `problem_options` out of a command's parameters. `data_options` are more that need data."""
+    from tailwise.tasks.questions import Question
+
+    given = {field.name: settings.pop(field.name) for field in fields(Question) if field.name in settings}
+    question = Question(start=parse_start(given.pop("start")), **given)
+    if question.holds_data:
+        refuse_options("to data, which record their own starts", "start")
+    else:
+        refuse_options("to a known problem; it is for data", "delta", "possible", "return_range", *data_options)
+    return question
+
+
 def parse_start(given: Sequence[str]) -> str | dict[str, float] | None:
     """The values of `--start`, as `Model.with_start` takes them."""
     if len(given) <= 1 and not any(item.endswith(("=1", "=1.0")) for item in given):
@@ -170,19 +184,11 @@ def holds_data(problem: str) -> bool:
     return is_archive(problem) or is_log(problem)
 
 
-def at_planned_start(model: "Model", states: Sequence[str], chances: Iterable[float]) -> "Model":
-    """`model`, from the start that a saved policy was planned for."""
-    try:
-        return model.with_start({state: p for state, p in zip(states, chances, strict=True) if p > 0})
-    except TailwiseError as error:
-        raise TailwiseError(f"The policy is for another problem. {error}") from error
-
-
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | Path | None], force: bool) -> None:
     """Before the work, refuse an output that cannot be written, or that would replace an input or another output."""
     from tailwise.storage import check_writable
 
-    taken = [(Path(name), "an input") for name in inputs if name and os.path.isfile(name)]  # noqa: PTH113
+    taken = [(Path(name), "an input") for name in inputs if name and Path(name).is_file()]
     for path in filter(None, outputs):
         for other, role in taken:
             if path.resolve() == other.resolve() or (path.exists() and other.exists() and path.samefile(other)):

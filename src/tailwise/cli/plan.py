@@ -1,24 +1,23 @@
 """`tailwise plan`."""
 
 import math
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from tailwise.cli import options
-from tailwise.cli.evaluate import load_policy
-from tailwise.cli.inputs import Inputs
 from tailwise.errors import TailwiseError
 
 if TYPE_CHECKING:
-    from tailwise.risk import Measure
-    from tailwise.tabular.evaluation import Evaluation
+    from tailwise.tabular.planning import Frontier
     from tailwise.tabular.result import Plan
+    from tailwise.tasks.questions import Answer
 
 Record = dict[str, Any]
-LOGGED = "logged"
+# The worst share that --trade-off draws when only the mean was asked for.
+_USUAL_TAU = 0.05
+_FRONTIER_ROWS = 11
 
 
 @click.command("plan", short_help="Find the best policy by a measure of risk.")
@@ -78,84 +77,72 @@ def command(
     dataset or a log of transitions, which needs --reward and gives certified bounds.
     """
     from tailwise.risk import as_objectives
+    from tailwise.tabular.planning import frontier as find_frontier
     from tailwise.tabular.result import save_plans
 
-    inputs = Inputs.take(settings)
     if not (taus or objectives):
         raise TailwiseError("Say what to optimise: --tau 0.05 for the worst 5% of episodes, or --objective MEASURE.")
     asked = as_objectives(taus, objectives)
-    tail = min((each.tau for each in asked if each.tau), default=None)
-    if (frontier or trade_off) and tail is None:
-        raise TailwiseError("The frontier sets the mean against a worst share of episodes. Give that with --tau.")
+    tail = min(each.tau or 1 for each in asked)
+    if frontier:
+        if tail == 1:
+            raise TailwiseError("The frontier sets the mean against a worst share of episodes. Give a --tau below 1.")
+        options.refuse_options("with --frontier", "per_start", "eta")
     if settings["eta"] is not None:
         options.refuse_options("with --eta, which fixes the lattice", "tolerance")
     if raw:
         options.refuse_options("with --raw", "planner")
-    options.check_outputs([out, plot, trade_off], [*inputs.files, against], force)
+    question = options.take_question(settings, "raw", "planner", "other_rewards")
+    options.check_outputs([out, plot, trade_off], [*question.files, against], force)
 
-    measures = [each.measure for each in asked]
-    if inputs.holds_data("raw", "planner", "other_rewards"):
-        plans, _, rivals = _on_data(inputs, measures, against, "raw" if raw else planner, settings)
-    else:
-        plans, _, rivals = _on_model(inputs, measures, against, settings)
+    chosen = {"planner": "raw" if raw else planner} if question.holds_data else {}
+    answer = question.plan([each.measure for each in asked], against, **settings, **chosen)
+    result, first, curve = answer.record(), answer.plans[0], None
     if out:
-        save_plans(plans, out, overwrite=force)
-    result: Record = {"plans": [plan.record() for plan in plans]}
-    for record, rival in zip(result["plans"], rivals, strict=False):
-        record["against"] = rival
-        result.setdefault("against", rival)
-    if plot:
-        from tailwise.plots import returns, style
-
-        style.save(returns.return_distribution({plan.tau: plan.evaluation for plan in plans}), plot)
-    if trade_off:
-        from tailwise.plots import returns, style
-
-        style.save(returns.trade_off(plans), trade_off)
+        save_plans(answer.plans, out, overwrite=force)
+    if frontier or trade_off:
+        shared = {name: settings[name] for name in ("discount", "tolerance", "effort")}
+        horizon, tail = first.policy.horizon or math.inf, tail if tail < 1 else _USUAL_TAU
+        curve = find_frontier(first.model, horizon, tail, minimise=first.objective.signal, **shared)
+    if curve and frontier:
+        points = [{"cvar": point.cvar, "mean": point.mean} for point in curve.points]
+        result |= {"frontier": points, "frontier_gap": curve.gap}
+    if plot or trade_off:
+        _draw(answer, Path(against or "").name, curve, plot, trade_off)
     if as_json:
         options.print_json(result)
-    else:
-        _print(plans, result, against, inputs.delta)
+        return
+    _print(answer.plans, result, against, question.delta)
+    if frontier:
+        _print_frontier(result, f"{'estimated ' * first.estimated}worst {100 * tail:.10g}%")
 
 
-def _on_model(
-    inputs: Inputs, measures: list["Measure"], against: str | None, settings: Record
-) -> tuple[list["Plan"], "Evaluation | None", list[Record]]:
-    """The plans, the rule's evaluation, and its figures for each objective."""
-    from tailwise.tabular.evaluation import evaluate
-    from tailwise.tabular.planning import plan
+def _draw(answer: "Answer", rule: str, curve: "Frontier | None", plot: Path | None, trade_off: Path | None) -> None:
+    from tailwise.plots import returns, style
 
-    model, horizon = inputs.model([inputs.signal])
-    if against == LOGGED:
-        raise TailwiseError(f"--against {LOGGED} needs a log, and {inputs.problem} is a problem.")
-    rule = load_policy(Path(against), measures[0]) if against else None
-    signal = model.cost_name(inputs.signal)
-    plans = plan(model, horizon, objective=measures, minimise=signal, final=inputs.final, **settings)
-    if rule is None:
-        return plans, None, []
-    rule = replace(rule, per_start=settings["per_start"])
-    found = evaluate(
-        rule, plans[0].model, (), horizon=horizon, discount=settings["discount"], minimise=signal, other_rewards=True
-    )
-    rest = {"mean": found.mean, "unfinished": found.unfinished}
-    return plans, found, [{"value": found.value(each), "bounds": found.bounds(each)} | rest for each in measures]
+    plans, rules = answer.plans, {rule: answer.rule} if answer.rule else {}
+    estimated = ", estimated from the data" if plans[0].estimated else None
+    if plot and rules:
+        style.save(returns.comparison(plans[0].objective, {"the plan": plans[0].evaluation} | rules), plot)
+    elif plot:
+        certified = {plan.objective: plan.certified for plan in plans if plan.certified}
+        title = estimated and f"Distribution of the total {plans[0].objective.signal}{estimated}"
+        style.save(
+            returns.return_distribution({plan.objective: plan.evaluation for plan in plans}, title, certified), plot
+        )
+    if trade_off and curve:
+        style.save(returns.frontier_plot(curve, rules, estimated and f"The frontier{estimated}"), trade_off)
 
 
-def _on_data(
-    inputs: Inputs, measures: list["Measure"], against: str | None, planner: Any, settings: Record
-) -> tuple[list["Plan"], "Evaluation | None", list[Record]]:
-    from tailwise.tabular.certificates import compare_on_data, plan_from_data
+def _print_frontier(result: Record, tail: str) -> None:
+    import numpy as np
 
-    data, table, known = inputs.data([inputs.signal])
-    known |= {"minimise": inputs.signal}
-    rule = load_policy(Path(against), measures[0]) if against and against != LOGGED else None
-    plans = plan_from_data(data, table, objective=measures, planner=planner, **known, **settings)
-    rivals = []
-    for plan in plans if against else ():
-        found = compare_on_data(plan, rule or "logged", data, table, tolerance=settings["tolerance"], **known)
-        record = {name: value for name, value in vars(found).items() if name != "objective"}
-        rivals.append(record | {"shortages": [shortage._asdict() for shortage in found.shortages]})
-    return plans, None, rivals
+    points = result["frontier"]
+    tails = np.array([point["cvar"] for point in points])
+    shown = np.abs(tails - np.linspace(tails[0], tails[-1], _FRONTIER_ROWS)[:, None]).argmin(axis=1)
+    click.echo(f"\nThe frontier: the best mean that each value of the {tail} allows\n")
+    options.print_table([{tail: points[row]["cvar"], "mean": points[row]["mean"]} for row in np.unique(shown)])
+    click.echo(f"\nNo policy beats a row by more than {100 * result['frontier_gap']:.2g}% in both figures.")
 
 
 def _print(plans: list["Plan"], result: Record, against: str | None, delta: float) -> None:
@@ -182,9 +169,6 @@ def _print(plans: list["Plan"], result: Record, against: str | None, delta: floa
             click.echo(_verdict(plan.objective.words, against, record["against"]))
     if (unfinished := max(record["unfinished"] for record in result["plans"])) > options.FEW_UNFINISHED:
         click.echo(options.describe_unfinished(unfinished))
-    if "frontier" in result:
-        click.echo("\nThe best mean for each value of the worst share\n")
-        options.print_table([{"worst share": each["cvar"], "mean": each["mean"]} for each in result["frontier"]])
 
 
 def _guarantee(plans: list["Plan"], delta: float) -> str:
@@ -193,7 +177,7 @@ def _guarantee(plans: list["Plan"], delta: float) -> str:
     if plans[0].estimated:
         return (
             f"With probability {1 - delta:.10g}, the plan's true value and the true optimum both lie in the certified "
-            "range.\nThat holds at once for every reward and objective. The estimates carry no guarantee."
+            "range.\nThat holds for every reward and objective at once. The estimates carry no guarantee."
         )
     if all(plan.exact for plan in plans):
         return "Exact: no policy does better" + (
@@ -203,7 +187,7 @@ def _guarantee(plans: list["Plan"], delta: float) -> str:
 
 
 def _verdict(objective: str, against: str, rival: Record) -> str:
-    name = "the logged practice" if against == LOGGED else against
+    name = "the logged practice" if against == "logged" else against
     if rival["beaten"]:
         return f"For the {objective}, the plan is proved better than {name}, by at least {rival['margin']:.4g}."
     text = f"For the {objective}, the plan is not proved better than {name}."

@@ -8,6 +8,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -68,22 +69,26 @@ class Steps(Spectrum):
         heights, cuts = np.array(levels, np.float64, ndmin=1), np.array(breaks, np.float64, ndmin=1)
         if heights.ndim != 1 or cuts.shape != (len(heights) - 1,):
             raise TailwiseError("A step spectrum needs one break fewer than it has levels.")
-        widths = np.diff(cuts, prepend=0.0, append=1.0)
+        edges = np.concatenate(([0.0], cuts, [1.0]))
+        widths, changes = edges[1:] - edges[:-1], heights[1:] - heights[:-1]
         if not (widths > 0).all():
             raise TailwiseError("The breaks of a step spectrum must increase, and lie strictly between 0 and 1.")
-        if not (np.isfinite(heights).all() and (np.diff(heights, prepend=0.0) >= 0).all()):
+        if not (np.isfinite(heights).all() and heights[0] >= 0 and (changes >= 0).all()):
             raise TailwiseError("The levels of a step spectrum must be finite, at least 0, and never decrease.")
-        total = float(np.sum(heights * widths))
+        total = float((heights * widths).sum())
         if abs(total - 1) > _INTEGRAL_TOLERANCE:
             raise TailwiseError(f"A spectrum must integrate to 1, and this one integrates to {total:.7g}.")
-        rises = np.diff(heights) > 0
+        rises = changes > 0
         # Levels that are right but for rounding stay as they were typed.
-        self.levels: Floats = heights[np.append(True, rises)] / (total if abs(total - 1) > 1e-14 else 1.0)
+        self.levels: Floats = heights[np.concatenate(([True], rises))] / (total if abs(total - 1) > 1e-14 else 1.0)
         self.breaks: Floats = cuts[rises]
-        self.jumps: Floats = np.diff(self.levels)
-        self._tails = np.concatenate(([0.0], 1 - self.breaks[::-1], [1.0]))
-        self._weights = np.append(0.0, np.cumsum(self.levels[::-1] * np.diff(self._tails)))
-        self._weights /= self._weights[-1]
+        self.jumps: Floats = self.levels[1:] - self.levels[:-1]
+
+    @cached_property
+    def _tail_weights(self) -> tuple[Floats, Floats]:
+        tails = np.concatenate(([0.0], 1 - self.breaks[::-1], [1.0]))
+        weights = np.append(0.0, np.cumsum(self.levels[::-1] * np.diff(tails)))
+        return tails, weights / weights[-1]
 
     @property
     def spec(self) -> str:
@@ -98,7 +103,7 @@ class Steps(Spectrum):
         return np.asarray(np.concatenate(([0.0], self.breaks, [1.0]))[np.searchsorted(self.levels, np.asarray(level))])
 
     def tail_weight(self, mass: ArrayLike) -> Floats:
-        return np.asarray(np.interp(np.asarray(mass, np.float64), self._tails, self._weights))
+        return np.asarray(np.interp(np.asarray(mass, np.float64), *self._tail_weights))
 
     def head_weight(self, mass: ArrayLike) -> Floats:
         edges = np.concatenate(([0.0], self.breaks, [1.0]))
