@@ -72,7 +72,7 @@ class Model:
         given = (step, state, action, next_state, probability, reward, terminal, *costs.values())
         try:
             columns = np.broadcast_arrays(*(np.atleast_1d(column) for column in given))
-            numbers = [column.astype(np.float64) for column in columns]
+            numbers = [np.asarray(column, np.float64) for column in columns]
         except (TypeError, ValueError) as error:
             raise TailwiseError(f"The outcome columns must be numbers, and of one length ({error}).") from error
         if numbers[0].ndim != 1 or not numbers[0].size:

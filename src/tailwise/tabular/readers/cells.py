@@ -41,6 +41,8 @@ def parse_name(text: str, exact: bool = False) -> str:
     The text is kept, except that an id from a float column (3.0) loses its point and, unless `exact`, a tuple or an
     array its brackets.
     """
+    if text.isdecimal():
+        return text
     name = unicodedata.normalize("NFC", text.strip(PADDING))
     if _FLOAT_ID.fullmatch(name) and (number := Decimal(name)) == int(number):
         return str(int(number))

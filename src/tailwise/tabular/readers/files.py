@@ -69,7 +69,7 @@ def check_size(source: object, rows: int, width: int, size: int = 0) -> None:
 
 
 def read_text(path: Path, size: int | None = None) -> bytes:
-    """The file, or its first `size` bytes, as checked UTF-8 with plain line ends."""
+    """The file, or its first `size` bytes, as checked UTF-8 with one plain line end after each line."""
     if not path.is_file():
         raise TailwiseError(f"{path} is a folder; name a file." if path.is_dir() else f"There is no file at {path}.")
     try:
@@ -87,7 +87,9 @@ def read_text(path: Path, size: int | None = None) -> bytes:
         data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if size and len(data) > size // 2:
         data = data.rpartition(b"\n")[0]  # the cut may fall inside a letter
-    data = data.removeprefix("\ufeff".encode()).rstrip(b"\0\x1a\n")
+    data = data.removeprefix("\ufeff".encode())
+    if not data.endswith(b"\n") or data[-2:-1] in b"\0\x1a\n":
+        data = data.rstrip(b"\0\x1a\n") + b"\n"
     try:
         # Zero bytes are valid UTF-8, but they are the other halves of UTF-16's letters.
         if b"\0" in data or not data.isascii():
@@ -168,7 +170,7 @@ def read_csv(path: Path) -> Table:
     """The rows under the file's header."""
     header = _find_header(path)
     titles, mark = header.titles, header.separator.encode()
-    *above, body = (read_text(path) + b"\n").split(b"\n", header.line)
+    *above, body = read_text(path).split(b"\n", header.line)
     if any(
         re.search(rb"\w", line) and not line.startswith(b"sep=") for line in above[: -1 - "".join(titles).count("\n")]
     ):

@@ -21,6 +21,7 @@ from tailwise.tabular.reading import settings
 Value = TypeVar("Value")
 
 BLANKS = ("", "NA", "N/A", "#N/A", "NaN", "nan", "None", "null", "NULL")
+_LETTER, _SPACED_NUMBERS = re.compile(r"[^\W\d_]"), re.compile(r"\d[ _]+\d")
 _NUMBER = re.compile(r"\s*[-−$€£]*[0-9.]+\s*")
 _TWO_HALVES = re.compile(r"[-+−$€£(]*[0-9]+,[0-9]+(\.[0-9]+)?[)%€]?")
 _THOUSANDS = re.compile(r"[-+−$€£(]*[1-9][0-9]{0,2},[0-9]{3}(\.[0-9]+)?\)?")
@@ -191,9 +192,11 @@ class Table:
         """Refuse "Left" beside "left" in the result of `names`, where no other check would give the slip away."""
         spellings: dict[str, int] = {}
         for code, name in enumerate(() if settings().exact_names else names):
-            # "1_12" and "11_2" are two states.
-            plain = name.casefold() if re.search(r"\d[ _]+\d", name) else folded(name)
-            if len(plain) > 2 and re.search(r"[^\W\d]", plain) and (other := spellings.setdefault(plain, code)) != code:
+            # Only words count: "1_12" and "11_2" are two states.
+            if not _LETTER.search(name):
+                continue
+            plain = name.casefold() if _SPACED_NUMBERS.search(name) else folded(name)
+            if len(plain) > 2 and (other := spellings.setdefault(plain, code)) != code:
                 rows = {each: np.flatnonzero((np.array(columns) == each).any(axis=0)) for each in (code, other)}
                 rare, usual = sorted(rows, key=lambda each: len(rows[each]))
                 self.refuse(
