@@ -12,8 +12,8 @@ from click.testing import CliRunner
 
 from tailwise import TailwiseError, plan, plan_from_data, read_log, read_problem, read_rewards
 from tailwise.cli.reading import reading_options
-from tailwise.tabular.names import near_miss, plain_name
-from tailwise.tabular.readers import is_log, read_possible
+from tailwise.tabular.names import near_misses, plain_name
+from tailwise.tabular.readers import is_log, read_dataset, read_possible
 
 HEADER = "state,action,next_state,probability,reward"
 MOVES = ("state,action,next_state,probability", "low,go,high,0.5", "low,go,low,0.5", "high,go,high,1")
@@ -75,7 +75,7 @@ def test_a_catastrophe_never_seen_is_accepted_and_named(file, caplog):
     assert worst_half(file, voyages(file, "dock", "port", "fault1"), "fault2") == 0
     assert "'fault2'" in caplog.text
     for pair in (("zone_a", "zone_b"), ("bayA", "bayB"), ("unsafe", "safe"), ("10", "1"), ("1,2", "2,1"), ("up", "us")):
-        assert near_miss(pair[:1], pair[1:]) is None
+        assert not list(near_misses(pair[:1], pair[1:]))
 
 
 @pytest.mark.parametrize("slip", ["Tired", "tierd", "tired."])
@@ -84,6 +84,13 @@ def test_a_misspelt_state_in_a_problem_is_refused(file, slip):
     with pytest.raises(TailwiseError, match=rf"row 5: .*{slip!r}.*'tired'.*--exact-names"):
         read_problem(file(*rows, f"{slip},repair,fresh,1,0"))
     assert plan(read_problem(file(*rows, "tired,repair,fresh,1,0")), 4, 1).cvar == pytest.approx(8.625)
+
+
+def test_families_of_names_are_no_slips(file, caplog):
+    assert worst_half(file, voyages(file, "RRRR", "RRRG", "RRGG"), "RGGG") == 0
+    rows = ("RRRR,go,s1_12,1,0", "RRRG,go,RRRR,1,0", "s1_12,stay,s1_12,1,0", "s11_2,go,RRRR,1,0")
+    assert len(read_problem(file(HEADER, *rows)).states) == 4
+    assert "not the start: 'RRRG', 's11_2'" in caplog.text
 
 
 def test_exact_names_are_kept_apart(file):
@@ -173,6 +180,7 @@ def test_tables_as_r_and_numpy_write_them(file, lines):
         ([f"idoutcome,{HEADER}", "0,0,0,0,1,1", "1,0,0,0,1,3"], "sum to 2, but to 1 for each value of 'idoutcome'"),
         (["state,action,next_state,probability,cost", "a,x,a,1,1"], "--minimise cost"),
         ([f"{HEADER},initial", "a,x,b,1,1,0", "b,x,a,1,1,1"], "--start, and pass --ignore initial"),
+        (["obs_0,obs_1,action,next_state,probability,reward", "0,0,x,a,1,1"], r"several columns \(obs_0, obs_1\)"),
         ([f"{HEADER},discount", "a,x,a,1,1,0.9"], "--discount"),
     ],
 )
@@ -195,7 +203,9 @@ def test_other_formats(tmp_path):
     assert all(map(is_log, paths))
     for source in (*paths, table, {title: np.array(list(values)) for title, values in frame.items()}):
         assert read_log(source).keys.tolist() == [[0, 0, 0, 1, 0], [0, 1, 0, 0, 0]]
-    for path in paths[:]:
+    np.savez(tmp_path / "log.npz", **{title: np.array(list(values)) for title, values in frame.items()})
+    assert read_dataset(tmp_path / "log.npz").transitions == 2
+    for path in paths:
         path.write_bytes(path.read_bytes()[:-20])
         with pytest.raises(TailwiseError, match="cannot be read"):
             read_log(path)

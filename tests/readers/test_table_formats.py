@@ -215,6 +215,7 @@ def test_a_long_column_of_different_numbers(saved):
         ("state,reward\na,1,5\n", "row 2: there are 3 cells under a header of 2"),
         ("state,reward,\na,1,5,\n", "row 2: there are 4 cells"),
         ('state,reward,notes\na,1,"big\nb,2,\n', "row 2: a quote is not closed"),
+        ('state,reward,notes\na,1\nb,2,"big\nc\n', "row 3: a quote is not closed"),
         ("state,reward\n-,EUR\na,1\n", "row 2: .* holds units"),
         ("state,reward,Reward\na,1,2\n", "columns 2 and 3 are both 'reward'"),
         ("state,reward\n", "no rows"),

@@ -27,6 +27,7 @@ SUM_TOLERANCE = 1e-6
 # Single precision, in which each term of a sum may add this much error.
 _ERROR_PER_OUTCOME, _MOST_ERROR = 6e-8, 1e-4
 MAX_MAGNITUDE = 1e100
+_BYTES_PER_OUTCOME = 300
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -220,6 +221,11 @@ class Model:
 
     def __repr__(self) -> str:
         return f"Model({len(self.states)} states, {len(self.actions)} actions, {len(self.probability)} outcomes)"
+
+
+def check_outcomes(count: int) -> None:
+    """Refuse to build a model whose outcomes would not fit in memory."""
+    require_memory(count * _BYTES_PER_OUTCOME, f"A problem with {count:,} outcomes", "Use fewer states or outcomes.")
 
 
 def sums_to_one(totals: ArrayLike, terms: ArrayLike) -> Bools:

@@ -7,7 +7,7 @@ import difflib
 import numbers
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,8 @@ import numpy as np
 from tailwise.arrays import Ints
 
 _INTEGERS = re.compile(r"(0|-?[1-9][0-9]*)(,(0|-?[1-9][0-9]*))*")
+_PLAIN_TYPES = {int, str}
+_SPACING = re.compile(r"(?<![0-9])[ _]|[ _](?![0-9])")  # but 1_12 is not 11_2
 _CONSTRUCTOR = re.compile(r"\b(?:np\.\w+(?=\()|array(?=\()|tensor(?=\()|c(?=\()|np\.(?=True_|False_))|, *dtype=[\w.]+")
 _ITEM = r"""[-+]?[0-9]+(?:\.[0-9]*)?(?:e[-+]?[0-9]+)?|True_?|False_?|'[^']*'|"[^"]*\""""
 _SEQUENCE = re.compile(rf"[(\[\s]*+(?:{_ITEM})(?:[()\[\],\s]++(?:{_ITEM}))*+[)\],\s]*")
@@ -31,6 +33,8 @@ def name_of(value: object) -> str:
         return value
     if type(value) is int:  # a black box comes here at every step, and the test for any integer is slow
         return str(value)
+    if type(value) is tuple and set(map(type, value)) <= _PLAIN_TYPES:  # and a function may give a million of these
+        return ",".join(map(str, value))
     if isinstance(value, np.ndarray | np.generic):
         return name_of(value.tolist())
     if isinstance(value, tuple | list):
@@ -79,28 +83,29 @@ def positions(names: Iterable[str], among: Sequence[str]) -> Ints:
 
 def folded(name: str) -> str:
     """A name without the differences that people do not mean: letter case, spacing and a final full stop."""
-    return unicodedata.normalize("NFKC", name).casefold().rstrip(".").replace(" ", "").replace("_", "")
+    return _SPACING.sub("", unicodedata.normalize("NFKC", name).casefold().rstrip("."))
 
 
-def near_miss(names: Iterable[str], among: Iterable[str]) -> tuple[str, str] | None:
-    """One of `names` that looks like a slip for one of `among`, and that one.
+def near_misses(names: Iterable[str], among: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Each of `names` that looks like a slip for one of `among`, with that one.
 
     A slip is another letter case or spacing, other leading zeros, or one letter added, lost, changed or moved.
     """
     suspects = {form: name for name in sorted(names, reverse=True) for form in _slips(name)}
     for other in among if suspects else ():
-        for form in _slips(other):
-            if form in suspects:
-                return suspects[form], other
-    return None
+        for name in dict.fromkeys(suspects[form] for form in _slips(other) if form in suspects):
+            if name != other:
+                yield name, other
 
 
 def _slips(name: str) -> list[object]:
     """Forms of a name, one of which it shares with each of its near misses."""
+    if name.isdecimal():
+        return [name.lstrip("0") or "0"]
     plain = re.sub(r"(?<![0-9.])0+(?=[0-9])", "", folded(name))
     if len(plain) < 3 or not re.search(r"[^\W\d]{3}", plain):
         return [plain]
-    labels = "".join(_LABEL.findall(name)).casefold()
+    labels = " ".join(_LABEL.findall(name)).casefold()
     shorter = [plain[:cut] + plain[cut + 1 :] for cut in range(len(plain))] if 3 < len(plain) < 60 else []
     return [plain, *((form, labels) for form in (plain, *shorter))]
 

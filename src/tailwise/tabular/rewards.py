@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from tailwise.arrays import Floats, Ints, group_starts
 from tailwise.errors import TailwiseError
 from tailwise.tabular.model import MAX_MAGNITUDE, Model
-from tailwise.tabular.names import END, name_of, near_miss, plain_name, positions, suggest
+from tailwise.tabular.names import END, folded, name_of, near_misses, plain_name, positions, suggest
 from tailwise.tabular.reading import listed, note
 
 # In the order of the columns of `Model.outcome_keys` and `Dataset.keys`.
@@ -113,7 +113,7 @@ class Rewards:
             if complete:
                 raise TailwiseError(f"The rewards name an unknown {kind}, {stray[0]!r}. {suggest(stray[0], theirs)}")
             without_row = [theirs[each] for each in np.setdiff1d(np.arange(len(theirs)), found) if theirs[each] != END]
-            slip = near_miss(stray, without_row) or _unlike(stray, theirs, without_row)
+            slip = _misspelt(stray, theirs, without_row) or _unlike(stray, theirs, without_row)
             if slip and not self.exact_names:
                 raise TailwiseError(
                     f"The rewards name an unknown {kind}, {slip[0]!r}, and have no row for {slip[1]!r}, which the data "
@@ -187,6 +187,13 @@ class Rewards:
 
     def __repr__(self) -> str:
         return f"Rewards({len(self.values)} rows by {', '.join(self.by)})"
+
+
+def _misspelt(stray: Sequence[str], theirs: Sequence[str], without_row: Sequence[str]) -> tuple[str, str] | None:
+    """A near miss, unless the data's own names are as near each other, as are the codes RRG and RGG."""
+    slips = list(near_misses(stray, without_row))
+    family = {name for name, _ in near_misses({other for _, other in slips}, theirs)}
+    return next((slip for slip in slips if slip[1] not in family or folded(slip[0]) == folded(slip[1])), None)
 
 
 def _unlike(stray: Sequence[str], theirs: Sequence[str], without_row: Sequence[str]) -> tuple[str, str] | None:

@@ -8,9 +8,8 @@ import gymnasium
 import numpy as np
 
 from tailwise.errors import TailwiseError
-from tailwise.tabular.model import Model
+from tailwise.tabular.model import Model, check_outcomes
 from tailwise.tabular.names import name_of, positions
-from tailwise.tabular.readers.matrices import check_outcomes
 from tailwise.tasks.user_code import search_current_folder
 
 Env = gymnasium.Env[Any, Any]

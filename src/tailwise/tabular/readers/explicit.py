@@ -18,8 +18,8 @@ import pyarrow.compute as pc
 from tailwise.arrays import Floats, Ints
 from tailwise.checks import require_memory
 from tailwise.errors import TailwiseError
+from tailwise.tabular.model import check_outcomes
 from tailwise.tabular.readers.files import read_text, suffix_of
-from tailwise.tabular.readers.matrices import check_outcomes
 
 # From "x=3 & !done & busy" to "3,0,1". Some versions of Storm print nothing at all for a flag that is set.
 _TO_NAME = ((r"\s", ""), ("$", "&"), (r"![^&]*&", "0,"), (r"[^&,=]*=([^&]*)&", r"\1,"), (r"[^&,]*&", "1,"), (",$", ""))

@@ -6,6 +6,8 @@ import io
 import itertools
 import os
 import re
+import zipfile
+import zlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -86,7 +88,7 @@ def read_text(path: Path, size: int | None = None) -> bytes:
     if b"\r" in data:
         data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if size and len(data) > size // 2:
-        data = data.rpartition(b"\n")[0]  # the cut may fall inside a letter
+        data = data.rpartition(b"\n")[0] or data  # the cut may fall inside a letter
     data = data.removeprefix("\ufeff".encode())
     if not data.endswith(b"\n") or data[-2:-1] in b"\0\x1a\n":
         data = data.rstrip(b"\0\x1a\n") + b"\n"
@@ -119,6 +121,27 @@ def read_columnar(path: Path) -> Any:
     except (pa.ArrowException, OSError) as error:
         raise TailwiseError(f"{path} cannot be read: {error}") from error
     return None
+
+
+def holds_arrays(path: Path) -> bool:
+    """Whether the file is what `numpy.savez` makes of a table's columns."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+    except (OSError, zipfile.BadZipFile):
+        return False
+    return "header" not in names and count_known(names) > 1
+
+
+def read_arrays(path: Path) -> dict[str, Any]:
+    try:
+        with np.load(path, allow_pickle=False) as archive:
+            require_memory(30 * sum(each.file_size for each in archive.zip.infolist()), f"Reading {path}", _SMALLER)
+            return dict(archive)
+    except TailwiseError:
+        raise
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise TailwiseError(f"{path} cannot be read: {error}.") from error
 
 
 def read_titles(path: Path) -> list[str]:
@@ -188,11 +211,11 @@ def read_csv(path: Path) -> Table:
     order = np.arange(len(columns[0].codes) + len(ragged))
     lengths = np.full(len(order), len(titles))
     if ragged:
-        # Arrow sets aside rows of another length than the header. They are parsed again at the end, mended.
+        # Arrow sets aside rows of another length than the header. They are mended, and parsed with the rest again.
         places = [row.number - 1 for row in ragged]
         mended = "".join(_mended(row, header, path) + "\n" for row in ragged)
-        columns = _parse(body + mended.encode(), header)[0]
-        order = np.argsort(np.append(np.delete(order, places), places))
+        columns = _parse(mended.encode() + body, header)[0]
+        order = np.argsort(np.append(places, np.delete(order, places)))
         lengths[places] = [row.actual_columns for row in ragged]
         columns = [column.select(order) for column in columns]
     table = Table(str(path), titles, columns, header.line + 1 + np.arange(len(order)), header.separator, lengths)
@@ -250,7 +273,7 @@ def _mended(row: Any, header: Header, path: Path) -> str:
         raise TailwiseError(f"{place}: a quote is not closed.")
     # A state may be called "# 1", and its row may lack only optional cells.
     if text.startswith(("# ", "```")) and not min(4, count_known(header.titles)) <= length < width:
-        return "# note" + mark * (width - 1)
+        return "#note" + mark * (width - 1)
     if length < width:
         return text + mark * (width - length)
     titled = max(position for position, title in enumerate(header.titles) if title) + 1
@@ -270,5 +293,8 @@ def _count_wrapped_cells(table: Table) -> None:
         table.rows[1:] += np.cumsum(breaks)[:-1]
         for row in np.flatnonzero(breaks).tolist():
             lines = column.text(column.codes[row]).split("\n")[1:]
-            if any(line.count(table.separator) >= max(count_known(table.titles) - 1, 1) for line in lines):
+            to_the_end = row == len(table) - 1 and not lines[-1]
+            if to_the_end or any(
+                line.count(table.separator) >= max(count_known(table.titles) - 1, 1) for line in lines
+            ):
                 table.refuse(row, "a quote is not closed")

@@ -1,8 +1,10 @@
 """A problem from a function that lists a state's outcomes. Only the states that can be reached are visited."""
 
+import gc
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from operator import itemgetter
 from typing import Any
 
@@ -11,9 +13,8 @@ import numpy as np
 from tailwise.arrays import Floats
 from tailwise.errors import TailwiseError, TooLargeError
 from tailwise.progress import progress
-from tailwise.tabular.model import Model
+from tailwise.tabular.model import Model, check_outcomes
 from tailwise.tabular.names import name_of
-from tailwise.tabular.readers.matrices import check_outcomes
 
 MAX_STATES = 2_000_000
 MAX_OUTCOMES_OF_A_STATE = 1_000_000
@@ -43,12 +44,13 @@ def from_function(
     """
     chances = dict(start) if isinstance(start, Mapping) else {_hashable(start): 1.0}
     listing = outcomes if actions is None else _by_action(outcomes, actions)
-    queue = [state for state, chance in chances.items() if chance > 0]
-    seen = set(queue)
-    table = _Outcomes(chances)
+    queue = [state for state, chance in chances.items() if chance != 0]
+    position = {state: place for place, state in enumerate(queue)}
+    table = _Outcomes()
     rows: list[Row] = []
+    targets: list[int] = []
     counts: list[int] = []
-    with progress("Listing states", None, "state") as advance:
+    with progress("Listing states", None, "state") as advance, _rare_collections():
         for state in queue:
             if (listed := listing(state)) is None or type(listed) is dict:
                 raise TailwiseError(
@@ -57,9 +59,13 @@ def from_function(
             listed = list(itertools.islice(listed, MAX_OUTCOMES_OF_A_STATE))
             try:
                 for row in listed:
-                    if row[2] not in seen and row[1] > 0 and not (len(row) > 4 and row[4]):
-                        seen.add(row[2])
-                        queue.append(row[2])
+                    if (target := position.get(row[2])) is None:
+                        if row[1] > 0 and not (len(row) > 4 and row[4]):
+                            target = position[row[2]] = len(queue)
+                            queue.append(row[2])
+                        else:  # it is not visited, unless another outcome leads on to it
+                            target = ~table.unvisited[row[2]]
+                    targets.append(target)
             except (TypeError, LookupError, ValueError) as error:
                 raise TailwiseError(
                     f"The state {state!r} has the outcome {row!r:.200}. An outcome is {_FORM}, and a state is a "
@@ -70,9 +76,20 @@ def from_function(
             if len(rows) >= _BATCH or len(counts) == len(queue):
                 _check_size(queue, max_states, state, counts[-1])
                 advance(len(counts) - table.visited)
-                table.add(rows, queue[table.visited : len(counts)], counts[table.visited :])
-                rows = []
-    return table.model(chances)
+                table.add(rows, targets, counts[table.visited :])
+                rows, targets = [], []
+    return table.model(position, chances)
+
+
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """Searching a million states for garbage again and again would be a third of the work."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(max(thresholds[0], 10 * _BATCH))
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def _hashable(start: Any) -> Any:
@@ -105,23 +122,22 @@ def _check_size(queue: list[Any], max_states: int, state: Any, outcomes: int) ->
 
 
 class _Outcomes:
-    """The outcomes so far, as columns."""
+    """The outcomes so far, as columns. A next state is its place in the queue, or ~its place in `unvisited`."""
 
-    def __init__(self, starts: Iterable[Any]) -> None:
+    def __init__(self) -> None:
         self.visited = 0
         self._count = 0
-        self._states: dict[Any, int] = defaultdict(itertools.count().__next__)
+        self.unvisited: dict[Any, int] = defaultdict(itertools.count().__next__)
         self._actions: dict[Any, int] = defaultdict(itertools.count().__next__)
         self._batches: list[dict[str, Any]] = []
         self._costs: list[dict[str, Floats]] = []
-        _codes(self._states, starts)
 
-    def add(self, rows: list[Row], states: list[Any], counts: list[int]) -> None:
-        """Append the outcomes of these states, each of which has its count of them."""
-        self.visited += len(states)
+    def add(self, rows: list[Row], targets: list[int], counts: list[int]) -> None:
+        """Append the outcomes of the next states in the queue, each of which has its count of them."""
+        source = np.repeat(self.visited + np.arange(len(counts)), counts)
+        self.visited += len(counts)
         self._count += len(rows)
         check_outcomes(self._count)
-        source = np.repeat(_codes(self._states, states), counts)
         widths = set(map(len, rows))
         try:
             if not widths <= {4, 5, 6}:
@@ -131,11 +147,11 @@ class _Outcomes:
                 rows = [(*row, *(False, {})[len(row) - 4 :]) for row in rows]
             batch = {
                 "state": source,
-                "action": _codes(self._actions, map(itemgetter(0), rows)),
+                "action": np.fromiter(map(self._actions.__getitem__, map(itemgetter(0), rows)), np.int64, len(rows)),
                 "probability": np.fromiter(map(itemgetter(1), rows), np.float64, len(rows)),
-                "next_state": _codes(self._states, map(itemgetter(2), rows)),
+                "next_state": np.array(targets, np.int64),
                 "reward": np.fromiter(map(itemgetter(3), rows), np.float64, len(rows)),
-                "terminal": np.array(list(map(itemgetter(4), rows)) if width > 4 else [0] * len(rows), np.float64),
+                "terminal": np.array(list(map(itemgetter(4), rows)) if width > 4 else np.zeros(len(rows)), np.float64),
             }
             if not np.isin(batch["terminal"], (0, 1)).all():
                 raise ValueError("terminal must be true or false")
@@ -146,7 +162,7 @@ class _Outcomes:
             raise TailwiseError(f"An outcome is {_FORM}; {error}. The outcomes include {rows[0]!r:.200}.") from error
         self._batches.append(batch)
 
-    def model(self, start: Mapping[Any, float]) -> Model:
+    def model(self, position: dict[Any, int], start: Mapping[Any, float]) -> Model:
         if not self._count:
             raise TailwiseError("The function lists no outcomes for the start.")
         sizes = [len(batch["state"]) for batch in self._batches]
@@ -159,20 +175,18 @@ class _Outcomes:
             )
             for name in dict.fromkeys(itertools.chain.from_iterable(self._costs))
         }
-        has_actions = np.bincount(columns["state"], minlength=len(self._states)) > 0
+        places = np.array([position.setdefault(state, len(position)) for state in self.unvisited], np.int64)
+        later = columns["next_state"] < 0
+        columns["next_state"][later] = places[~columns["next_state"][later]]
+        has_actions = np.bincount(columns["state"], minlength=len(position)) > 0
         columns["terminal"] = (columns["terminal"] > 0) | ~has_actions[columns["next_state"]]
-        states, actions = list(self._states), list(self._actions)
-        weights = np.zeros(len(states))
-        weights[: len(start)] = list(start.values())
+        states, actions = list(position), list(self._actions)
+        chances = [chance for chance in start.values() if chance != 0]
         return Model.from_outcomes(
             **columns,
             costs={name_of(name): values for name, values in costs.items()},
             states=states,
             actions=actions,
-            start=weights,
+            start=np.pad(np.array(chances, np.float64), (0, len(states) - len(chances))),
             locate=lambda row: f"State {states[columns['state'][row]]!r}, action {actions[columns['action'][row]]!r}",
         )
-
-
-def _codes(index: dict[Any, int], values: Iterable[Any]) -> Any:
-    return np.fromiter(map(index.__getitem__, values), np.int64)

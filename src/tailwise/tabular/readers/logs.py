@@ -13,7 +13,7 @@ from tailwise.storage import PathLike, is_archive
 from tailwise.tabular.dataset import Dataset
 from tailwise.tabular.names import END
 from tailwise.tabular.readers.endings import Steps, settled
-from tailwise.tabular.readers.files import MAX_FILE_BYTES, MODEL_SUFFIXES, read_titles, suffix_of
+from tailwise.tabular.readers.files import MAX_FILE_BYTES, MODEL_SUFFIXES, holds_arrays, read_titles, suffix_of
 from tailwise.tabular.readers.headers import column_name, is_clock, lookalike
 from tailwise.tabular.readers.problems import steps_from_first
 from tailwise.tabular.readers.sources import Source, is_ignored, read_table
@@ -31,17 +31,17 @@ def is_log(path: PathLike) -> bool:
         return False
     titles = [title for title in read_titles(Path(path)) if not is_ignored(title)]
     names = set(map(column_name, titles))
-    if names & {"episode", "truncated"}:
+    if "episode" in names:
         return True
     if "probability" in names or lookalike(titles, "probability"):
         return False
-    return bool(names & {"terminal", "step"} or lookalike(titles, "episode"))
+    return bool(names & {"terminal", "truncated", "step"} or lookalike(titles, "episode"))
 
 
 def read_dataset(path: PathLike) -> Dataset:
     """Read a stored dataset, or a log."""
-    stored = is_archive(path) and suffix_of(path) not in (".xlsx", ".xlsm", ".ods", ".numbers")
-    return Dataset.load(path) if stored else read_log(path)
+    workbook = suffix_of(path) in (".xlsx", ".xlsm", ".ods", ".numbers")
+    return read_log(path) if not is_archive(path) or workbook or holds_arrays(Path(path)) else Dataset.load(path)
 
 
 def read_log(

@@ -8,13 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tailwise.arrays import Floats, Ints
-from tailwise.checks import require_memory
 from tailwise.errors import TailwiseError
-from tailwise.tabular.model import Model
+from tailwise.tabular.model import Model, check_outcomes
 
 Names = Sequence[object] | None
-
-_BYTES_PER_OUTCOME = 300
 
 
 def from_mdptoolbox(P: Any, R: Any, *, start: Any = None, states: Names = None, actions: Names = None) -> Model:
@@ -98,11 +95,6 @@ def from_quantecon(
     pair = available[pair]
     names = _names(states, rows.shape[1], "state"), actions
     return _model(state[pair], action[pair], next_state, probability, rewards[pair], *names, start)
-
-
-def check_outcomes(count: int) -> None:
-    """Refuse to build a model whose outcomes would not fit in memory."""
-    require_memory(count * _BYTES_PER_OUTCOME, f"A problem with {count:,} outcomes", "Use fewer states or outcomes.")
 
 
 def _model(

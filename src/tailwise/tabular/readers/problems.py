@@ -11,7 +11,7 @@ from tailwise.arrays import Bools, Floats, Ints, group_starts, owners
 from tailwise.checks import MAX_HORIZON
 from tailwise.errors import TailwiseError
 from tailwise.tabular.model import SUM_TOLERANCE, Model
-from tailwise.tabular.names import near_miss
+from tailwise.tabular.names import near_misses
 from tailwise.tabular.readers.cells import PADDING, parse_name
 from tailwise.tabular.readers.headers import column_name, is_clock, lookalike
 from tailwise.tabular.readers.sources import Source, read_table
@@ -93,15 +93,29 @@ def model_of(table: Table, reward: str | None, start: Any = None) -> Model:
         start=_as_in_table(start),
         locate=table.locate,
     )
-    # The rows of a misspelt state would be lost to the real one, and no sum would show it.
-    unreached, named = _unreached(model), np.array(states, object)
-    if not settings().exact_names and (slip := near_miss(named[unreached], named[~unreached])):
-        table.refuse(
-            int(np.argmax(state == states.index(slip[0]))),
-            f"no row leads to the state {slip[0]!r}, which is nearly {slip[1]!r}. Use one spelling, or pass "
-            "--exact-names (exact_names=True) if they differ on purpose",
-        )
+    if not settings().exact_names:
+        _refuse_misspelt_state(table, model, state, action)
     return model
+
+
+def _refuse_misspelt_state(table: Table, model: Model, state: Ints, action: Ints) -> None:
+    """The actions of a misspelt state would be lost to the real one, and no sum would show it."""
+    pairs = np.unique(state * len(model.actions) + action) if (unreached := _unreached(model)).any() else state[:0]
+    owner, offered = np.divmod(pairs, len(model.actions))
+    lacking = np.bincount(owner, minlength=len(model.states)) < len(model.actions)
+    named = np.array(model.states, object)
+    index = {name: position for position, name in enumerate(model.states)} if pairs.size else {}
+
+    def actions_of(name: str) -> set[int]:
+        return set(offered[slice(*np.searchsorted(owner, (index[name], index[name] + 1)))].tolist())
+
+    for name, other in near_misses(named[lacking & unreached], named[lacking & ~unreached]):
+        if actions_of(name).isdisjoint(actions_of(other)):
+            table.refuse(
+                int(np.argmax(state == index[name])),
+                f"no row leads to the state {name!r}, which is nearly {other!r}. Use one spelling, or pass "
+                "--exact-names (exact_names=True) if they differ on purpose",
+            )
 
 
 def _unreached(model: Model) -> Bools:

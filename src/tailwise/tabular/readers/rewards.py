@@ -51,7 +51,7 @@ def read_possible(source: Source, *, ignore: Iterable[str] = (), exact_names: bo
 
 
 def _refuse_log(table: Table, what: str, instead: str) -> None:
-    if table.has("episode") or table.has("truncated"):
+    if table.has("episode") or (table.has("truncated") and not table.has("probability")):
         raise TailwiseError(
             f"{table.source} is a log, which shows only the {what} that happened. Certificates also need those "
             f"that did not: give {instead}."

@@ -14,7 +14,7 @@ from tailwise.errors import TailwiseError
 from tailwise.storage import PathLike
 from tailwise.tabular.names import folded, name_of
 from tailwise.tabular.readers.cells import PADDING
-from tailwise.tabular.readers.files import check_size, read_columnar, read_csv
+from tailwise.tabular.readers.files import check_size, holds_arrays, read_arrays, read_columnar, read_csv
 from tailwise.tabular.readers.headers import NAME_COLUMNS, column_name, is_amount
 from tailwise.tabular.readers.table import Column, Table
 from tailwise.tabular.reading import listed, note, settings
@@ -33,6 +33,8 @@ def read_table(source: Source) -> Table:
     """The rows under the header, without those that hold no data and the columns that the user ignores."""
     if not isinstance(source, str | os.PathLike):
         table = _from_frame(source)
+    elif holds_arrays(Path(source)):
+        table = replace(_from_frame(read_arrays(Path(source))), source=os.fspath(source))
     elif (columnar := read_columnar(Path(source))) is not None:
         table = replace(_from_frame(columnar.to_pandas()), source=os.fspath(source))
     else:

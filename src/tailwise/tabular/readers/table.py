@@ -21,7 +21,7 @@ from tailwise.tabular.reading import settings
 Value = TypeVar("Value")
 
 BLANKS = ("", "NA", "N/A", "#N/A", "NaN", "nan", "None", "null", "NULL")
-_LETTER, _SPACED_NUMBERS = re.compile(r"[^\W\d_]"), re.compile(r"\d[ _]+\d")
+_LETTER = re.compile(r"[^\W\d_]")
 _NUMBER = re.compile(r"\s*[-−$€£]*[0-9.]+\s*")
 _TWO_HALVES = re.compile(r"[-+−$€£(]*[0-9]+,[0-9]+(\.[0-9]+)?[)%€]?")
 _THOUSANDS = re.compile(r"[-+−$€£(]*[1-9][0-9]{0,2},[0-9]{3}(\.[0-9]+)?\)?")
@@ -125,6 +125,12 @@ class Table:
         for name in (*required, *optional):
             if find_column(self.source, self.titles, name) is not None:
                 continue
+            parts = [title for title, _ in spare if column_name(re.sub(r"[\W_]+\w{1,2}\W?$|\d+$", "", title)) == name]
+            if name in required and len(parts) > 1:
+                raise TailwiseError(
+                    f"{self.source} has the {name} in several columns ({', '.join(parts[:6])}). Join them into one "
+                    f"column {name!r}, with cells such as (4, 1)."
+                )
             for title, column in spare:
                 clock = clocks and name == "step" and is_clock(title) and len(set(column.texts)) > 1
                 # Passing over a flag that is never set does no harm.
@@ -192,11 +198,11 @@ class Table:
         """Refuse "Left" beside "left" in the result of `names`, where no other check would give the slip away."""
         spellings: dict[str, int] = {}
         for code, name in enumerate(() if settings().exact_names else names):
-            # Only words count: "1_12" and "11_2" are two states.
-            if not _LETTER.search(name):
-                continue
-            plain = name.casefold() if _SPACED_NUMBERS.search(name) else folded(name)
-            if len(plain) > 2 and (other := spellings.setdefault(plain, code)) != code:
+            if (
+                _LETTER.search(name)
+                and len(plain := folded(name)) > 2
+                and (other := spellings.setdefault(plain, code)) != code
+            ):
                 rows = {each: np.flatnonzero((np.array(columns) == each).any(axis=0)) for each in (code, other)}
                 rare, usual = sorted(rows, key=lambda each: len(rows[each]))
                 self.refuse(
