@@ -1,6 +1,8 @@
 """Matching a policy to a model by the names of states, actions and signals."""
 
+import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -111,11 +113,15 @@ class Binding:
         return np.where((self._pair_codes[pairs] == codes) & (state >= 0) & (action >= 0), pairs, -1)
 
 
-def steps_for(policy: Policy, model: Model, horizon: int | None) -> int:
-    """The horizon to run the policy for: by default, its own."""
-    if (steps := policy.horizon if horizon is None else horizon) is None:
-        raise TailwiseError("This policy has no horizon of its own. Give the steps in an episode with --horizon.")
-    model.check_horizon(steps)
+def steps_for(policy: Policy, model: Model, horizon: float | None) -> Any:
+    """The horizon to run the policy for, a whole number or `math.inf`: by default, its own."""
+    if horizon is None and policy.horizon is None and policy.objective is None:
+        raise TailwiseError(
+            "This rule has no horizon of its own. Give the steps in an episode, or inf, with --horizon."
+        )
+    steps: Any = (policy.horizon or math.inf) if horizon is None else horizon
+    if steps != math.inf:
+        model.check_horizon(steps)
     # A rule from a table may leave out the last steps, if no episode gets there.
     if steps > (policy.horizon or steps) and policy.start is not None:
         raise TailwiseError(f"The policy covers {policy.horizon} steps, so the horizon cannot be {steps}.")

@@ -1,7 +1,8 @@
 """What a policy achieves on a model, for any signal and measure, without sampling."""
 
+import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from tailwise.arrays import Floats
@@ -11,8 +12,9 @@ from tailwise.tabular.evaluation.binding import Binding, endings, steps_for
 from tailwise.tabular.evaluation.chain import follow_chain
 from tailwise.tabular.evaluation.flow import push_forward
 from tailwise.tabular.evaluation.totals import Distribution, Totals, merges_for
+from tailwise.tabular.evaluation.unending import follow_unending
 from tailwise.tabular.model import Model
-from tailwise.tabular.policy import Budget, Policy, WindowTable
+from tailwise.tabular.policy import Budget, Policy, RescaledBudget, WindowTable
 from tailwise.tabular.policy.rules import Rule, as_policy
 
 # A risk may pass its bound by this share of the costs' size, which is what floating-point sums leave.
@@ -86,7 +88,10 @@ class Evaluation:
             and isinstance(policy.table, WindowTable)
             and (tuple(signals), self.discount) == (memory.signals, memory.lattice.discount)
         )
-        if own:
+        own = own and self.horizon < math.inf
+        if self.horizon == math.inf or isinstance(memory, RescaledBudget):
+            found = follow_unending(policy, self.model, self.horizon, self.discount, signals, merges_for(convex))
+        elif own:
             found = push_forward(policy, self.model, self.horizon)
         else:
             found = follow_chain(policy, self.model, self.horizon, self.discount, signals, merges_for(convex))
@@ -129,6 +134,11 @@ class Evaluation:
         objective = Objective(measure, signal or self.signal)
         return self.totals(objective.signal, convex=objective.measure.convex).bounds(objective)
 
+    def proved(self, measure: Measure | str, signal: str | None = None) -> bool:
+        """Whether `bounds` are certain. With no horizon, they may be a 99.8% confidence interval from simulation."""
+        objective = Objective(measure, signal or self.signal)
+        return self.totals(objective.signal, convex=objective.measure.convex).proves(objective.measure)
+
     def value(self, measure: Measure | str, signal: str | None = None) -> float:
         """The value of the measure that the policy is sure to reach: the worse of its `bounds`."""
         return self.bounds(measure, signal)[Objective(measure, signal or self.signal).direction < 0]
@@ -149,7 +159,8 @@ class Evaluation:
             risk, least = self.bounds(limit.measure, limit.signal)[:: limit.objective.direction]
             totals = self.totals(limit.signal, convex=limit.measure.convex)
             slack = ROUNDING * abs(limit.bound) + totals.noise * limit.measure.convex
-            found.append(LimitReport.of(limit, risk, least, slack, totals.distribution))
+            report = LimitReport.of(limit, risk, least, slack, totals.distribution)
+            found.append(replace(report, proved=totals.proves(limit.measure)))
         return tuple(found)
 
     @property
@@ -165,12 +176,12 @@ def evaluate(
     model: Model,
     limits: LimitLike | Iterable[LimitLike] | None = None,
     *,
-    horizon: int | None = None,
+    horizon: float | None = None,
     discount: float | None = None,
     minimise: str | None = None,
     other_rewards: bool = False,
 ) -> Evaluation:
-    """Evaluate `policy` on `model` without sampling.
+    """Evaluate `policy` on `model`, for a `horizon` of so many steps or `math.inf`.
 
     Args:
         policy: a `Policy`, or a rule: {state: action}, or a function of the state, or of the state and the step from 0.

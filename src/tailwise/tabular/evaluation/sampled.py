@@ -1,16 +1,28 @@
 """Seeded rollouts of a policy."""
 
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
 import numpy as np
 
 from tailwise.arrays import Floats, Ints, group_offsets
-from tailwise.checks import check_discount, require_memory
+from tailwise.checks import MAX_HORIZON, check_discount, require_memory
+from tailwise.compiled import kernel
 from tailwise.errors import TailwiseError
 from tailwise.progress import progress
 from tailwise.risk import Objective
-from tailwise.tabular.evaluation.binding import Binding, signal_of, steps_for
+from tailwise.tabular.evaluation.binding import Binding, endings, signal_of, steps_for
 from tailwise.tabular.model import Model
 from tailwise.tabular.policy import Policy
 from tailwise.tabular.policy.rules import Rule, as_policy
+from tailwise.tabular.stationary.cuts import cut_at_share
+from tailwise.tabular.stationary.process import check_timeless
+
+# With no horizon: the share of the largest discounted total that is left out, the steps without pay after which
+# episodes count as over, and the steps after which they count as endless.
+_CUT_SHARE, _PATIENCE, _LONGEST_EPISODE = 1e-9, 5000, 100_000
 
 
 def rollouts(
@@ -19,7 +31,7 @@ def rollouts(
     episodes: int,
     seed: int = 0,
     *,
-    horizon: int | None = None,
+    horizon: float | None = None,
     discount: float | None = None,
     minimise: str | None = None,
     other_rewards: bool = False,
@@ -30,32 +42,80 @@ def rollouts(
     require_memory(160.0 * episodes, f"Simulating {episodes:,} episodes", "Ask for fewer.")
     policy = as_policy(policy, model.states, model.actions)
     check_discount(discount := policy.discount if discount is None else discount)
-    binding, steps = Binding(policy, model), steps_for(policy, model, horizon)
+    steps, signal = steps_for(policy, model, horizon), minimise or (policy.objective or Objective()).signal
     if not other_rewards:
-        binding.check_rewards()
-    paid, observed = signal_of(model, minimise or (policy.objective or Objective()).signal), binding.observed()
-    random, cumulative = np.random.default_rng(seed), np.cumsum(model.probability)
+        Binding(policy, model).check_rewards()
+    if steps == math.inf:
+        check_timeless(model)
+        model = replace(model, terminal=endings(model))
+        if discount < 1:
+            steps = cut_at_share(model, discount, _CUT_SHARE, {signal: signal_of(model, signal)}).steps
+    return np.asarray(simulate(policy, model, episodes, seed, steps, discount, [signal]).totals[0])
 
-    def draw(running_sum: Floats, first: Ints, end: Ints) -> Ints:
-        """One entry of each row. A row's chances sum to 1, so it owns an interval of length 1 of the running sum."""
-        points = running_sum[end - 1] - random.random(len(first))
-        return np.clip(np.searchsorted(running_sum, points), first, end - 1)
 
-    totals, running = np.zeros(episodes), np.arange(episodes)
+class Episodes(NamedTuple):
+    """Each signal's total in each episode, and for an episode on average its visits and whether it was cut off."""
+
+    totals: Floats
+    visits: Floats
+    unfinished: float
+
+
+def simulate(
+    policy: Policy, model: Model, episodes: int, seed: int, steps: float, discount: float, signals: Sequence[str]
+) -> Episodes:
+    """With `steps` infinite, an episode runs until it ends, or until nothing has been paid for a very long time."""
+    binding = Binding(policy, model)
+    paid, observed = np.array([signal_of(model, signal) for signal in signals]), binding.observed()
+    random, last_paid = np.random.default_rng(seed), 0
+    outcomes, taken = _Sampler(model.pair_offsets, model.probability), np.zeros(len(model.reward))
+    totals, running = np.zeros((len(signals), episodes)), np.arange(episodes)
     states = random.choice(len(model.states), episodes, p=model.start)
     memories = binding.first_memories(states)
-    with progress("Simulating", steps) as advance:
-        for h in range(steps):
+    with progress("Simulating", steps if steps < math.inf else None) as advance:
+        for h in range(int(min(steps, MAX_HORIZON))):
             node, pairs, chances = binding.choose(h, states, memories)
             if len(node) > len(states):
-                offsets = group_offsets(node)
-                pairs = pairs[draw(np.cumsum(chances), offsets[:-1], offsets[1:])]
-            drawn = draw(cumulative, model.pair_offsets[pairs], model.pair_offsets[pairs + 1])
-            totals[running] += paid[drawn] * discount**h
-            going = ~model.terminal[drawn]
-            memories = policy.memory.advance(memories, observed[drawn], h)
-            running, states, memories = running[going], model.next_state[drawn[going]], memories[going]
+                pairs = pairs[_Sampler(group_offsets(node), chances).draw(np.arange(len(states)), random)]
+            drawn = outcomes.draw(pairs, random)
+            now = paid[:, drawn]
+            totals[:, slice(None) if len(running) == episodes else running] += now * discount**h
+            np.add.at(taken, drawn, 1 / episodes)
+            states, memories = model.next_state[drawn], policy.memory.advance(memories, observed[drawn], h)
+            if not (going := ~model.terminal[drawn]).all():
+                running, states, memories = running[going], states[going], memories[going]
             advance(1)
-            if not len(running):
+            last_paid = h if steps < math.inf or now.any() else last_paid
+            if not len(running) or h - last_paid > _PATIENCE + len(model.states):
                 break
-    return totals
+            if steps == math.inf and h > _LONGEST_EPISODE:
+                _, state, action, *_ = model.outcome_keys[drawn[going][0]]
+                raise TailwiseError(
+                    f"After {_LONGEST_EPISODE:,} steps an episode was still running, with action "
+                    f"{model.actions[action]!r} in state {model.states[state]!r}. Give a discount or a horizon."
+                )
+    visits = np.bincount(model.outcome_keys[:, 1], taken, len(model.states)) + 0.0
+    return Episodes(totals, visits, float((~endings(model)[drawn]).sum()) / episodes)
+
+
+class _Sampler:
+    """Draws one entry of sparse rows. A row's chances sum to 1, so it owns an interval of length 1 of their sum."""
+
+    def __init__(self, offsets: Ints, chances: Floats) -> None:
+        self._offsets, self._running_sum = offsets, np.cumsum(chances)
+
+    def draw(self, rows: Ints, random: np.random.Generator) -> Ints:
+        return _draw(self._offsets, self._running_sum, rows, random.random(len(rows)))
+
+
+@kernel
+def _draw(offsets: Ints, running_sum: Floats, rows: Ints, uniform: Floats) -> Ints:
+    found = np.empty(len(rows), np.int64)
+    for at, row in enumerate(rows):
+        first, size = offsets[row], offsets[row + 1] - offsets[row]
+        point = running_sum[first + size - 1] - uniform[at]
+        while size > 1:
+            half = size // 2
+            first, size = first + half * (running_sum[first + half - 1] < point), size - half
+        found[at] = first
+    return found

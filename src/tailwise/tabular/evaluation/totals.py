@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from tailwise.arrays import Floats, Ints
-from tailwise.risk import Objective
+from tailwise.risk import Measure, Objective
 from tailwise.tabular.lattice import float_noise
 from tailwise.tabular.model import Model
 
@@ -62,6 +62,10 @@ class Totals:
     def spread(self) -> float:
         """The distance from the least possible total to the greatest."""
         return float(np.ptp(np.concatenate([part[0] for _, merged in self.groups for part in merged.values()])))
+
+    def proves(self, measure: Measure) -> bool:
+        """Whether `bounds` are certain."""
+        return True
 
     def bounds(self, objective: Objective) -> tuple[float, float]:
         """The least and the greatest value that the objective may have, averaged over the groups."""

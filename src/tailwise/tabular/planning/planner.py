@@ -1,5 +1,6 @@
 """`plan`: from the user's question to a reward that is maximised, and back to the user's own sign."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, TypedDict, Unpack, overload
@@ -14,6 +15,7 @@ from tailwise.tabular.final import Final, with_final
 from tailwise.tabular.model import Model
 from tailwise.tabular.planning.problem import PlanningProblem
 from tailwise.tabular.planning.solvers import solve
+from tailwise.tabular.planning.unending import solve_unending
 from tailwise.tabular.policy import Budget
 from tailwise.tabular.result import Plan
 
@@ -80,7 +82,10 @@ def plan(
     if final is not None:
         model = with_final(model, horizon, final, discount=options.get("discount", 1.0), signal=signal)
     gains, of_gains = as_gains(model, signal), [in_gains(each) for each in objectives]
-    found = solve(finite_problem(gains, horizon, options), of_gains)
+    if horizon == math.inf:
+        found = solve_unending(gains, of_gains, **options)
+    else:
+        found = solve(finite_problem(gains, horizon, options), of_gains)
     plans = [in_own_sign(each, asked, model) for each, asked in zip(found, objectives, strict=True)]
     single = len(plans) == 1 and not np.ndim(tau) and isinstance(objective, Measure | str | None)
     return plans[0] if single else plans

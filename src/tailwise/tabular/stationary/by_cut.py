@@ -11,11 +11,13 @@ from dataclasses import replace
 import numpy as np
 
 from tailwise.arrays import Floats, Ints
-from tailwise.risk import REWARD, Chance, Measure, Objective, Spectrum
+from tailwise.risk import REWARD, Chance, Mean, Measure, Objective, Spectrum
 from tailwise.tabular.model import Model
 from tailwise.tabular.policy import Table, WindowTable
 from tailwise.tabular.result import Plan
 from tailwise.tabular.stationary.cuts import MeanRule, cut
+from tailwise.tabular.stationary.plans import plan_without_clock
+from tailwise.tabular.stationary.problem import UnendingProblem
 from tailwise.tabular.stationary.process import Process
 from tailwise.tabular.stationary.reduction import Reduction
 
@@ -27,11 +29,9 @@ _CUT_SHARE = 0.05  # of the tolerance
 _DETERRENT = 20.0
 
 
-def plan_by_cut(
-    reduction: Reduction, mean: Plan, deviation: float, measure: Measure, finite: FinitePlanner, tolerance: float
-) -> Plan:
-    """`mean` is the plan of greatest mean, and `deviation` that of its total."""
-    model, discount = mean.model, mean.policy.discount
+def plan_by_cut(problem: UnendingProblem, measure: Measure, finite: FinitePlanner) -> Plan:
+    model, discount, reduction, tolerance = problem.model, problem.discount, problem.reduction, problem.tolerance
+    mean, deviation = plan_without_clock(problem, Mean()), problem.deviation
     if not deviation and measure.convex:
         return replace(mean, policy=replace(mean.policy, objective=Objective(measure)))
     error, rest = _CUT_SHARE * tolerance * (deviation or abs(mean.value) or 1.0), tolerance * (1 - 2 * _CUT_SHARE)

@@ -41,6 +41,14 @@ def cut(model: Model, discount: float, error: float, signals: Mapping[str, Float
     return Cut(steps, {name: (low * discount**steps, high * discount**steps) for name, (low, high) in ends.items()})
 
 
+def cut_at_share(model: Model, discount: float, share: float, signals: Mapping[str, Floats]) -> Cut:
+    """`cut`, where each signal may lose this `share` of its largest total."""
+    sizes = {name: float(np.abs(paid).max()) or 1.0 for name, paid in signals.items()}
+    found = cut(model, discount, share / (1 - discount), {name: signals[name] / size for name, size in sizes.items()})
+    ranges = {name: (low * sizes[name], high * sizes[name]) for name, (low, high) in found.ranges.items()}
+    return Cut(found.steps, ranges)
+
+
 def steps_until(chain: Process, start: Floats, unfinished: float) -> int:
     """The steps after which a Markov chain is still running with at most the chance `unfinished`."""
     mass, steps = start, 0

@@ -10,6 +10,9 @@ import numpy as np
 
 from tailwise.arrays import Floats, Ints
 from tailwise.compiled import kernel
+from tailwise.errors import TailwiseError
+from tailwise.risk import Entropic
+from tailwise.tabular.stationary import graphs
 from tailwise.tabular.stationary.reduction import Reduction
 
 _SETTLED = 1e-13
@@ -64,3 +67,20 @@ def best_entropic(reduction: Reduction, roots: Ints, theta: float, work: float) 
         settled = bool((fall <= _SETTLED * (np.abs(values[:-1]) + reduction.spread))[reached].all())
         settled = settled and bool((process.leading_to(np.array([process.count]), taken)[1][:-1][reached] >= 0).all())
     return values[:-1], chosen, settled, made * per_sweep
+
+
+def no_finite_risk(reduction: Reduction, theta: float) -> TailwiseError:
+    """The refusal for a θ at which no policy settled. It names the costliest pair that can be repeated."""
+    process = reduction.process
+    label = graphs.strong_components(
+        process.leaving, process.successor, process.marked(reduction.greedy)[process.outcome_pair]
+    )
+    repeats = process.marked(reduction.greedy)[process.outcome_pair] & (
+        label[process.successor] == label[process.outcome_state]
+    )
+    where = process.name(process.outcome_pair[np.argmin(np.where(repeats, process.reward, np.inf))])
+    return TailwiseError(
+        f"With no horizon, no policy was found whose {Entropic(theta)} is finite: "
+        f"losses such as those of {where} can pile up faster than long episodes grow rare. Use a smaller θ, "
+        "a discount or a horizon."
+    )

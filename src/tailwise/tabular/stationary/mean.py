@@ -17,7 +17,17 @@ _ALWAYS_FACTORISED = 3000
 
 
 class NoFiniteAnswer(TailwiseError):
-    """The total of a problem that runs until it ends has no finite best value."""
+    """The total of a problem that runs until it ends has no finite best value, because of the pair named in `where`."""
+
+    def __init__(self, cause: str, where: str) -> None:
+        super().__init__(
+            f"With no horizon the total has no finite best: {cause.format(where)}. Give a discount or a horizon, or "
+            "mark the outcomes that end an episode as terminal."
+        )
+        self.cause, self.where = cause, where
+
+    def __reduce__(self) -> tuple[type, tuple[str, str]]:
+        return type(self), (self.cause, self.where)
 
 
 @kernel
@@ -121,20 +131,13 @@ def _improve(process: Process, values: Floats, chosen: Ints) -> tuple[Floats, In
         if process.discount == 1:
             looping = process.end_components(process.marked(improved))[1]
             if (paid[looping] > 0).any():
-                raise NoFiniteAnswer(
-                    f"With no horizon the total has no finite best: {process.name(_most(paid, looping))} is part of "
-                    "a loop that gains on average, and can be repeated for ever. Give a discount or a horizon, or "
-                    "mark the outcomes that end an episode as terminal."
-                )
+                cause = "{} is part of a loop that gains on average, and can be repeated for ever"
+                raise NoFiniteAnswer(cause, process.name(int(np.argmax(np.where(looping, paid, -np.inf)))))
             improved = _ending(process, improved, process.marked(chosen))[0]
         if (improved == chosen).all():
             return values, chosen
         chosen = improved
     raise TooLargeError("Episodes last too long to find their mean with no horizon. Give a discount or a horizon.")
-
-
-def _most(sizes: Floats, among: Bools) -> int:
-    return int(np.argmax(np.where(among, sizes, -np.inf)))
 
 
 def _solve(chain: Process, guess: Floats) -> Floats:

@@ -18,7 +18,6 @@ from tailwise.tabular.stationary.process import Process
 
 # An outcome of a free loop may change the total by this many times the rounding noise, and still count as free.
 _FREE = 1e4
-_ADVICE = "Give a discount or a horizon, or mark the outcomes that end an episode as terminal."
 
 
 @dataclass(frozen=True)
@@ -75,10 +74,8 @@ class Reduction:
             return
         swings = np.abs(full.shaped(mean).reward) > _FREE * noise(full, mean)[full.outcome_pair]
         if (bets := np.flatnonzero(self._free & ~full.all_outcomes(~swings))).size:
-            raise NoFiniteAnswer(
-                f"With no horizon the total has no finite best: {full.name(bets[0])} is part of a fair bet that can "
-                f"be repeated for ever, until the total is as high as one likes. {_ADVICE}"
-            )
+            cause = "{} is part of a fair bet that can be repeated until the total is as high as one likes"
+            raise NoFiniteAnswer(cause, full.name(bets[0]))
         first = np.unique(label, return_index=True, return_inverse=True)
         leaders, self._group = np.unique(first[1][first[2]], return_inverse=True)
         self._offset = mean - mean[leaders][self._group]
@@ -175,10 +172,8 @@ def _ending_part(whole: Process, reached: Bools, seeds: Ints) -> tuple[Ints, Pro
         if (lost := seeds[depth[seeds] < 0]).size:
             trap = process.reached(lost, ~allowed) & hopeless
             sizes = np.where(loops & trap[process.pair_state], process.expected(np.abs(process.reward)), -1)
-            raise NoFiniteAnswer(
-                "With no horizon the total is not finite, since no policy is sure to end: an episode can get caught in "
-                f"a loop with no way out, such as that of {process.name(int(np.argmax(sizes)))}. {_ADVICE}"
-            )
+            cause = "no policy is sure to end, since an episode can get caught for ever in a loop such as that of {}"
+            raise NoFiniteAnswer(cause, process.name(int(np.argmax(sizes))))
     position = process.positions(order)
     return position, process.rebuilt(position, np.flatnonzero(allowed))
 
