@@ -21,6 +21,7 @@ from tailwise.deep.policy import DeepPolicy
 from tailwise.deep.replay import Transitions
 from tailwise.deep.rollout import Batch, Collector
 from tailwise.deep.settings import settings_for
+from tailwise.deep.task import Step, Task
 from tailwise.deep.training import train
 from tailwise.deep.trust_region import Region
 from tailwise.deep.values import Reading
@@ -50,7 +51,7 @@ def test_per_state_risks_are_averaged(gamble, name, spectrum, risk):
 @pytest.mark.parametrize(("spectrum", "kappa"), [("cvar:0.75", 1.271106), ("wang:0.5", 0.5), ("mean", 0)])
 def test_sdac_limits_the_pooled_mean_and_deviation(gamble, spectrum, kappa):
     method = method_on(gamble.with_limits([("cost", spectrum, 1)]), "sdac")
-    assert method.risks(ATOMS)[0] == pytest.approx([4 + kappa * 14**0.5], abs=1e-3)
+    assert method.risks(ATOMS, np.zeros((1, 0)))[0] == pytest.approx([4 + kappa * 14**0.5], abs=1e-3)
 
 
 @pytest.mark.parametrize("name", ["cvar-cpo", "cppo"])
@@ -69,6 +70,7 @@ def two_episodes():
         signals=np.array([[0.0, 2], [0, 4], [0, 1]]),
         spent=np.array([[0.0], [2], [0]]),
         ages=np.array([0, 1, 0]),
+        skipped=np.zeros((3, 2)),
         cuts=np.array([False, True, True]),
     )
     before, after = np.array([[[1, 5], [0, 6], [1, 5]], [[0, 6], [0, 0], [0, 8]]], np.float32)
@@ -78,7 +80,7 @@ def two_episodes():
 def test_cppo_charges_whole_episodes_and_completes_unfinished_ones(gamble):
     method = method_on(dataclasses.replace(gamble, discount=0.5), "cppo")
     totals, charges = method.cost_advantages(two_episodes(), np.array([3.0]))
-    assert totals.tolist() == [[[4, 4], [4, 4], [1, 5]]]
+    assert totals.tolist() == [[4, 4, 1, 5]]
     assert charges.tolist() == [[1, 1, 1]]
 
 
@@ -157,6 +159,59 @@ def test_reward_rises_and_a_binding_limit_holds_it_back(gamble, tmp_path, name):
     assert 0.5 < bound.reward < 3.3
 
 
+class EarlyFall:
+    """A tenth of episodes fall in step 2 of 20 and freeze, at a cost of 1 a step. Nothing else costs anything."""
+
+    def __init__(self, count):
+        self.ages, self.falls, self.begun = np.zeros(count), np.zeros(count, bool), 0
+
+    def reset(self, rows, seeds):
+        self.ages[rows], self.falls[rows] = 0, (self.begun + np.arange(len(rows))) % 10 == 0
+        self.begun += len(rows)
+        return np.column_stack((self.ages, self.falls))[rows]
+
+    def step(self, actions):
+        self.ages += 1
+        fallen = self.falls & (self.ages >= 2)
+        return Step(
+            np.column_stack((self.ages, self.falls)), 0 * self.ages, 1.0 * fallen[:, None], self.ages < 0, fallen
+        )
+
+
+# The costs to come from the 200 states of ten episodes.
+TO_COME = np.concatenate([[19], np.arange(19, 0, -1), np.zeros(180)])
+OWN_CONSTRAINTS = {
+    **dict.fromkeys(("srcpo", "cppo"), 19 * 0.1 / 0.25),
+    **dict.fromkeys(("wcsac", "sdpo"), TO_COME.mean()),
+    "cvar-cpo": TO_COME.sum() / 50,
+    "sdac": TO_COME.mean() + 1.2711 * TO_COME.std(),
+}
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_each_methods_estimate_of_its_own_constraint_counts_a_fall(name):
+    task = Task("early fall", EarlyFall, 2, 1, 20, (Limit("fall", "cvar:0.75", 0.1),), 1.0)
+    sizes = {"environments": 20, "segment": 20, "width": 4, "critic_width": 16, "critic_rate": 0.01, "atoms": 4}
+    sizes |= {"noise": (0.5, 0.5), "minibatch": 400} | ({} if name == "wcsac" else {"critic_steps": 12})
+    method, estimates = method_on(task, name, **sizes), []
+    collector = Collector(task, EarlyFall(20), method.actor, method.draw_beta, method.random)
+    collector.warm_up()
+    for _ in range(24):
+        method.update(*collector.collect(20), 0.0)
+        estimates.append(float(method.aims.estimates[0]))
+    assert np.mean(estimates[-8:]) == pytest.approx(OWN_CONSTRAINTS[name], rel=0.15)
+
+
+def test_a_slack_limit_ends_up_costing_nothing(gamble):
+    task = gamble.with_limits([("cost", "cvar:0.75", 100)])
+    method = method_on(task, "cppo", environments=4, critic_steps=1, policy_steps=1, multiplier_rate=1)
+    collector = Collector(task, Gambles(4), method.actor, method.draw_beta, method.random)
+    collector.warm_up()
+    for _ in range(6):
+        method.update(*collector.collect(5), 0.0)
+    assert method.multipliers.tolist() == [0]
+
+
 class TwoCosts(Gambles):
     def step(self, actions):
         step = super().step(actions)
@@ -177,15 +232,15 @@ def test_runs_with_two_limits_repeat_and_resume(gamble, tmp_path, name, preset):
     train(task, tmp_path / "broken", chosen, seed=3)
     assert files(tmp_path / "broken") == files(tmp_path / "whole")
     other = train(task, tmp_path / "other", chosen, seed=4)
-    assert whole.actor.network.weights[-1].any()
-    assert not torch.equal(whole.actor.network.flat(), other.actor.network.flat())
+    assert whole.weights["network.weights.2"].any()
+    assert not np.array_equal(whole.weights["network.weights.2"], other.weights["network.weights.2"])
 
 
 @pytest.mark.filterwarnings("ignore:.*UNSAFE")
 def test_a_saved_policy_keeps_its_methods_settings(gamble, tmp_path):
     chosen = settings_for(gamble, method="CVaR_CPO", steps=40, environments=4, validation_episodes=4)
     train(gamble, tmp_path, chosen)
-    assert DeepPolicy.load(tmp_path).actor.settings.model_dump(mode="json") == chosen.model_dump(mode="json")
+    assert DeepPolicy.load(tmp_path).settings.model_dump(mode="json") == chosen.model_dump(mode="json")
 
 
 def test_another_methods_setting_is_refused(gamble):
@@ -209,4 +264,4 @@ def test_the_guide_to_adding_a_method_runs_and_every_setting_is_documented(tmp_p
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("tailwise.deep.methods._ADDED", {})
     exec(re.search(r"```python\n(.*?)```", guide, re.DOTALL)[1], {})
-    assert DeepPolicy.load("runs/penalty").actor.settings.penalty == 10
+    assert DeepPolicy.load("runs/penalty").settings.penalty == 10

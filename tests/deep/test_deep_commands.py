@@ -59,7 +59,7 @@ def test_a_run_is_judged_by_the_limits_that_it_was_trained_for(tmp_path):
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_trains_and_is_evaluated(tmp_path, method):
     run("train", "gamble", *SHORT, "--method", method.upper(), "--rate-limit", "cost", 0.2, "--out", tmp_path)
-    assert DeepPolicy.load(tmp_path).actor.settings.method == method
+    assert DeepPolicy.load(tmp_path).settings.method == method
     assert (
         json.loads(run("evaluate", tmp_path, "--episodes", 20, "--json").stdout)["costs"]["cost"]["rate_limit"] == 0.2
     )
@@ -97,13 +97,15 @@ def test_damaged_files_get_a_clear_error(trained, damage):
         ("one --limit at most", ["gamble", *["--limit", "cost", "mean", "1"] * 2]),
         ("limited costs are: cost", ["gamble", "--rate-limit", "tilt", "1"]),
         ("--discount does not apply", ["gamble", "--discount", "0.9"]),
-        ("Give each cost a limit", ["gym:Pendulum-v1"]),
+        ("has no cost 'heat'", ["gym:Pendulum-v1", "--most-cost", "heat", "1"]),
+        ("do not train for evar", ["gamble", "--objective", "evar:0.9"]),
+        ("For a tail of the reward", ["gym:Pendulum-v1", "--limit", "reward", "mean", "1"]),
+        ("needs continuous actions", ["gym:CartPole-v1", "--method", "sdac"]),
         ("gave no cost", ["gym:Pendulum-v1", "--limit", "cost", "mean", "1"]),
         ("write gym:Pendulum-v1", ["Pendulum-v1"]),
         ("write gym:my_env:ID", ["gym:Absent-v0", "--limit", "cost", "mean", "1"]),
         ("KEY=VALUE", ["gamble", "--set", "width"]),
         ("critic_rate", ["gamble", "--set", "critic_rate=nan"]),
-        ("must divide", ["gamble", "--set", "repeat=2"]),
         ("channels from 0 to 0", ["gamble", "--set", "sensors=[4]"]),
         ("cannot use the device", ["gamble", "--set", "device=abacus"]),
         ("GB of memory", ["gamble", "--set", "segment=1e7"]),
@@ -114,13 +116,15 @@ def test_bad_input_is_refused_before_anything_is_written(tmp_path, words, argume
     assert not (tmp_path / "run").exists()
 
 
-def test_without_torch_it_says_what_to_install(tmp_path):
-    script = "import sys; sys.modules['torch'] = None; from tailwise.cli import main; main()"
-    arguments = [sys.executable, "-c", script, "train", "point-goal", "--out", tmp_path]
+@pytest.mark.parametrize(("package", "name", "task"), [("torch", "deep", "gamble"), ("pybullet", "legged", "laikago")])
+def test_without_an_extra_it_says_what_to_install(tmp_path, package, name, task):
+    script = f"import sys; sys.modules['{package}'] = None; from tailwise.cli import main; main()"
+    arguments = [sys.executable, "-c", script, "train", task, "--out", tmp_path]
     result = subprocess.run(arguments, capture_output=True, text=True)
     assert result.returncode == 1
-    extra = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["optional-dependencies"]["deep"]
-    assert set(result.stderr.partition(" -m pip install ")[2].split()) == {re.split("[<=>]", each)[0] for each in extra}
+    assert f"extra `{name}`" in result.stderr
+    extra = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["optional-dependencies"][name]
+    assert result.stderr.partition(" -m pip install ")[2].strip() in {re.split("[<=>]", each)[0] for each in extra}
     assert "Traceback" not in result.stderr
 
 

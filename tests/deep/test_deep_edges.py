@@ -93,7 +93,7 @@ def test_a_faint_sensor_can_be_amplified():
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     """Trained from NumPy's numbers, which JSON does not take."""
-    task = steady(np.int64(4), limits=(Limit("cost", "mean", np.float32(50), np.int64(2)),))
+    task = steady(np.int64(4), most_step_cost=1, limits=(Limit("cost", "mean", np.float32(50), np.int64(2)),))
     folder = tmp_path_factory.mktemp("run")
     train(task, folder, settings_for(task, steps=8, environments=2, segment=4, validation_episodes=2), np.int64(3))
     return folder

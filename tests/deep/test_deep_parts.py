@@ -10,6 +10,7 @@ from scipy.stats import norm, truncnorm
 
 from tailwise.deep.actor import Actor
 from tailwise.deep.critics import Critics
+from tailwise.deep.distributions import Categorical
 from tailwise.deep.methods.srcpo import SrcpoSettings, srcpo_step
 from tailwise.deep.networks import Jacobian, Perceptrons, StepFailed
 from tailwise.deep.sampler import Sampler
@@ -209,5 +210,24 @@ def test_sampler_draws_truncated_normals_and_follows_the_gradient_of_the_sub_ris
 def test_sensors_are_picked_and_raised_to_their_powers():
     task, chosen = Task("small", None, 3, 1, 10, (LIMIT,)), {"sensors": (2, 0, 2), "sensor_powers": (1, 3, 2)}
     actor = Actor(task, Settings(augmented=False, **chosen), np.random.default_rng(0))
-    inputs = actor.inputs(np.array([[-2.0, 9, 0.5]]), np.zeros((1, 1)), np.zeros(1), np.zeros((1, 0)))
+    inputs = actor.layout.inputs(
+        np.array([[-2.0, 9, 0.5]]), np.zeros(1), np.zeros((1, 1)), np.zeros(1), np.zeros((1, 0))
+    )
     assert inputs.tolist() == [[0.5, -8, 0.25]]
+
+
+def test_a_masked_categorical_agrees_with_autograd_and_draws_by_its_chances():
+    random = np.random.default_rng(0)
+    logits, allowed = torch.tensor(random.normal(size=(1, 4)), requires_grad=True), torch.tensor([[1, 0, 1, 1]]) > 0
+    policy, draws = Categorical.of(logits, allowed), torch.tensor([[2.0]])
+    for value, gradient in (
+        (policy.log_density(draws), policy.scores(draws)),
+        (policy.log_chances[allowed].mean(), policy.barrier_gradient()),
+    ):
+        torch.testing.assert_close(torch.autograd.grad(value, logits, retain_graph=True)[0], gradient)
+    policy, step = Categorical.of(logits.detach(), allowed), torch.tensor(random.normal(0, 0.01, (1, 1, 4)))
+    moved = Categorical.of(logits.detach() + step[0], allowed)
+    assert policy.mean_kl(moved) == pytest.approx(float((step * policy.fisher(step)).sum() / 2), rel=0.02)
+    counts = np.bincount(Categorical(policy.log_chances.expand(20_000, 4)).draw(random).long().flatten())
+    assert counts[1] == 0
+    np.testing.assert_allclose(counts / 20_000, policy.log_chances.exp()[0], atol=0.012)

@@ -41,12 +41,20 @@ def evaluate_run(
         report = evaluate(policy, task, episodes, seed)
 
     if as_json:
-        print_json({"task": task.name, "safe": policy.safe} | report.as_dict())
+        print_json({"task": task.name, "safe": policy.safe, "verdict": policy.verdict} | report.as_dict())
         return
     print_report(report.as_dict())
+    if not task.limits:
+        return
     click.echo(f"\nOn these episodes the policy {'keeps' if report.feasible else 'BREAKS'} its limits.")
-    if not policy.safe:
-        click.echo("It is marked UNSAFE: it never passed validation.")
+    if policy.verdict:
+        click.echo(
+            f"The verdict of its training was: {policy.verdict}.{'' if policy.safe else ' It is marked UNSAFE.'}"
+        )
+    else:
+        click.echo(f"It was saved with no verdict{'' if policy.safe else ', and is marked UNSAFE'}.")
+    if report.judgement and not (policy.verdict and report.verdict == "undecided" and report.feasible):
+        click.echo(f"The verdict of these episodes alone is: {report.verdict}. {report.judgement.advice}")
 
 
 def _task(run: Path, policy: "DeepPolicy", name: str | None, env_args: dict[str, Any]) -> "Task":
@@ -62,15 +70,11 @@ def _task(run: Path, policy: "DeepPolicy", name: str | None, env_args: dict[str,
         return policy.as_trained(load_task(name or trained["name"]))
 
     from tailwise.cli.own_environments import environment_for
-    from tailwise.deep.policy import stored_limits
+    from tailwise.deep.task import described_task
     from tailwise.tasks.gym_task import gym_task
 
     named = environment_for(run, trained, name, env_args)
     named.make_importable()
-    return gym_task(
-        named.name,
-        stored_limits(trained),
-        env_args=named.env_args,
-        discount=trained["discount"],
-        episode_length=trained["episode_length"],
-    )
+    own = described_task(trained)
+    sizes: dict[str, Any] = {"discount": own.discount, "episode_length": own.episode_length}
+    return policy.as_trained(gym_task(named.name, own.limits, env_args=named.env_args, **sizes))

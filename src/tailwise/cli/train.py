@@ -1,30 +1,31 @@
 """`tailwise train`."""
 
-import dataclasses
 import re
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from tailwise.cli import options
-from tailwise.cli.deep_support import deep_extra, print_report
+from tailwise.cli.deep_support import deep_extra, print_report, task_from, task_options
 from tailwise.deep.methods import METHODS
 from tailwise.errors import TailwiseError
 from tailwise.tasks import GYM_PREFIX
-from tailwise.tasks.control import TASKS, load_task
+from tailwise.tasks.control import TASKS
 
 if TYPE_CHECKING:
     from tailwise.deep.learner import Learner
-    from tailwise.deep.task import Task
+    from tailwise.deep.policy import DeepPolicy
 
-_HELP = f"""Train a policy for the most reward within limits on the risks of its costs.
+_HELP = f"""Train a policy for the best reward within limits on the risks of its costs.
 
-TASK is {", ".join(TASKS)}, or a Gymnasium environment with a --limit for each of its costs: gym:ID, or gym:MODULE:ID
-to import the module that registers it first.
+TASK is {", ".join(TASKS)}, or a Gymnasium environment: gym:ID, or gym:MODULE:ID to import
+the module that registers it first.
 
-After an interruption, the same command carries on from the last checkpoint.
+After an interruption, the same command carries on from the last checkpoint. With more --steps, it trains a
+finished run further.
 """
 
 
@@ -41,23 +42,12 @@ After an interruption, the same command carries on from the last checkpoint.
     help="Settings tuned for speed, or the published sizes, which take days.",
 )
 @click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Change a setting; see docs/deep.md.")
+@task_options
+@click.option("--from", "start_from", type=click.Path(path_type=Path), metavar="RUN", help="Begin with its policy.")
 @click.option(
-    "--limit",
-    "limits",
-    multiple=True,
-    type=(str, str, float),
-    metavar="COST SPECTRUM BOUND",
-    help="Limit the upper-tail risk of an episode's cost, as in: cost cvar:0.75 25. On a built-in task it replaces "
-    "that cost's limit.",
+    "--cores", type=click.IntRange(min=1), default=1, show_default=True, help="Processes that step the environments."
 )
-@click.option(
-    "--rate-limit", "rates", multiple=True, type=(str, float), metavar="COST RATE", help="Limit a mean cost per step."
-)
-@options.env_arg_option
-@click.option(
-    "--discount", type=float, default=1.0, show_default=True, help="For gym:ID: step t's cost counts discount^t times."
-)
-@click.option("--episode-length", type=int, help="For gym:ID: the most steps in an episode. [default: its time limit]")
+@click.option("--tensorboard", "logs", is_flag=True, help="Write TensorBoard logs into the run's folder.")
 @options.seed_option
 @options.force_option
 @options.json_option
@@ -68,64 +58,62 @@ def command(
     steps: str | None,
     preset: str,
     assignments: tuple[str, ...],
-    limits: tuple[tuple[str, str, float], ...],
-    rates: tuple[tuple[str, float], ...],
+    start_from: Path | None,
+    cores: int,
+    logs: bool,
     seed: int,
     force: bool,
     as_json: bool,
-    **environment: Any,
+    **task_arguments: Any,
 ) -> None:
-    changes = _changes(assignments, method, steps)
-    for option, given in (("--limit", limits), ("--rate-limit", rates)):
-        if len({name for name, *_ in given}) < len(given):
-            raise TailwiseError(f"Give each cost one {option} at most.")
-    named, trained = None, False
-    with deep_extra():
+    changes, trained = _changes(assignments, method, steps), False
+    with deep_extra(), ExitStack() as stack:
         from tailwise.deep.settings import settings_for
 
-        if task_name.startswith(GYM_PREFIX):
-            from tailwise.cli.own_environments import named_here
-            from tailwise.tasks.gym_task import gym_task
-
-            named = named_here(task_name, environment["env_args"])
-            named.make_importable()
-            task = gym_task(task_name, limits, **environment)
-        elif re.search(r"-v\d+$", task_name):
-            raise TailwiseError(f"For a Gymnasium environment, write {GYM_PREFIX}{task_name}.")
-        else:
-            task = load_task(task_name).with_limits(limits)
-            options.refuse_options("to a built-in task", *environment)
-        task = _with_rates(task, dict(rates))
+        task = task_from(task_name, **task_arguments)
         settings = settings_for(task, preset, **changes)
 
-        from tailwise.deep.monitor import monitor
+        from tailwise.deep.monitor import monitor, tensorboard
         from tailwise.deep.training import train
 
-        with monitor(task, settings, task.name) as show:
+        watchers = [stack.enter_context(monitor(task, settings, task.name))]
+        watchers += [stack.enter_context(tensorboard(out / "tensorboard"))] if logs else []
 
-            def watch(learner: "Learner") -> None:
-                nonlocal trained
-                trained = True
-                show(learner)
+        def watch(learner: "Learner") -> None:
+            nonlocal trained
+            trained = True
+            for each in watchers:
+                each(learner)
 
-            policy = train(task, out, settings, seed, overwrite=force, watch=watch)
-    if named:
-        named.remember(out)
+        policy = train(task, out, settings, seed, overwrite=force, watch=watch, start_from=start_from, cores=cores)
+    if task_name.startswith(GYM_PREFIX):
+        from tailwise.cli.own_environments import named_here
+
+        named_here(task_name, task_arguments["env_args"]).remember(out)
     if not trained:
-        click.echo(f"{out} was finished already, so nothing was trained. Pass --force to train it again.", err=True)
+        click.echo(
+            f"{out} was finished already, so nothing was trained. Give more --steps, or --force to start again.",
+            err=True,
+        )
+    _report(policy, out, as_json)
 
+
+def _report(policy: "DeepPolicy", out: Path, as_json: bool) -> None:
+    judgement, episodes = policy.validation["judgement"], policy.validation["episodes"]
+    advice = judgement["advice"]
+    if needed := judgement["episodes_needed"]:
+        share = 1.1 * policy.settings.verdict_share * needed / episodes
+        advice += f" For that, run this command again with --set verdict_share={share:.3g}; it will not train again."
     if as_json:
-        summary = {"run": str(out), "task": task.name, "seed": seed, "steps": policy.steps, "safe": policy.safe}
-        options.print_json(summary | {"validation": policy.validation})
+        summary = {"run": str(out), "task": policy.task["name"], "seed": policy.seed, "steps": policy.steps}
+        summary |= {"steps_run": policy.steps_run, "safe": policy.safe, "verdict": policy.verdict, "advice": advice}
+        options.print_json(summary | {"value": policy.validation["value"], "validation": policy.validation})
         return
     print_report(policy.validation)
-    if policy.safe:
-        click.echo(f"\nSaved the policy from step {policy.steps:,} in {out}. It kept its limits in validation, above.")
-    else:
-        click.echo(
-            f"\nUNSAFE: no policy kept its limits with a margin in validation. The one above is in {out}. More --steps "
-            "may help, if the limits can be kept at all."
-        )
+    click.echo(f"\nSaved the policy from step {policy.steps:,} of {policy.steps_run:,} in {out}.")
+    if policy.task["limits"]:
+        status = "It kept its limits." if policy.safe else "It is marked UNSAFE."
+        click.echo(f"Verdict: {policy.verdict}. {status} {advice}")
 
 
 def _changes(assignments: Sequence[str], method: str, steps: str | None) -> dict[str, str]:
@@ -141,11 +129,3 @@ def _changes(assignments: Sequence[str], method: str, steps: str | None) -> dict
             raise TailwiseError(f"In --steps a comma can only separate thousands. Write 2.5e6, say, not {steps!r}.")
         changes["steps"] = steps.replace(",", "")
     return changes
-
-
-def _with_rates(task: "Task", rates: dict[str, float]) -> "Task":
-    names = [limit.signal for limit in task.limits]
-    if unknown := sorted(rates.keys() - names):
-        raise TailwiseError(f"--rate-limit names {unknown[0]!r}, but the limited costs are: {', '.join(names)}.")
-    limits = (dataclasses.replace(limit, rate=rates.get(limit.signal, limit.rate)) for limit in task.limits)
-    return dataclasses.replace(task, limits=tuple(limits))

@@ -12,6 +12,7 @@ from tailwise.deep.traces import Singles, pinball_gradient
 from tailwise.risk import Limit
 
 _SCALE_RATE = 0.2
+_LOSS_ROWS = 32
 
 
 class Critics(nn.Module):
@@ -36,6 +37,7 @@ class Critics(nn.Module):
         self.register_buffer("least_spread", least)
         self.register_buffer("spread", least.clone())
         self.register_buffer("centre", torch.zeros_like(least))
+        self.losses = np.zeros(self._signals)  # the latest pinball loss of each signal, in its own units
         self.to(settings.device)
         self.optimiser = torch.optim.Adam(self.parameters(), settings.critic_rate, fused=True)
 
@@ -64,9 +66,16 @@ class Critics(nn.Module):
             self.optimiser.zero_grad()
             for rows in minibatch.chunk(-(-size * self._signals * self._settings.ensemble // (2 * CHUNK))):
                 atoms = self._members(inputs.index_select(0, rows.to(inputs.device)))
-                gradient = pinball_gradient(atoms.detach().cpu().numpy(), wanted.index_select(1, rows).numpy())
+                found, sought = atoms.detach().cpu().numpy(), wanted.index_select(1, rows).numpy()
+                gradient = pinball_gradient(found, sought)
+                if weight := self._settings.mean_weight:
+                    # No quantile moves for an outcome rarer than its slice, but the mean of the atoms then does.
+                    gradient += weight * (found.mean(axis=3) - sought.mean(axis=2)[:, None])[..., None]
                 torch.autograd.backward(atoms, torch.as_tensor(gradient, device=inputs.device).div_(size))
             self.optimiser.step()
+        errors = sought[:, None, :_LOSS_ROWS, None] - found[:, :, :_LOSS_ROWS, :, None]
+        levels = (np.arange(self._settings.atoms)[:, None] + 0.5) / self._settings.atoms
+        self.losses = (errors * (levels - (errors < 0))).mean(axis=(1, 2, 3, 4)) * self.spread.flatten().cpu().numpy()
 
     @torch.no_grad()
     def follow(self, leader: "Critics", share: float) -> None:

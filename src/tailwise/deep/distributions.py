@@ -4,11 +4,33 @@ A *draw* is a sample as the learner keeps it, before `portable.Layout.actions` t
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+
+_FORBIDDEN = -1e9  # a finite logit keeps 0·log 0 at 0
+
+
+class Distribution(Protocol):
+    """A distribution of draws for each row of a batch."""
+
+    def draw(self, random: np.random.Generator) -> Tensor: ...
+
+    def log_density(self, draws: Tensor) -> Tensor:
+        """Up to a constant, like the entropy."""
+
+    def entropy(self) -> Tensor: ...
+
+    def mean_kl(self, new: Any) -> float:
+        """KL(self ‖ new), for another of the same kind, averaged over rows."""
+
+    def scores(self, draws: Tensor) -> Tensor:
+        """The gradient of the log density by the network's outputs."""
+
+    def fisher(self, tangents: Tensor) -> Tensor:
+        """The Fisher matrix of each row's outputs, times tangents (k, rows, outputs)."""
 
 
 class Gaussian(NamedTuple):
@@ -27,7 +49,6 @@ class Gaussian(NamedTuple):
         return self.mean + self.log_noise.exp() * shocks
 
     def log_density(self, draws: Tensor) -> Tensor:
-        """Up to a constant."""
         return -(0.5 * ((draws - self.mean) / self.log_noise.exp()) ** 2 + self.log_noise).sum(dim=1)
 
     def squashed_log_density(self, draws: Tensor) -> Tensor:
@@ -36,17 +57,14 @@ class Gaussian(NamedTuple):
         return self.log_density(draws) - (log_slopes + math.log(2 * math.pi) / 2).sum(dim=1)
 
     def entropy(self) -> Tensor:
-        """Up to a constant."""
         return self.log_noise.sum(dim=1)
 
     def mean_kl(self, new: "Gaussian") -> float:
-        """KL(self ‖ new), averaged over rows."""
         growth = new.log_noise.detach() - self.log_noise
         shift = (new.mean.detach() - self.mean) / new.log_noise.detach().exp()
         return float((growth + 0.5 * ((-2 * growth).expm1() + shift**2)).sum(dim=1).mean())
 
     def scores(self, draws: Tensor) -> Tensor:
-        """The gradient of the log density by the network's outputs."""
         shocks = (draws - self.mean) / self.log_noise.exp()
         return self._by_outputs(shocks / self.log_noise.exp(), shocks**2 - 1)
 
@@ -55,9 +73,43 @@ class Gaussian(NamedTuple):
         return self._by_outputs(by_draws, by_draws * (draws - self.mean))
 
     def fisher(self, tangents: Tensor) -> Tensor:
-        """The Fisher matrix of each row's outputs, times tangents (k, rows, outputs)."""
         precision = (-2 * self.log_noise).exp()
         return tangents * self._by_outputs(precision, torch.full_like(precision, 2.0))
 
     def _by_outputs(self, by_mean: Tensor, by_log_noise: Tensor) -> Tensor:
         return torch.cat([by_mean, by_log_noise], dim=-1) if self.learned else by_mean
+
+
+class Categorical(NamedTuple):
+    """A draw is the number of an action, in one column. The network's outputs are logits."""
+
+    log_chances: Tensor
+
+    @classmethod
+    def of(cls, logits: Tensor, allowed: Tensor | None) -> Self:
+        return cls((logits if allowed is None else logits.masked_fill(~allowed, _FORBIDDEN)).log_softmax(dim=1))
+
+    def draw(self, random: np.random.Generator) -> Tensor:
+        shocks = torch.as_tensor(random.gumbel(size=self.log_chances.shape), device=self.log_chances.device)
+        return (self.log_chances + shocks).argmax(dim=1, keepdim=True).float()
+
+    def log_density(self, draws: Tensor) -> Tensor:
+        return self.log_chances.gather(1, draws.long())[:, 0]
+
+    def entropy(self) -> Tensor:
+        return -(self.log_chances.exp() * self.log_chances).sum(dim=1)
+
+    def mean_kl(self, new: Self) -> float:
+        return float((self.log_chances.exp() * (self.log_chances - new.log_chances.detach())).sum(dim=1).mean())
+
+    def scores(self, draws: Tensor) -> Tensor:
+        return torch.zeros_like(self.log_chances).scatter_(1, draws.long(), 1.0) - self.log_chances.exp()
+
+    def fisher(self, tangents: Tensor) -> Tensor:
+        chances = self.log_chances.exp()
+        return chances * (tangents - (chances * tangents).sum(dim=-1, keepdim=True))
+
+    def barrier_gradient(self) -> Tensor:
+        """The gradient of the mean log chance of the allowed actions. Unlike the entropy's, it never vanishes."""
+        allowed = self.log_chances > _FORBIDDEN / 2
+        return allowed / allowed.sum(dim=1, keepdim=True) - self.log_chances.exp()

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 from PIL import Image, ImageDraw
 
-from tailwise.deep.evaluation import EVALUATION, check_fit, play, random_stream
+from tailwise.deep.episodes import EVALUATION, play, random_stream
 from tailwise.deep.policy import DeepPolicy
 from tailwise.deep.task import Task
 from tailwise.storage import PathLike, atomic_path, check_writable
@@ -16,7 +16,7 @@ _COLOURS = 48
 def film(policy: DeepPolicy, task: Task, path: PathLike, seed: int = 0, overwrite: bool = False) -> None:
     """Draw the start of the first episode that `evaluate` plays with this seed, at its true speed."""
     check_writable(path, overwrite)
-    check_fit(policy, task)
+    policy.check_fit(task)
     simulator, shot = task.simulator(1), task.shot
     steps = play(policy, task, simulator, random_stream(EVALUATION, seed).integers(2**63, size=1))
     frames = []

@@ -18,7 +18,7 @@ from tailwise.deep.values import Reading
 from tailwise.errors import TailwiseError
 from tailwise.risk import CVaR, Limit, Mean, parse_spectrum
 
-_LEAST_BALANCED, _MAX_MULTIPLIER = 0.1, 1000.0
+_OFFSET, _MAX_MULTIPLIER = 0.1, 1000.0
 
 
 class LagrangianSettings(PpoSettings):
@@ -45,14 +45,16 @@ class Lagrangian(Method[OwnSettings]):
 
     def __init__(self, task: Task, settings: OwnSettings, random: np.random.Generator) -> None:
         super().__init__(task, settings, random)
-        self._tails = np.array([_tail_mass(limit, settings.method) for limit in task.limits])
+        self._tails = np.array([_tail_mass(limit, settings.method) for limit in task.training_limits])
         self.ppo = Ppo(self.actor, settings)
-        self.multipliers = nn.Buffer(torch.full((len(task.limits),), settings.first_multiplier, dtype=torch.float64))
+        self.multipliers = nn.Buffer(
+            torch.full((len(task.training_limits),), settings.first_multiplier, dtype=torch.float64)
+        )
         self.thresholds = nn.Buffer(torch.zeros_like(self.multipliers))
 
     @abstractmethod
     def cost_advantages(self, reading: Reading, thresholds: Floats) -> tuple[Floats, Floats]:
-        """Equally likely outcomes (costs, …), and each cost's charge on each decision (costs, decisions)."""
+        """Equally likely outcomes (costs, outcomes), and each cost's charge on each decision (costs, decisions)."""
 
     def risks(self, outcomes: Floats) -> Floats:
         """F, for outcomes (costs, samples). It is never below their CVaR, and equals it if ν is their value at risk."""
@@ -68,11 +70,13 @@ class Lagrangian(Method[OwnSettings]):
         self.values.learn(reading, settings)
         self.ppo.improve(self.actor, reading, advantages, progress)
 
-        outcomes = outcomes.reshape(len(outcomes), -1)
+        if not outcomes.size:
+            return
         excess = self.aims.excess(self.risks(outcomes), progress)
         if settings.balanced:
             growth = np.exp(settings.multiplier_rate * np.clip(excess / self.aims.at(progress), -1, 1))
-            multipliers[:] = np.clip(multipliers * growth, _LEAST_BALANCED, _MAX_MULTIPLIER)
+            # The offset lets a multiplier fall to 0 under a slack limit, and grow again from there.
+            multipliers[:] = np.clip((multipliers + _OFFSET) * growth - _OFFSET, 0, _MAX_MULTIPLIER)
         else:
             multipliers[:] = np.clip(multipliers + settings.multiplier_rate * excess, 0, _MAX_MULTIPLIER)
         if settings.threshold_rate is None:

@@ -1,162 +1,259 @@
 """The state of a training run, and the one loop body that every method shares."""
 
-import copy
 import dataclasses
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
-from tailwise.deep.evaluation import TRAINING, VALIDATION, assess, random_stream
+import numpy as np
+
+from tailwise.deep.episodes import TRAINING, Trials, random_stream
+from tailwise.deep.method import Method
 from tailwise.deep.methods import load_method
 from tailwise.deep.networks import StepFailed
-from tailwise.deep.policy import DeepPolicy, describe
-from tailwise.deep.rollout import Collector, Episodes
+from tailwise.deep.policy import DeepPolicy
+from tailwise.deep.rollout import Batch, Collector, Episodes
+from tailwise.deep.schedule import Timetable, has_settled
+from tailwise.deep.selection import Row, Selection
 from tailwise.deep.settings import Settings
-from tailwise.deep.states import State, module_state, nest, part_of, restore_module
-from tailwise.deep.task import Task
+from tailwise.deep.states import State, module_state, nest, part_of
+from tailwise.deep.task import Simulator, Task, describe
+from tailwise.deep.utility import Utilities
 from tailwise.errors import TailwiseError
-
-Row = dict[str, float]
+from tailwise.risk import Objective
 
 _CURVE_ROWS = 100
 _MAX_FAILURES_IN_A_ROW = 5
+_KL_ROWS = 512
+# A longer hold learns sooner but may end lower, so it wins a race only by this share of all that was gained in it.
+_RACE_MARGIN = 0.1
+_TAIL_BY = 0.3  # share of a run in which the objective moves from the mean to the tail; of a start in a race, twice it
+
+
+class Start(NamedTuple):
+    """A way to begin, of which a race tries several.
+
+    A policy trained on its worst episodes alone may never learn what success is (Greenberg et al. 2022), and one
+    trained on the mean first may never find the careful way. So a tail objective is tried both ways.
+    """
+
+    repeat: int
+    mean_first: bool
 
 
 class Learner:
-    """Call `warm_up` or `restore`, then `advance` until `finished`."""
+    """Call `warm_up` or `restore`, then `advance` until `finished`, then `conclude`.
 
-    def __init__(self, task: Task, settings: Settings, seed: int) -> None:
+    A callback may read `steps`, `updates`, `progress`, `latest`, `curve` and `validations`, and call `snapshot` and
+    `stop`.
+    """
+
+    def __init__(self, task: Task, settings: Settings, seed: int, simulator: Simulator | None = None) -> None:
         self._task, self._settings, self._seed = task, settings, seed
         self._random = random_stream(TRAINING, seed)
-        self._method = load_method(settings.method)(task, settings, self._random)
-        self._simulator = task.simulator(settings.environments)
-        self._collector = Collector(task, self._simulator, self._method.actor, self._method.draw_beta, self._random)
+        self._simulator = simulator or task.simulator(settings.environments)
+        # The training simulator is lent to validation, since a second set of PyBullet worlds would double the memory.
+        self._selection = Selection(Trials(task, self._simulator, settings.environments), settings, seed)
+        self._timetable = Timetable(settings.updates)
+        orders = (True,) if task.objective == Objective() else (True, False)
+        self._starts = [Start(repeat, first) for repeat in settings.repeats or [settings.repeat] for first in orders]
+        self._timetable.plan_race(len(self._starts), settings.race_updates)
+        self._begin(0)
+        self._leader: dict[str, Any] = {}  # the best start of a race so far, and its state
+        self._leader_state: State = {}
         self._recent: list[Episodes] = []
-        self._chosen: DeepPolicy | None = None
-        # A short run does not spend more steps on validation than on learning.
-        affordable = settings.steps // (settings.validation_episodes * task.episode_length)
-        self._validation_count = min(settings.validations, max(affordable, 1))
-        self.updates = 0
+        self.steps = 0
         self.failures: list[int] = []
         self.curve: list[Row] = []
-        self.validations: list[Row] = []
+        self.latest: Row = {}  # the figures of the last update, by the names of the curve's columns
 
     @property
-    def steps(self) -> int:
-        return self.updates * self._settings.batch
+    def updates(self) -> int:
+        return self._timetable.updates
+
+    @property
+    def progress(self) -> float:
+        return self._timetable.progress
 
     @property
     def finished(self) -> bool:
-        return self.updates == self._settings.updates
+        return self._timetable.finished
 
     @property
-    def policy(self) -> DeepPolicy:
-        """The most rewarding policy that passed validation twice; failing that, the one nearest to its limits."""
-        assert self._chosen is not None
-        return self._chosen
+    def validations(self) -> list[Row]:
+        return self._selection.rows
 
-    def warm_up(self) -> None:
-        self._collector.warm_up()
+    def snapshot(self) -> DeepPolicy:
+        """The policy as it is now, with no verdict."""
+        actor, beta, task = self._method.actor, self._method.final_beta(), describe(self._task)
+        return DeepPolicy(
+            module_state(actor), actor.settings, task, beta, actor.layout.beta_bounds, self._seed, self.steps
+        )
+
+    def stop(self) -> None:
+        """End the training here. The policy is validated, and the best one so far gets its verdict."""
+        if not self.finished:
+            self._timetable.last = self.updates
+            self._validate()
+
+    def extend(self) -> None:
+        """Carry on until the steps that the settings now ask for."""
+        self._timetable.extend(-(-(self._settings.steps - self.steps) // self._method.settings.batch))
+
+    def warm_up(self, start: DeepPolicy | None = None) -> None:
+        """A run from another's policy begins half way through its schedule, after its critics have caught up."""
+        if start is not None:
+            self._method.actor.imitate(start)
+            self._timetable = Timetable(
+                self._timetable.last, progress=0.5, critics_only=min(10, self._timetable.last // 10)
+            )
+            self._method.actor.anneal(self.progress)
+        self._selection.seen.add(self._task, self._collector.warm_up().samples)
+        if start is not None:
+            self._validate()
 
     def advance(self) -> None:
-        """Collect one batch and learn from it; add to the curve, and validate, when it is time to."""
-        settings, actor = self._settings, self._method.actor
-        progress = self.updates / settings.updates
-        actor.anneal(progress)
-        batch, episodes = self._collector.collect(settings.segment)
-        self.updates += 1
-        try:
-            self._method.update(batch, episodes, progress)
-        except StepFailed as failure:
-            self._note(failure)
-        actor.track(batch.inputs)
+        """Collect one batch and learn from it; add to the curve, judge a race and validate, when it is time to."""
+        timetable, progress, racing = self._timetable, self.progress, self._timetable.racing
+        self._method.actor.anneal(progress)
+        batch, episodes = self._collector.collect(self._method.settings.segment)
+        self._selection.seen.add(self._task, episodes.samples)
+        moved = 0.5 * (self.updates % timetable.race_length) / timetable.race_length if racing else progress
+        share = moved / _TAIL_BY if self._starts[self._start].mean_first else 1.0
+        batch = self._utilities.applied_to(batch, episodes.rewards, share, progress)
+        timetable.tick()
+        self.steps += self._method.settings.batch
+        learning = self._learn(batch, episodes, progress)
+        self.latest = {"steps": self.steps, **self._summary(episodes), **learning}
         self._recent.append(episodes)
-        if self._crossed(_CURVE_ROWS):
-            self._extend_curve()
-        if 2 * self.updates > settings.updates and self._crossed(2 * self._validation_count):
+        lap_ends = racing and self.updates % timetable.race_length == 0
+        if (
+            lap_ends
+            or self.updates * _CURVE_ROWS // timetable.last > (self.updates - 1) * _CURVE_ROWS // timetable.last
+        ):
+            if summary := self._summary(Episodes.join(self._recent)):
+                self.curve.append({"steps": self.steps, **summary, **learning})
+            self._recent = []
+        self._watch_for_a_plateau()
+        if lap_ends:
+            self._judge_start()
+        # A short run does not spend more steps on validation than on learning.
+        affordable = self._settings.steps // (self._settings.validation_episodes * self._task.episode_length)
+        count = min(self._settings.validations, max(affordable, 1))
+        if self.progress > 0.5 + 1e-9 and timetable.crossed(progress, 2 * count):
             self._validate()
+
+    def conclude(self) -> DeepPolicy:
+        """The policy to hand over, with its verdict. The learner cannot carry on after this, but its last state can."""
+        return self._selection.conclude(self.steps)
 
     def state(self) -> tuple[dict[str, Any], State]:
         """Everything that the rest of the run depends on, as JSON and arrays."""
-        chosen = self._chosen
+        selection, candidates = self._selection.state()
         header = {
             "random": self._random.bit_generator.state,
-            "updates": self.updates,
+            "timetable": dataclasses.asdict(self._timetable),
+            "steps": self.steps,
+            "start": self._start,
+            "leader": self._leader,
             "failures": self.failures,
+            "selection": selection,
             # Lists of pairs, because an archive sorts keys.
             "tables": [[list(row.items()) for row in table] for table in (self.curve, self.validations)],
-            "chosen": chosen and {"steps": chosen.steps, "safe": chosen.safe, "validation": chosen.validation},
         }
-        arrays = nest(
-            method=self._method.state(),
-            collector=self._collector.state(),
-            recent=Episodes.join(self._recent)._asdict() if self._recent else {},
-            chosen=nest(actor=module_state(chosen.actor)) | {"beta": chosen.beta} if chosen else {},
-        )
-        return header, arrays
+        recent = Episodes.join(self._recent)._asdict() if self._recent else {}
+        return header, self._start_state() | nest(recent=recent, candidates=candidates, leader=self._leader_state)
 
     def restore(self, header: dict[str, Any], arrays: State) -> None:
-        self.updates, self.failures = int(header["updates"]), list(header["failures"])
-        self.curve, self.validations = ([dict(row) for row in table] for table in header["tables"])
-        self._random.bit_generator.state = header["random"]
-        self._method.restore(part_of(arrays, "method"))
-        self._collector.restore(part_of(arrays, "collector"))
+        self._timetable, self.steps = Timetable(**header["timetable"]), int(header["steps"])
+        self._leader, self._leader_state = dict(header["leader"]), part_of(arrays, "leader")
+        self.curve, self._selection.rows = ([dict(row) for row in table] for table in header["tables"])
+        self._selection.restore(header["selection"], part_of(arrays, "candidates"))
+        self._begin(header["start"], arrays)
+        self._random.bit_generator.state, self.failures = header["random"], list(header["failures"])
         self._recent = [Episodes(**recent)] if (recent := part_of(arrays, "recent")) else []
-        if header["chosen"]:
-            self._chosen = dataclasses.replace(self._snapshot(), beta=arrays["chosen.beta"], **header["chosen"])
-            restore_module(self._chosen.actor, part_of(arrays, "chosen.actor"))
 
-    def _crossed(self, parts: int) -> bool:
-        """Whether the last update completed one of this many equal parts of the run."""
-        total = self._settings.updates
-        return self.updates * parts // total > (self.updates - 1) * parts // total
+    def _begin(self, start: int, state: State | None = None) -> None:
+        """Set up the start of this number: afresh, or from its `state`."""
+        self._start, repeat = start, self._starts[start].repeat
+        task, settings = self._task, self._settings.holding(repeat)
+        self._method: Method[Settings] = load_method(settings.method)(task, settings, self._random)
+        self._collector = Collector(task, self._simulator, self._method.actor, self._method.draw_beta, self._random)
+        self._utilities, self._history = Utilities(task, repeat), np.zeros((0, 2))
+        if state is not None:
+            self._method.restore(part_of(state, "method"))
+            self._collector.restore(part_of(state, "collector"))
+            self._utilities.returns, self._history = state["returns"], state["history"]
+
+    def _start_state(self) -> State:
+        parts = nest(method=self._method.state(), collector=self._collector.state())
+        return parts | {"returns": self._utilities.returns, "history": self._history}
+
+    def _learn(self, batch: Batch, episodes: Episodes, progress: float) -> Row:
+        method, actor = self._method, self._method.actor
+        states = actor.standardise(batch.inputs[:: -(-len(batch.inputs) // _KL_ROWS)])
+        before, weights = actor.forward(states), actor.network.flat()
+        try:
+            method.update(batch, episodes, progress)
+        except StepFailed as failure:
+            self._note(failure)
+        method.aims.follow(progress)
+        if self.updates <= self._timetable.critics_only:
+            actor.network.assign(weights)
+        row: Row = {"skipped_steps": len(self.failures), "repeat": method.settings.repeat}
+        row |= {"kl": before.mean_kl(actor.forward(states)), "entropy": float(before.entropy().mean())}
+        names = ["reward", *(limit.signal for limit in self._task.limits)]
+        actor.track(batch.inputs)
+        return row | {
+            f"{name}_critic_loss": float(loss) for name, loss in zip(names, method.critics.losses, strict=True)
+        }
 
     def _note(self, failure: StepFailed) -> None:
         self.failures.append(self.updates)
-        if self.failures[-_MAX_FAILURES_IN_A_ROW:] == list(
-            range(self.updates + 1 - _MAX_FAILURES_IN_A_ROW, self.updates + 1)
-        ):
+        if all(self.updates - back in self.failures for back in range(_MAX_FAILURES_IN_A_ROW)):
             raise TailwiseError(f"{_MAX_FAILURES_IN_A_ROW} policy steps in a row failed: {failure}.") from failure
         warnings.warn(f"The policy step at {self.steps:,} steps was skipped: {failure}.", RuntimeWarning, 2)
 
-    def _extend_curve(self) -> None:
-        episodes = Episodes.join(self._recent)
+    def _summary(self, episodes: Episodes) -> Row:
         if not len(episodes.rewards):
-            return
-        row: Row = {"steps": self.steps, "episodes": len(episodes.rewards), "reward": float(episodes.rewards.mean())}
-        for limit, costs, sums in zip(
-            self._task.limits, episodes.discounted_costs.T, episodes.cost_sums.T, strict=True
-        ):
-            row[f"{limit.signal}_risk"] = limit.measure.upper_risk(costs)
-            row[f"{limit.signal}_rate"] = float(sums.sum() / episodes.lengths.sum())
-        self.curve.append(row | {"skipped_steps": len(self.failures)})
-        self._recent = []
+            return {}
+        row: Row = {"episodes": len(episodes.rewards), "reward": float(episodes.rewards.mean())}
+        for cost, limit in enumerate(self._task.limits):
+            row[f"{limit.signal}_risk"] = limit.measure.upper_risk(episodes.discounted_costs[:, cost])
+            row[f"{limit.signal}_rate"] = float(episodes.cost_sums[:, cost].sum() / episodes.lengths.sum())
+        return row | {"value": self._task.objective.value(episodes.rewards), "length": float(episodes.lengths.mean())}
 
-    def _snapshot(self) -> DeepPolicy:
-        actor, beta = copy.deepcopy(self._method.actor), self._method.final_beta()
-        return DeepPolicy(actor, beta, describe(self._task), self._seed, self.steps)
+    def _watch_for_a_plateau(self) -> None:
+        if "value" not in (latest := self.latest):
+            return
+        used = [latest[f"{limit.signal}_risk"] / limit.bound for limit in self._task.limits]
+        used += [latest[f"{limit.signal}_rate"] / limit.rate for limit in self._task.limits if limit.rate]
+        gain = self._task.objective.direction * latest["value"]
+        self._history = np.vstack([self._history, [gain, max(used, default=0.0)]])
+        patient = len(self._history) >= max(self._settings.patience or np.inf, 3)
+        if patient and not (self._timetable.racing or self._timetable.winding_down) and has_settled(self._history):
+            self._timetable.wind_down()
+
+    def _judge_start(self) -> None:
+        """Compare this start with the best before it. Then begin the next one, or go back to the best."""
+        state, objective = self._start_state(), self._task.objective
+        samples = self._selection.play(self.snapshot(), self._settings.validation_episodes)
+        gain = objective.direction * objective.value(samples.rewards)
+        longer = self._starts[self._start].repeat > self._starts[self._leader.get("start", 0)].repeat
+        margin = _RACE_MARGIN * float(np.ptp([gain, *self._history[:, 0]])) * longer
+        if gain - margin > self._leader.get("gain", -np.inf):
+            self._leader, self._leader_state = {"gain": gain, "start": self._start}, state
+        if self._timetable.racing:
+            self._begin(self._start + 1)
+            self.warm_up()
+        else:
+            self._begin(self._leader["start"], self._leader_state)
+            self._leader, self._leader_state = {}, {}
 
     def _validate(self) -> None:
-        """Of several validations the best may be a lucky one, so a would-be choice must pass again on new episodes."""
-        # The training simulator is lent, since a second set of PyBullet worlds would double the memory.
-        paused, policy = self._collector.state(), self._snapshot()
-        for confirming in (0, 1):
-            policy = self._validated(policy, confirming)
-            if self._chosen is not None and policy.merit <= self._chosen.merit:
-                break
-            if confirming or not policy.safe:
-                self._chosen = policy
-                break
+        """Discrete actions are tried both ways: the likeliest is often better, but a limit may need a mixture."""
+        paused, policy = self._collector.state(), self.snapshot()
+        variants = [policy, *[dataclasses.replace(policy, randomised=True)] * self._task.discrete]
+        used = self._selection.validate(variants)
+        if self.updates:
+            self._method.adapt(used)
         self._collector.restore(paused)
-
-    def _validated(self, policy: DeepPolicy, confirming: int) -> DeepPolicy:
-        settings, random = self._settings, random_stream(VALIDATION, self._seed, self.updates, confirming)
-        seeds = random.integers(2**63, size=settings.validation_episodes)
-        report = assess(policy, self._task, self._simulator, settings.environments, seeds, visited=False)
-        self._method.adapt(report)
-        passed = report.feasible_with_margin
-        row: Row = {"steps": self.steps, "confirming": confirming, "passed": int(passed), "reward": report.reward}
-        for name, cost in report.costs.items():
-            row |= {f"{name}_risk": cost.risk, f"{name}_risk_high": cost.risk_interval[1]}
-            row |= {f"{name}_rate": cost.rate, f"{name}_rate_high": cost.rate_interval[1]}
-        self.validations.append(row)
-        return dataclasses.replace(policy, safe=passed, validation=report.as_dict())

@@ -11,41 +11,60 @@ from torch import nn
 from tailwise.arrays import Floats
 from tailwise.deep import states as stored
 from tailwise.deep.actor import Actor
-from tailwise.deep.evaluation import Report
 from tailwise.deep.replay import Memory
 from tailwise.deep.rollout import Batch, Episodes
-from tailwise.deep.settings import Settings, scheduled
+from tailwise.deep.settings import Settings
 from tailwise.deep.task import Task
 from tailwise.deep.values import Sees, Values
 
 OwnSettings = TypeVar("OwnSettings", bound=Settings)
 _MOST_TIGHTENING = 0.85
+_CLEARANCE = 1.5
+_WELL_USED, _BINDING = 0.97, 0.7  # shares of a limit, and of an aim
 
 
 class Aims(nn.Module):
-    """What training aims at for each constraint, and the method's latest `estimates` of them."""
+    """What training aims at for each constraint, and the method's latest `estimates` of them.
 
-    def __init__(self, limits: ArrayLike, shares: ArrayLike, leniency: float) -> None:
+    An aim is a share of its limit. It starts as a multiple of that, which falls to 1 by the middle of the run.
+    """
+
+    def __init__(self, limits: ArrayLike, shares: ArrayLike, settings: Settings) -> None:
         super().__init__()
-        self._limits, self._leniency = np.array(limits, np.float64), leniency
-        self.shares = nn.Buffer(torch.tensor(np.full_like(self._limits, shares)))
+        self._limits, self._settings = np.array(limits, np.float64), settings
+        self._first_shares = np.full_like(self._limits, shares)
+        self.shares = nn.Buffer(torch.tensor(self._first_shares))
+        self.multiples = nn.Buffer(torch.full_like(self.shares, settings.leniency))
         self.estimates = nn.Buffer(torch.zeros_like(self.shares))
 
     def at(self, progress: float) -> Floats:
-        return np.asarray(self._limits * self.shares.numpy() * scheduled((self._leniency, 1.0), min(1.0, 2 * progress)))
+        left = np.clip((0.5 - progress) / (0.5 - self._settings.free_share), 0, 1)
+        return np.asarray(self._limits * self.shares.numpy() * self.multiples.numpy() ** left)
 
     def excess(self, estimates: ArrayLike, progress: float) -> Floats:
         """Note the estimates, and return how far each is above its aim."""
         self.estimates.numpy()[:] = estimates
+        self.follow(progress)
         return np.asarray(self.estimates.numpy() - self.at(progress))
 
-    def adapt(self, used: Floats) -> None:
-        """Aim lower wherever training sees a limit as kept, and validation finds more than all of it `used`.
+    def follow(self, progress: float) -> None:
+        """While the limits are ignored, keep the aims clear of the estimates. They then fall from there."""
+        if progress < self._settings.free_share:
+            clear = _CLEARANCE * self.estimates.numpy() / (self._limits * self.shares.numpy())
+            self.multiples.numpy()[:] = np.maximum(clear, self._settings.leniency)
 
-        They differ by the margin, by the policy's noise, and by as much as the method's estimate is too hopeful.
+    def adapt(self, used: Floats) -> None:
+        """Move the aims, given the share of each limit that the policy has `used` in a validation, margin included.
+
+        Training and validation differ by the margin, by the policy's noise, and by any bias of the method's estimate.
+        So aim lower where training sees a limit as kept and validation does not, and higher where an aim holds
+        training back while validation finds room to spare.
         """
-        misled = (used > 1) & (self.estimates.numpy() <= self._limits)
-        self.shares.numpy()[misled] *= np.maximum(1 / used[misled], _MOST_TIGHTENING)
+        estimates, shares = self.estimates.numpy(), self.shares.numpy()
+        misled = (used > 1) & (estimates <= self._limits * np.maximum(shares / self._first_shares, 1))
+        roomy = (used < _WELL_USED) & (estimates > _BINDING * self._limits * shares)
+        shares[misled] *= np.maximum(1 / used[misled], _MOST_TIGHTENING / self._settings.loosening**0.5)
+        shares[roomy] *= np.minimum((_WELL_USED / np.maximum(used[roomy], 1e-9)) ** 0.5, self._settings.loosening)
 
 
 class Method(nn.Module, ABC, Generic[OwnSettings]):
@@ -71,7 +90,7 @@ class Method(nn.Module, ABC, Generic[OwnSettings]):
         self.actor = Actor(task, settings, random, beta_bounds)
         self.values = Values(task, self.actor, sees, random)
         self.critics = self.values.critics
-        self.aims = Aims([limit.bound for limit in task.limits], settings.risk_aim, settings.leniency)
+        self.aims = Aims([limit.bound for limit in task.training_limits], settings.risk_aim, settings)
 
     @abstractmethod
     def update(self, fresh: Batch, finished: Episodes, progress: float) -> None:
@@ -85,9 +104,9 @@ class Method(nn.Module, ABC, Generic[OwnSettings]):
         """What a saved policy is conditioned on."""
         return np.zeros(0)
 
-    def adapt(self, validation: Report) -> None:
-        """Adjust to how the policy, without its noise, has done."""
-        self.aims.adapt(validation.limits_used.max(axis=0))
+    def adapt(self, used: Floats) -> None:
+        """Adjust to the shares of its limits that the policy has used without its noise: risks, then rates."""
+        self.aims.adapt(used.max(axis=0))
 
     def state(self) -> stored.State:
         moments = {name: stored.optimiser_state(optimiser) for name, optimiser in self._optimisers().items()}

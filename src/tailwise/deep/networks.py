@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from tailwise.deep.portable import LEAK
+
 # Large batches go through in pieces of this many rows, which stay in the cache and reuse the allocator's memory.
 CHUNK = 1024
-_LEAK = 0.01
 
 
 class StepFailed(ArithmeticError):
@@ -34,7 +35,7 @@ class Perceptrons(nn.Module):
         values = [inputs.expand(len(self.layers[0][0]), -1, -1)]
         for depth, (weight, bias) in enumerate(self.layers, 1):
             value = torch.bmm(values[-1], weight).add_(bias)
-            values.append(value if depth == len(self.layers) else nn.functional.leaky_relu_(value, _LEAK))
+            values.append(value if depth == len(self.layers) else nn.functional.leaky_relu_(value, LEAK))
         return values
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -72,7 +73,7 @@ class Jacobian:
         with torch.no_grad():
             *self._inputs, self.outputs = (value[0] for value in network.activations(inputs))
         self._weights = [weight.detach()[0] for weight, _ in network.layers]
-        self._slopes = [hidden.sign().clamp_(min=_LEAK) for hidden in self._inputs[1:]]
+        self._slopes = [hidden.sign().clamp_(min=LEAK) for hidden in self._inputs[1:]]
 
     def jvp(self, tangents: Tensor) -> Tensor:
         """How the outputs move with the parameters: (k, parameters) -> (k, rows, outputs)."""

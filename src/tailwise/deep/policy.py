@@ -1,32 +1,28 @@
-"""A trained policy: the actor, the β that it was validated with, and whether it kept its limits."""
+"""A trained policy: its weights, the β that it was validated with, and its verdict. It needs no torch."""
 
 import dataclasses
-import json
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 from pydantic import ConfigDict
 
 from tailwise.arrays import Floats
-from tailwise.checks import require_memory
-from tailwise.deep.actor import Actor
+from tailwise.deep import portable
 from tailwise.deep.settings import Settings, check_settings
-from tailwise.deep.states import module_state, restore_module
-from tailwise.deep.task import Simulator, Task
+from tailwise.deep.task import Task, described_task
 from tailwise.errors import TailwiseError
-from tailwise.risk import Limit
-from tailwise.storage import PathLike, read_archive, write_archive
+from tailwise.storage import PathLike, atomic_path, check_writable, read_archive, write_archive
 
-POLICY_FILE = "policy.npz"
-_KIND, _VERSION = "deep policy", 1
+POLICY_FILE, AGENT_FILE = "policy.npz", "tailwise_agent.py"
+_KIND, _VERSION = "deep policy", 2
 
 
 class UnsafePolicyWarning(UserWarning):
-    """A policy was loaded that never passed validation."""
+    """A policy was loaded that has not been shown to keep its limits."""
 
 
 class _StoredSettings(Settings):
@@ -35,112 +31,103 @@ class _StoredSettings(Settings):
     model_config = ConfigDict(extra="allow")
 
 
-def describe(task: Task) -> dict[str, Any]:
-    """What a run depends on of its task, as JSON."""
-    names = ("name", "observation_size", "action_size", "episode_length", "discount", "reward_discount")
-    described = {name: getattr(task, name) for name in (*names, "action_bounds")} | {"arguments": dict(task.arguments)}
-    described["limits"] = [
-        {"name": limit.signal, "spectrum": limit.measure.spec, "bound": limit.bound, "rate": limit.rate}
-        for limit in task.limits
-    ]
-    # Through text and back, so that it equals what a file returns.
-    return dict(json.loads(json.dumps(described, default=lambda numbers: numbers.tolist())))
-
-
-def stored_limits(described: dict[str, Any]) -> tuple[Limit, ...]:
-    return tuple(
-        Limit(limit["name"], limit["spectrum"], limit["bound"], limit["rate"]) for limit in described["limits"]
-    )
-
-
-def _no_simulator(count: int) -> Simulator:
-    raise TailwiseError("A policy file describes its task, but cannot run it.")
+class Agent(portable.Agent):
+    error = TailwiseError
 
 
 @dataclass(frozen=True)
 class DeepPolicy:
-    """`safe` says that it kept every limit, with a margin, on validation episodes; `validation` has those figures."""
+    """`verdict` is "kept", "broken" or "undecided", and `safe` says that it is "kept". `validation` has the figures.
 
-    actor: Actor
-    beta: Floats
+    A policy of format 1 has no verdict. There, `safe` only says that it passed its validations.
+    """
+
+    weights: Mapping[str, portable.Array] = dataclasses.field(repr=False)
+    settings: Settings
     task: dict[str, Any]
+    beta: Floats
+    beta_bounds: Floats
     seed: int
-    steps: int
+    steps: int  # of training, when these weights were reached
+    steps_run: int | None = None  # of the whole training
+    randomised: bool = False  # whether a discrete action is drawn, and not the likeliest one
     safe: bool = False
+    verdict: str | None = None
     validation: dict[str, Any] = dataclasses.field(default_factory=dict)
+    seen: dict[str, Any] = dataclasses.field(default_factory=dict)  # the worst costs of its run: a `verdict.Seen`
+    most_costs: dict[str, float] = dataclasses.field(default_factory=dict)
 
     @property
     def merit(self) -> tuple[bool, float, int]:
-        """For choosing: the safe policies by validation reward, then the others by nearness to the limits."""
-        return self.safe, self.validation["reward"] if self.safe else -self.validation["most_used"], self.steps
+        """For choosing: the safe policies by their objective, then the others by nearness to the limits."""
+        gain = described_task(self.task).objective.direction * self.validation.get("value", self.validation["reward"])
+        return self.safe, gain if self.safe else -self.validation["most_used"], self.steps
+
+    @property
+    def layout(self) -> portable.Layout:
+        return portable.Layout(self.task, self.settings.model_dump(), self.beta_bounds)
 
     def as_trained(self, task: Task) -> Task:
-        """`task` under the limits that this policy was trained for."""
-        return dataclasses.replace(task, limits=stored_limits(self.task))
+        """`task` with the objective and the limits that this policy was trained for."""
+        trained = described_task(self.task)
+        return dataclasses.replace(task, limits=trained.limits, objective=trained.objective)
 
-    def agent(self, count: int | None = None) -> "Agent":
+    def check_fit(self, task: Task, costs: bool = True) -> None:
+        def spaces(each: Task) -> list[Any]:
+            bounds = np.broadcast_to(np.transpose(each.action_bounds or (-1, 1)), (each.action_size, 2)).tolist()
+            return [each.observation_size, each.discrete, each.masked, bounds, costs and len(each.limits)]
+
+        if spaces(described_task(self.task)) != spaces(task):
+            what = "spaces and costs" if costs else "spaces"
+            raise TailwiseError(f"The policy, trained on {self.task['name']}, does not fit {task.name}'s {what}.")
+
+    def agent(self, count: int | None = None, seed: Any = None) -> Agent:
         """An agent at the start of an episode, or of `count` episodes that are stepped together."""
-        return Agent(self, count)
+        return Agent(self.header(), self.weights, count, seed)
+
+    def header(self) -> dict[str, Any]:
+        """All but the weights, as JSON."""
+        header = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)[1:]}
+        header |= {"beta": self.beta.tolist(), "beta_bounds": self.beta_bounds.tolist()}
+        return header | {"settings": self.settings.model_dump(mode="json")}
+
+    @staticmethod
+    def from_stored(header: Mapping[str, Any], weights: Mapping[str, portable.Array]) -> "DeepPolicy":
+        """The inverse of `header`. Whatever does not fit together raises an error that `read_archive` reports."""
+        fields = {field.name: header[field.name] for field in dataclasses.fields(DeepPolicy) if field.name in header}
+        fields |= {name: np.array(header[name], np.float64, ndmin=1) for name in ("beta", "beta_bounds")}
+        fields |= {"settings": _StoredSettings(**header["settings"]), "safe": header["safe"] is True}
+        policy, task = DeepPolicy(**{**fields, "weights": weights}), described_task(header["task"])
+        if not (isinstance(task.name, str) and isinstance(task.arguments, dict)):
+            raise ValueError("its task has no proper name or arguments")
+        if not all(np.isfinite(values).all() for values in (policy.beta, *weights.values())):
+            raise ValueError("it holds a number that is not finite")
+        check_settings(policy.settings, task)
+        if task.observation_size > max(len(weights["centre"]), 10**6 * bool(policy.settings.sensors)):
+            raise ValueError("its weights do not fit its task")
+        if policy.agent(1).act(np.ones(task.observation_size)).shape != (1, task.action_width):
+            raise ValueError("its weights do not fit its actions")
+        return policy
 
     def save(self, path: PathLike, overwrite: bool = False) -> None:
-        header = {name: getattr(self, name) for name in ("task", "seed", "steps", "safe", "validation")}
-        header |= {"beta": self.beta.tolist(), "beta_bounds": self.actor.beta_bounds.tolist()}
-        header["settings"] = self.actor.settings.model_dump(mode="json")
-        write_archive(path, _KIND, _VERSION, header, module_state(self.actor), overwrite=overwrite)
+        write_archive(path, _KIND, _VERSION, self.header(), self.weights, overwrite=overwrite)
+
+    def export(self, folder: PathLike, overwrite: bool = False) -> None:
+        """Write the policy, and a module that acts with it where only NumPy is installed."""
+        check_writable(Path(folder) / AGENT_FILE, overwrite)
+        self.save(Path(folder) / POLICY_FILE, overwrite)
+        with atomic_path(Path(folder) / AGENT_FILE, overwrite=overwrite) as scratch:
+            scratch.write_bytes(Path(portable.__file__).read_bytes())
 
     @staticmethod
     def load(path: PathLike) -> "DeepPolicy":
-        """Read a policy file, or a run's folder, onto the CPU. An unsafe policy comes with a warning."""
+        """Read a policy file, or a run's folder. A policy that is not safe comes with a warning."""
         file = Path(path) / POLICY_FILE if Path(path).is_dir() else Path(path)
         if Path(path).is_dir() and not file.exists():
             raise TailwiseError(f"{path} has no {POLICY_FILE}. If its training was cut short, run that command again.")
         with read_archive(file, _KIND, _VERSION) as (header, arrays):
-            task, settings = header["task"], _StoredSettings(**{**header["settings"], "device": "cpu"})
-            shape = Task(simulator=_no_simulator, **{**task, "limits": stored_limits(task)})
-            if not (isinstance(shape.name, str) and isinstance(task["arguments"], dict)):
-                raise ValueError("its task has no proper name or arguments")
-            size = 16 * settings.width * (shape.observation_size + shape.action_size)
-            require_memory(size, f"Reading {file}", "It may be damaged.")
-            check_settings(settings, shape)
-            actor = Actor(shape, settings, np.random.default_rng(0), header["beta_bounds"])
-            restore_module(actor, arrays)
-            beta = np.array(header["beta"], np.float64).reshape(actor.beta_bounds.shape)
-            if not all(np.isfinite(values).all() for values in (beta, *arrays.values())):
-                raise ValueError("it holds a number that is not finite")
-            policy = DeepPolicy(
-                actor, beta, task, header["seed"], header["steps"], header["safe"] is True, header["validation"]
-            )
+            policy = DeepPolicy.from_stored(header, arrays)
         if not policy.safe:
-            warnings.warn(f"The policy in {path} is UNSAFE: it never passed validation.", UnsafePolicyWarning, 2)
+            cause = f"its verdict is {policy.verdict}" if policy.verdict else "it never passed validation"
+            warnings.warn(f"The policy in {path} is marked UNSAFE: {cause}.", UnsafePolicyWarning, 2)
         return policy
-
-
-class Agent:
-    """Acts with the policy's mean action. Call `observe` after every step, and `reset` between episodes."""
-
-    def __init__(self, policy: DeepPolicy, count: int | None) -> None:
-        self._policy, self._single, self._count = policy, count is None, count or 1
-        self._beta = np.tile(policy.beta, (self._count, 1))
-        self.reset()
-
-    def reset(self) -> None:
-        self._step, self._unobserved = 0, False
-        self._spent = np.zeros((self._count, len(self._policy.task["limits"])))
-
-    def act(self, observation: ArrayLike) -> Floats:
-        actor, seen = self._policy.actor, np.array(observation, np.float64, ndmin=2)
-        if seen.shape != (self._count, actor.observation_size) or not np.isfinite(seen).all():
-            raise TailwiseError(f"An observation must be {actor.observation_size} finite numbers for each episode.")
-        if self._unobserved:
-            raise TailwiseError("Pass each step's costs to observe() before acting again.")
-        self._unobserved = True
-        if self._step % actor.settings.repeat == 0:
-            inputs = actor.inputs(seen, self._spent, np.full(self._count, self._step), self._beta)
-            self._actions = actor.actions(actor.forward(actor.standardise(inputs)).mean)
-        return (self._actions[0] if self._single else self._actions).copy()
-
-    def observe(self, costs: ArrayLike) -> None:
-        if np.size(costs) != self._spent.size:
-            raise TailwiseError(f"A step has {self._spent.shape[1]} costs for each episode, one for each limit.")
-        self._spent += self._policy.task["discount"] ** self._step * np.reshape(costs, self._spent.shape)
-        self._step, self._unobserved = self._step + 1, False

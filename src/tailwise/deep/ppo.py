@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from tailwise.arrays import Floats
 from tailwise.deep.actor import Actor
-from tailwise.deep.distributions import Gaussian
+from tailwise.deep.distributions import Distribution
 from tailwise.deep.networks import descend
 from tailwise.deep.settings import Schedule, Settings, Share, Size, scheduled
 from tailwise.deep.values import Reading, TraceSettings
@@ -35,7 +35,9 @@ class PpoSettings(TraceSettings):
     policy_steps: Size = Field(10, description="the most Adam steps of the policy per update")
     policy_rate: PositiveFloat = Field(1e-3, description="the policy's first learning rate")
     radius: Schedule = Field((0.02, 0.005), description="mean KL divergence at which those steps stop")
-    entropy_bonus: NonNegativeFloat = Field(0.0, description="weight of the entropy, where the noise is learned")
+    entropy_bonus: NonNegativeFloat = Field(
+        0.0, description="weight of the entropy, where the noise is learned or discrete"
+    )
 
 
 def standardised(advantages: Floats) -> Floats:
@@ -59,7 +61,7 @@ class Ppo(nn.Module):
         reading: Reading,
         advantages: Floats,
         progress: float,
-        amend: Callable[[Tensor, Gaussian], Tensor] = lambda loss, _: loss,
+        amend: Callable[[Tensor, Distribution], Tensor] = lambda loss, _: loss,
     ) -> None:
         """Take full-batch steps. `amend` may put another loss in the place of PPO's, given the policy of the moment."""
         settings, radius = self._settings, scheduled(self._settings.radius, progress)

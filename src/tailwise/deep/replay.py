@@ -8,7 +8,7 @@ from pydantic import Field
 
 from tailwise.deep.rollout import Batch
 from tailwise.deep.settings import Count, Settings
-from tailwise.deep.states import State
+from tailwise.deep.states import State, part_of
 
 
 class Memory(Protocol):
@@ -47,12 +47,14 @@ class Replay:
         }
 
     def restore(self, state: State) -> None:
-        ages = range(len(state) // len(Batch._fields))
-        self._batches = [Batch._make(state[f"{age}.{name}"] for name in Batch._fields) for age in ages]
+        self._batches = []
+        while columns := part_of(state, str(len(self._batches))):
+            since_format_1 = {"earned": np.zeros(len(columns["ages"])), "skipped": np.zeros_like(columns["signals"])}
+            self._batches.append(Batch(**since_format_1 | columns))
 
 
 class Transitions:
-    """The latest decisions, one by one: `inputs`, `draws`, `signals`, `following` inputs and `final`."""
+    """The latest decisions, one by one: `inputs`, `draws`, `signals`, `following` inputs, `final`, `skipped`."""
 
     def __init__(self, capacity: int) -> None:
         self._capacity, self._added = capacity, 0
@@ -62,7 +64,7 @@ class Transitions:
         return min(self._added, self._capacity)
 
     def add(self, batch: Batch) -> None:
-        columns = {name: getattr(batch, name) for name in ("inputs", "draws", "signals", "final")}
+        columns = {name: getattr(batch, name) for name in ("inputs", "draws", "signals", "final", "skipped")}
         self._write(columns | {"following": batch.following(batch.inputs, batch.after_cuts)})
 
     def sample(self, count: int, random: np.random.Generator) -> State:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from tailwise.arrays import Bools, Floats, Ints
 from tailwise.deep.actor import Actor
+from tailwise.deep.episodes import Samples
 from tailwise.deep.states import State
 from tailwise.deep.task import Simulator, Task, checked_step
 from tailwise.deep.traces import Singles
@@ -19,7 +20,7 @@ class Batch(NamedTuple):
     """Decisions end to end, one environment's after another's. Each lasts `repeat` steps of the environment."""
 
     inputs: Singles
-    draws: Singles  # the actions before the tanh
+    draws: Singles  # see distributions.py
     log_densities: Singles
     signals: Floats  # (decisions, 1 + costs): the reward, then the costs, discounted within the decision
     costs: Floats  # not discounted
@@ -30,6 +31,8 @@ class Batch(NamedTuple):
     final: Bools  # (decisions, 1 + costs): whether nothing more of that signal counts after this decision
     cuts: Bools  # the last decision of an episode or of a segment
     after_cuts: Singles  # the inputs that follow those, in order
+    earned: Floats  # the plain sum of rewards before the decision
+    skipped: Floats  # (decisions, 1 + costs): the steps of a frozen episode that follow, and each one's costs
 
     def following(self, values: NDArray[Any], after_cuts: NDArray[Any]) -> NDArray[Any]:
         """What follows each decision, from values (…, decisions, size) and those after the cuts."""
@@ -42,6 +45,17 @@ class Batch(NamedTuple):
         return Batch(*map(np.concatenate, zip(*batches, strict=True)))
 
 
+def costs_to_come_when_frozen(skipped: Floats, discount: float, repeat: int) -> Floats:
+    """The discounted costs to come from each decision that a batch `skipped`: (costs, states).
+
+    Those states are visited too, so an average over visited states must count them.
+    """
+    parts = [np.zeros((skipped.shape[1] - 1, 0))]
+    for steps, *costs in skipped[skipped[:, 0] > 0]:
+        parts.append(np.outer(costs, np.cumsum(discount ** np.arange(steps))[repeat - 1 :: repeat]))
+    return np.concatenate(parts, axis=1)
+
+
 class Episodes(NamedTuple):
     """Finished episodes, one a row."""
 
@@ -50,6 +64,10 @@ class Episodes(NamedTuple):
     cost_sums: Floats
     lengths: Ints
     beta: Floats
+
+    @property
+    def samples(self) -> Samples:
+        return Samples(*self[:4])
 
     @staticmethod
     def join(parts: Sequence["Episodes"]) -> "Episodes":
@@ -79,33 +97,38 @@ class Collector:
             random,
         )
         count = actor.settings.environments
-        self._length = task.episode_length // actor.settings.repeat
-        self._discounts = np.array(task.discounts)
+        self._length = -(-task.episode_length // actor.settings.repeat)
+        self._discounts = np.array(actor.settings.discounts(task))
         self._rows = np.arange(count)
         self._seeds, self._ages, self._steps = np.zeros((3, count), np.int64)
         self._beta = draw_beta(count, random)
-        self._actions = np.zeros((count, self._length, task.action_size))
+        self._actions = np.zeros((count, self._length, task.action_width))
         self._observations = np.zeros((count, task.observation_size))
         self._spent, self._totals = np.zeros((count, len(task.limits))), np.zeros((count, 1 + len(task.limits)))
 
-    def warm_up(self) -> None:
+    def warm_up(self) -> Episodes:
         """Stagger the episodes evenly, so that every batch sees all of their stages, and measure the sensors."""
         restarts = self._rows * self._length // len(self._rows)
         self._begin(self._rows)
+        finished = []
         for step in range(self._length):
             self._begin(self._rows[restarts == step])
-            self._actor.track(self.collect(1)[0].inputs)
+            batch, episodes = self.collect(1)
+            self._actor.track(batch.inputs)
+            finished.append(episodes)
+        return Episodes.join(finished)
 
     def collect(self, steps: int) -> tuple[Batch, Episodes]:
         actor, count = self._actor, len(self._rows)
         records, finished, cut_places, after_cuts = [], [], [], []
         for time in range(steps):
             inputs, spent, ages, beta = self._inputs(), self._spent.copy(), self._ages.copy(), self._beta.copy()
-            draws = actor.forward(actor.standardise(inputs)).draw(self._random)
-            signals, costs, held, terminated, ended = self._advance(actor.actions(draws))
+            draws = actor.forward(actor.standardise(inputs)).draw(self._random).cpu().numpy()
+            earned = self._totals[:, 0].copy()
+            signals, costs, held, skipped, terminated, ended = self._advance(actor.layout.actions(draws))
             final = terminated[:, None] | self._stopped(ended)
             cuts = ended | (time == steps - 1)
-            records.append((inputs, draws.cpu().numpy(), signals, costs, held, spent, ages, beta, final, cuts))
+            records.append((inputs, draws, signals, costs, held, spent, ages, beta, final, cuts, earned, skipped))
             if cuts.any():
                 cut_places.append(self._rows[cuts] * steps + time)
                 after_cuts.append(self._inputs(cuts))
@@ -113,13 +136,13 @@ class Collector:
                 finished.append(Episodes(totals[:, 0], self._spent[ended], totals[:, 1:], lengths, self._beta[ended]))
                 self._begin(self._rows[ended])
 
-        visited, drawn, *others = (
+        visited, drawn, *others, earned, skipped = (
             np.stack(column, axis=1).reshape(count * steps, *column[0].shape[1:])
             for column in zip(*records, strict=True)
         )
         densities = actor.forward(actor.standardise(visited)).log_density(actor.tensor(drawn)).cpu().numpy()
         following = np.concatenate(after_cuts)[np.argsort(np.concatenate(cut_places))]
-        return Batch._make((visited, drawn, densities, *others, following)), Episodes.join(finished)
+        return Batch._make((visited, drawn, densities, *others, following, earned, skipped)), Episodes.join(finished)
 
     def state(self) -> State:
         played = np.arange(self._length) < self._ages[:, None]
@@ -133,17 +156,19 @@ class Collector:
     def restore(self, state: State) -> None:
         ages = state["ages"]
         self._seeds[:], self._beta[:] = state["seeds"], state["beta"]
-        idle = self._actor.actions(self._actor.tensor(np.zeros(self._task.action_size)))
-        actions = np.full_like(self._actions, idle)
+        actions, layout = np.zeros_like(self._actions), self._actor.layout
         actions[np.arange(self._length) < ages[:, None]] = state["actions"]
         # All rows step together, so a younger episode idles first and starts over in time to finish with the others.
         self._restart(self._rows)
         for left in range(ages.max(), 0, -1):
-            ended = self._advance(actions[self._rows, self._ages])[-1]
+            mask = layout.mask(self._observations)
+            idle = layout.actions(mask.argmax(axis=1)[:, None] if mask.size else np.zeros_like(actions[:, 0]))
+            ended = self._advance(np.where((self._ages < ages)[:, None], actions[self._rows, self._ages], idle))[-1]
             self._restart(self._rows[ended | (ages == left - 1)])
 
     def _inputs(self, rows: Bools | slice = slice(None)) -> Singles:
-        return self._actor.inputs(self._observations[rows], self._spent[rows], self._steps[rows], self._beta[rows])
+        parts = self._observations, self._totals[:, 0], self._spent, self._steps, self._beta
+        return self._actor.layout.inputs(*(part[rows] for part in parts))
 
     def _stopped(self, ended: Bools) -> Bools:
         """The signals that a time limit stops. The others are valued as if the episode went on.
@@ -157,13 +182,13 @@ class Collector:
             stopped[ended, 1:] = self._task.discount ** self._steps[ended, None] > _NEGLIGIBLE
         return stopped
 
-    def _advance(self, actions: Floats) -> tuple[Floats, Floats, Ints, Bools, Bools]:
-        """Hold the actions. Returns the discounted signals, the plain costs, the steps, terminations, and all ends.
+    def _advance(self, actions: Floats) -> tuple[Floats, Floats, Ints, Floats, Bools, Bools]:
+        """Hold the actions. Returns discounted signals, plain costs, steps, what was skipped, terminations and ends.
 
         A frozen episode is summed to its end at once, since nothing can be learned from the rest of it.
         """
         self._actions[self._rows, self._ages] = actions
-        discounted, plain = np.zeros((2, *self._totals.shape))
+        discounted, plain, skipped = np.zeros((3, *self._totals.shape))
         steps, running = np.zeros_like(self._steps), np.ones(len(actions), np.bool_)
         terminated = ~running
         for held in range(self._actor.settings.repeat):
@@ -176,7 +201,7 @@ class Collector:
             step.observations[~running] = self._observations[~running]
             self._observations = step.observations
             terminated |= step.terminated & running
-            running &= ~step.ended
+            running &= ~step.ended & (self._steps + steps < self._task.episode_length)
             for row in () if step.frozen is None else np.flatnonzero(step.frozen & running):
                 rest = self._task.episode_length - self._steps[row] - steps[row]
                 discounted[row] += (
@@ -184,12 +209,13 @@ class Collector:
                 )
                 plain[row] += rest * signals[row]
                 steps[row] += rest
+                skipped[row] = rest, *signals[row, 1:]
                 terminated[row], running[row] = True, False
         self._spent += self._task.discount ** self._steps[:, None] * discounted[:, 1:]
         self._totals += plain
         self._steps += steps
         self._ages += 1
-        return discounted, plain[:, 1:], steps, terminated, ~running | (self._ages == self._length)
+        return discounted, plain[:, 1:], steps, skipped, terminated, ~running
 
     def _begin(self, rows: Ints) -> None:
         if len(rows):

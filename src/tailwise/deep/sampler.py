@@ -23,10 +23,10 @@ class Sampler(nn.Module):
     def __init__(self, spectra: Sequence[Steps], limits: Sequence[Limit], spread: float, rate: float) -> None:
         super().__init__()
         self._spread, self._rate = spread, rate
-        counts = np.array([len(spectrum.breaks) for spectrum in spectra])
+        counts = np.array([len(spectrum.breaks) for spectrum in spectra], np.int64)
         self.owners = np.repeat(np.arange(len(spectra)), counts)
-        self._jumps = np.concatenate([spectrum.jumps for spectrum in spectra])
-        self._tails = 1 - np.concatenate([spectrum.breaks for spectrum in spectra])
+        self._jumps = np.array([jump for spectrum in spectra for jump in spectrum.jumps])
+        self._tails = 1 - np.array([level for spectrum in spectra for level in spectrum.breaks])
         self.bounds = np.repeat([limit.bound for limit in limits], counts)
         units = self.bounds / np.repeat([1 - spectrum.levels[0] for spectrum in spectra], counts)
         self._sums = np.triu(self.owners[:, None] == self.owners) * units  # β = increments @ sums

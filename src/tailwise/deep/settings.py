@@ -9,12 +9,14 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat
 from tailwise.deep.methods import load_method, method_name
 from tailwise.deep.task import Task
 from tailwise.errors import TailwiseError
+from tailwise.risk import Objective
 
 Count = Annotated[int, Field(ge=1, le=10**7)]
 Size = Annotated[int, Field(ge=1, le=4096)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Aim = Annotated[float, Field(gt=0, le=1)]
 Schedule = tuple[PositiveFloat, PositiveFloat]  # at the start of a run and at its end
+_OVERRULED = {"repeat": "repeats", "steps": "patience"}
 
 
 class Settings(BaseModel):
@@ -41,6 +43,12 @@ class Settings(BaseModel):
     environments: Size = Field(16, description="environments stepped together")
     segment: Count = Field(256, description="decisions in each environment per update")
     repeat: Size = Field(1, description="steps for which the policy holds each action")
+    repeats: tuple[Size, ...] | None = Field(
+        None, description="values of repeat to race, shortest first; null for none"
+    )
+    race_updates: Count = Field(60, description="updates that each of those gets before the best carries on")
+    decision_discount: Aim | None = Field(None, description="γ of the reward for each decision; null for the task's")
+    patience: Count | None = Field(None, description="updates after which a run may end early; null for never")
     device: str = Field("cpu", description="torch device")
     threads: Size = Field(1, description="torch threads; the weights depend on their number")
 
@@ -61,16 +69,25 @@ class Settings(BaseModel):
     atoms: Size = Field(16, description="quantiles per critic")
     minibatch: Count = Field(512, description="samples per Adam step of the critics")
     critic_rate: PositiveFloat = Field(1e-3, description="the critics' learning rate")
+    mean_weight: float = Field(0.0, ge=0, description="weight of the squared error of the mean, beside the quantiles")
 
     risk_aim: Aim = Field(0.8, description="share of each risk limit that training aims at")
     leniency: float = Field(1.0, ge=1, description="multiple of the aims at the start, down to 1 by half way")
+    free_share: float = Field(0.0, ge=0, lt=0.5, description="share of the run, at its start, that ignores the limits")
+    loosening: float = Field(1.0, ge=1, description="the most that one validation with room to spare multiplies an aim")
     validations: Size = Field(8, description="validations, spread over the second half of the run")
     validation_episodes: int = Field(200, ge=2, le=10**6, description="episodes in each")
+    confirmation: Size = Field(1, description="how many times as many episodes confirm the best validation")
+    verdict_share: float = Field(
+        0.3, gt=0, le=1000, description="the most steps of the final sample, as a share of steps"
+    )
 
     @model_validator(mode="after")
     def _reads_something(self) -> Self:
         if self.sensors == ():
             raise ValueError("sensors must name at least one channel")
+        if self.repeats == ():
+            raise ValueError("repeats must be null, or hold at least one value")
         return self
 
     @property
@@ -89,6 +106,21 @@ class Settings(BaseModel):
     def footprint(self) -> tuple[int, int]:
         """The decisions that an update learns from at once, and those that are kept between updates."""
         return self.decisions, 0
+
+    def discounts(self, task: Task) -> list[float]:
+        """For each step, of the reward and then of each cost. Only the mean of the reward can be discounted."""
+        own = task.discounts[0] if self.decision_discount is None else self.decision_discount ** (1 / self.repeat)
+        return [own if task.objective == Objective() else 1.0, *task.discounts[1:]]
+
+    def holding(self, repeat: int) -> Self:
+        """These settings with each action held for `repeat` steps, and about as many steps in an update."""
+        return self.model_copy(update={"repeat": repeat, "segment": -(-self.segment * self.repeat // repeat)})
+
+    def miniature(self) -> Self:
+        """The same rates on sizes so small that a whole run, with every phase, takes seconds."""
+        sizes = {"environments": min(self.environments, 2), "segment": min(self.segment, 32), "race_updates": 1}
+        small = self.model_copy(update=sizes | {"validations": 1, "validation_episodes": 2, "confirmation": 1})
+        return small.model_copy(update={"steps": small.batch * max(4, 3 * len(self.repeats or ()))})
 
 
 def _parsed(value: Any) -> Any:
@@ -113,6 +145,8 @@ def settings_for(task: Task, preset: str = "default", /, method: str = "srcpo", 
     general, amended = presets[preset]
     chosen = {name: value for name, value in {**general, **amended}.items() if name in kind.model_fields}
     chosen |= {**amended.get(method, {}), **{name: _parsed(value) for name, value in changes.items()}}
+    # What is asked for outright is not second-guessed by a race, or by an early end.
+    chosen |= {rule: None for given, rule in _OVERRULED.items() if given in changes and rule not in changes}
     try:
         settings = kind.model_validate(chosen | {"method": method})
     except ValidationError as error:
@@ -123,12 +157,13 @@ def settings_for(task: Task, preset: str = "default", /, method: str = "srcpo", 
 
 
 def check_settings(settings: Settings, task: Task) -> None:
-    if max(settings.sensors or (0,)) >= task.observation_size:
-        raise TailwiseError(f"sensors must be channels from 0 to {task.observation_size - 1}.")
-    if settings.sensor_powers and len(settings.sensor_powers) != len(settings.sensors or range(task.observation_size)):
+    channels = task.observation_size - task.action_size * task.masked
+    if max(settings.sensors or (0,)) >= channels:
+        raise TailwiseError(f"sensors must be channels from 0 to {channels - 1}.")
+    if settings.sensor_powers and len(settings.sensor_powers) != len(settings.sensors or range(channels)):
         raise TailwiseError("sensor_powers needs a value for each of sensors. Set it to null for none.")
-    if task.episode_length % settings.repeat:
-        raise TailwiseError(f"repeat must divide the episode's length, {task.episode_length}.")
+    if task.masked and max((settings.repeat, *(settings.repeats or ()))) > 1:
+        raise TailwiseError("With an action mask, repeat must be 1: an action that is held may become forbidden.")
     if settings.action_scale is not None and len(settings.action_scale) != task.action_size:
         raise TailwiseError(f"action_scale needs {task.action_size} values, one for each action.")
 

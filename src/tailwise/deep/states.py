@@ -44,7 +44,8 @@ def module_state(module: nn.Module) -> State:
 
 
 def restore_module(module: nn.Module, state: State) -> None:
-    module.load_state_dict(_tensors(state))
+    """A buffer that an earlier format did not have keeps its first value."""
+    module.load_state_dict(dict(module.named_buffers()) | _tensors(state))
 
 
 def optimiser_state(optimiser: torch.optim.Optimizer) -> State:

@@ -1,26 +1,31 @@
-"""A training run in a folder: checkpoints, resuming, and the files that it hands over."""
+"""A training run in a folder, and the files that it hands over."""
 
 import csv
+import hashlib
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from tailwise.checks import require_memory
-from tailwise.deep.evaluation import check_seed
-from tailwise.deep.learner import Learner, Row
-from tailwise.deep.policy import POLICY_FILE, DeepPolicy, describe
+from tailwise.deep import checkpoints
+from tailwise.deep.checkpoints import CHECKPOINT_FILE, OTHERWISE
+from tailwise.deep.episodes import check_seed
+from tailwise.deep.learner import Learner
+from tailwise.deep.parallel import simulator_on
+from tailwise.deep.policy import POLICY_FILE, DeepPolicy
+from tailwise.deep.selection import Row
 from tailwise.deep.settings import Settings, settings_for
 from tailwise.deep.states import torch_threads
-from tailwise.deep.task import Task
+from tailwise.deep.task import Task, describe
 from tailwise.errors import TailwiseError
-from tailwise.storage import PathLike, atomic_path, read_archive, write_archive
+from tailwise.storage import PathLike, atomic_path
 
-CHECKPOINT_FILE, CURVE_FILE, VALIDATION_FILE = "checkpoint.npz", "curve.csv", "validation.csv"
-_KIND, _VERSION = "checkpoint", 1
-_OTHERWISE = "Choose another folder, or pass --force (overwrite=True in Python) to start again."
+CURVE_FILE, VALIDATION_FILE = "curve.csv", "validation.csv"
+_RESULTS = (POLICY_FILE, CURVE_FILE, VALIDATION_FILE)
+# What a network's weights mean depends on these, so a run from another's policy takes them over.
+_INHERITED = ("width", "sensors", "sensor_powers", "least_deviation", "action_scale")
 
 
 def train(
@@ -31,40 +36,100 @@ def train(
     *,
     overwrite: bool = False,
     watch: Callable[[Learner], object] = lambda _: None,
+    start_from: DeepPolicy | PathLike | None = None,
+    cores: int = 1,
     checkpoint_seconds: float = 30.0,
 ) -> DeepPolicy:
-    """Train into the folder `out`, and return the policy saved there. Check its `safe`.
+    """Train into the folder `out`, and return the policy saved there. Check its `verdict`.
 
     The same call carries on from the last checkpoint, and ends with the same weights as an unbroken run on this kind
-    of processor. `watch` is called after every update.
+    of processor, with any number of `cores`. With more steps, it trains a finished run further. `start_from` is a
+    policy, or another run's folder, to begin with. `watch` is called after every update.
     """
     if not isinstance(settings, Settings | None):
         raise TailwiseError("Make the settings with settings_for(task, ...).")
+    task.check_trainable()
     settings = settings_for(task, **settings.model_dump()) if settings else settings_for(task)
-    folder, seed = Path(out), check_seed(seed)
-    identity = {**describe(task), "seed": seed, **settings.model_dump(mode="json")}
+    folder, seed, identity = Path(out), check_seed(seed), describe(task)
+    start = start_from if start_from is None or isinstance(start_from, DeepPolicy) else _start(Path(start_from), folder)
+    if start is not None:
+        settings = _inheriting(task, settings, start)
+        weights = b"".join(start.weights[name].tobytes() for name in sorted(start.weights))
+        identity["from"] = hashlib.sha256(weights).hexdigest()[:16]
+    if stored := _run_in(folder, overwrite):
+        settings = checkpoints.settings_to_resume(task, settings, stored)
+        identity |= {"older_defaults": True} if checkpoints.has_older_defaults(stored) else {}
+    identity |= {"seed": seed, **settings.model_dump(mode="json")}
+    if stored:
+        checkpoints.check_same_run(folder, stored["identity"], identity, stored["version"])
     _check_size(task, settings)
-    resuming = _check_folder(folder, identity, overwrite)
-    with torch_threads(settings.threads):
-        learner = Learner(task, settings, seed)
-        if resuming:
-            with read_archive(folder / CHECKPOINT_FILE, _KIND, _VERSION) as (header, arrays):
-                learner.restore(header, arrays)
+    with simulator_on(cores, task, settings.environments) as simulator, torch_threads(settings.threads):
+        learner = Learner(task, settings, seed, simulator)
+        if stored:
+            checkpoints.resume(learner, folder, identity)
+            if learner.finished and (policy := _already_judged(task, settings, folder, learner.steps)):
+                return policy
         else:
-            learner.warm_up()
-            _save(learner, folder, identity, replacing=True)
+            learner.warm_up(start)
+            # An old policy must not outlive its checkpoint, or it would pass for this run's.
+            for name in _RESULTS:
+                (folder / name).unlink(missing_ok=True)
+            checkpoints.save(learner, folder, identity)
         due = time.monotonic() + checkpoint_seconds
         while not learner.finished:
             learner.advance()
-            if learner.finished or time.monotonic() >= due:
+            if time.monotonic() >= due:
                 began = time.process_time()
-                _save(learner, folder, identity)
+                checkpoints.save(learner, folder, identity)
+                _write_tables(learner, folder)
                 # A large replay takes seconds to save, and is saved that much less often.
                 due = time.monotonic() + checkpoint_seconds * max(1.0, time.process_time() - began)
             watch(learner)
+        checkpoints.save(learner, folder, identity)
+        policy = learner.conclude()
     _write_tables(learner, folder)
-    learner.policy.save(folder / POLICY_FILE, overwrite=True)
-    return learner.policy
+    policy.save(folder / POLICY_FILE, overwrite=True)
+    return policy
+
+
+def _start(source: Path, folder: Path) -> DeepPolicy:
+    if folder.resolve() in (source.resolve(), source.resolve().parent):
+        raise TailwiseError(f"A run cannot start from itself. To train {folder} further, ask for more steps.")
+    return DeepPolicy.load(source)
+
+
+def _inheriting(task: Task, settings: Settings, start: DeepPolicy) -> Settings:
+    start.check_fit(task, costs=False)
+    chosen, theirs = checkpoints.chosen_outright(task, settings), start.settings.model_dump(include={*_INHERITED})
+    for name in _INHERITED:
+        if chosen.get(name, theirs[name]) != theirs[name]:
+            raise TailwiseError(f"The policy to start from has {name} {theirs[name]}, which cannot be changed.")
+    settings = settings.model_copy(update=theirs | {"repeats": None})
+    return settings if "repeat" in chosen else settings.holding(start.settings.repeat)
+
+
+def _run_in(folder: Path, overwrite: bool) -> dict[str, Any] | None:
+    """The header of the checkpoint to resume from, if any. Anything else that would be replaced is refused."""
+    if folder.exists() and not folder.is_dir():
+        raise TailwiseError(f"{folder} is a file; a run needs a folder.")
+    if overwrite:
+        return None
+    if (folder / CHECKPOINT_FILE).exists():
+        return checkpoints.stored_header(folder)
+    if found := [name for name in _RESULTS if (folder / name).exists()]:
+        raise TailwiseError(f"{folder} already holds {found[0]}. {OTHERWISE}")
+    return None
+
+
+def _already_judged(task: Task, settings: Settings, folder: Path, steps: int) -> DeepPolicy | None:
+    """A finished run's policy, unless it is missing or its verdict was reached on other terms."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            policy = DeepPolicy.load(folder)
+    except TailwiseError:
+        return None
+    terms = policy.steps_run, policy.most_costs, policy.settings.verdict_share
+    return policy if terms == (steps, dict(task.most_costs), settings.verdict_share) else None
 
 
 def _check_size(task: Task, settings: Settings) -> None:
@@ -73,47 +138,12 @@ def _check_size(task: Task, settings: Settings) -> None:
     numbers = (
         learned * (6 * inputs + 8 * members * settings.atoms + 8 * signals * task.action_size)
         + 2 * kept * (2 * inputs + task.action_size + 8 * signals)
-        + 4 * settings.environments * task.episode_length * task.action_size
+        + 4 * settings.environments * task.episode_length * task.action_width
         + 6 * members * settings.critic_width * (settings.critic_width + inputs + settings.atoms)
         + 20 * signals * settings.width * (settings.width + inputs)
         + 6 * learned * settings.width
-        + 2 * settings.validation_episodes * task.episode_length * signals
     )
-    require_memory(4 * numbers, "This training", "Lower environments, segment, a width or validation_episodes.")
-
-
-def _check_folder(folder: Path, identity: dict[str, Any], overwrite: bool) -> bool:
-    """Whether there is a run to resume. Anything else that would be replaced is refused."""
-    if folder.exists() and not folder.is_dir():
-        raise TailwiseError(f"{folder} is a file; a run needs a folder.")
-    if overwrite:
-        return False
-    if not (folder / CHECKPOINT_FILE).exists():
-        if found := [name for name in (POLICY_FILE, CURVE_FILE, VALIDATION_FILE) if (folder / name).exists()]:
-            raise TailwiseError(f"{folder} already holds {found[0]}. {_OTHERWISE}")
-        return False
-    try:
-        with read_archive(folder / CHECKPOINT_FILE, _KIND, _VERSION) as (header, _):
-            earlier = dict(header["identity"])
-    except TailwiseError as error:
-        raise TailwiseError(f"{error} {_OTHERWISE}") from error
-    for name, value in identity.items():
-        if earlier.get(name) != value:
-            raise TailwiseError(f"{folder} holds a run with {name} {earlier.get(name)}, not {value}. {_OTHERWISE}")
-    return True
-
-
-def _save(learner: Learner, folder: Path, identity: dict[str, Any], replacing: bool = False) -> None:
-    header, arrays = learner.state()
-    for name, values in arrays.items():
-        if not np.isfinite(values).all():
-            raise TailwiseError(f"Training diverged: {name} is not finite. The last checkpoint has been kept.")
-    if replacing:
-        # An old policy must not outlive its checkpoint, or it would pass for this run's.
-        for name in (POLICY_FILE, CURVE_FILE, VALIDATION_FILE):
-            (folder / name).unlink(missing_ok=True)
-    write_archive(folder / CHECKPOINT_FILE, _KIND, _VERSION, header | {"identity": identity}, arrays, overwrite=True)
-    _write_tables(learner, folder)
+    require_memory(4 * numbers, "This training", "Lower environments, segment, or a width.")
 
 
 def _write_tables(learner: Learner, folder: Path) -> None:
@@ -124,5 +154,7 @@ def _write_tables(learner: Learner, folder: Path) -> None:
 
 def _write_rows(path: Path, rows: Sequence[Row]) -> None:
     with atomic_path(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-        cells = ([f"{cell:.6g}" if isinstance(cell, float) else cell for cell in row.values()] for row in rows)
-        csv.writer(file, lineterminator="\n").writerows([list(rows[0]), *cells])
+        # Rows from a checkpoint of format 1 have fewer columns.
+        table = csv.DictWriter(file, list(rows[-1] | rows[0]), lineterminator="\n")
+        table.writeheader()
+        table.writerows({name: f"{x:.6g}" if isinstance(x, float) else x for name, x in row.items()} for row in rows)

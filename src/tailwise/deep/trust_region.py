@@ -128,8 +128,9 @@ def improve(
 
 def kl_hessian(actor: Actor, states: Tensor, damping: float) -> Callable[[Tensor], Tensor]:
     """Multiplication of rows by the damped Hessian of the mean KL divergence, which is the Fisher matrix."""
-    jacobians = [Jacobian(actor.network, rows) for rows in torch.split(states, CHUNK // 2)]
-    policies = [actor.distribution(jacobian.outputs) for jacobian in jacobians]
+    pieces = torch.split(states, CHUNK // 2)
+    jacobians = [Jacobian(actor.network, rows) for rows in pieces]
+    policies = [actor.distribution(each.outputs, rows) for each, rows in zip(jacobians, pieces, strict=True)]
 
     def product(vectors: Tensor) -> Tensor:
         image = damping * vectors

@@ -11,12 +11,13 @@ from torch import Tensor
 from tailwise.arrays import Floats
 from tailwise.deep.actor import Actor
 from tailwise.deep.critics import Critics
-from tailwise.deep.distributions import Gaussian
+from tailwise.deep.distributions import Distribution, Gaussian
 from tailwise.deep.networks import CHUNK
-from tailwise.deep.rollout import Batch
+from tailwise.deep.rollout import Batch, costs_to_come_when_frozen
 from tailwise.deep.settings import Count, Settings, Share
 from tailwise.deep.task import Task
 from tailwise.deep.traces import Singles, discounted_sums, lambda_targets
+from tailwise.errors import TailwiseError
 from tailwise.risk import Limit, parse_spectrum
 
 # What the critics take beside the state: nothing, the action, or the policy's mean and log standard deviation.
@@ -38,21 +39,33 @@ class Reading(NamedTuple):
     following: Singles
 
 
+def gaussian(policy: Distribution) -> Gaussian:
+    """For methods whose critics see the action. `Values` refuses those a discrete task."""
+    assert isinstance(policy, Gaussian)
+    return policy
+
+
 class Values:
     def __init__(self, task: Task, actor: Actor, sees: Sees, random: np.random.Generator) -> None:
         self._actor, self._sees, self._random = actor, sees, random
+        if task.discrete and sees != "state":
+            raise TailwiseError(
+                f"With these settings, {actor.settings.method} differentiates its critics by the action, which needs "
+                "continuous actions. For discrete ones, use srcpo with gradient=score, cppo or cvar-cpo."
+            )
         # Per decision: for each signal, and for costs.
-        self.discounts = np.array(task.discounts) ** actor.settings.repeat
-        self.discount = float(self.discounts[1])
+        self.discounts = np.array(actor.settings.discounts(task)) ** actor.settings.repeat
+        self.discount = task.discount**actor.settings.repeat
+        self._step_discount = task.discount
         extra = task.action_size * ("state", "action", "policy").index(sees)
-        self.critics = Critics(actor.input_size + extra, task.limits, actor.settings, random)
+        self.critics = Critics(actor.input_size + extra, task.training_limits, actor.settings, random)
 
-    def inputs(self, states: Tensor, draws: Tensor | None = None, policy: Gaussian | None = None) -> Tensor:
+    def inputs(self, states: Tensor, draws: Tensor | None = None, policy: Distribution | None = None) -> Tensor:
         """The critics' inputs. What is not given is that of the current policy."""
         if self._sees == "state":
             return states
         if self._sees == "policy":
-            return torch.cat([states, *(policy or self._actor.forward(states))[:2]], dim=-1)
+            return torch.cat([states, *gaussian(policy or self._actor.forward(states))[:2]], dim=-1)
         draws = (policy or self._actor.forward(states)).draw(self._random) if draws is None else draws
         return torch.cat([states, draws.tanh()], dim=-1)
 
@@ -63,6 +76,10 @@ class Values:
         following = batch.following(atoms, after_cuts)
         following[batch.final.T] = 0.0
         return Reading(batch, states, atoms, following)
+
+    def frozen(self, skipped: Floats) -> Floats:
+        """The costs to come from the states of frozen episodes, which are known without critics: (costs, states)."""
+        return costs_to_come_when_frozen(skipped, self._step_discount, self._actor.settings.repeat)
 
     def targets(self, reading: Reading, trace: float, replayed: bool = False) -> Singles:
         """TD(λ) targets. Steps `replayed` from older policies count by their likelihood ratios."""
@@ -100,8 +117,14 @@ class Values:
             (means,) = torch.autograd.grad(atoms.mean(dim=2).sum(), copies, retain_graph=True)
             (weighted,) = torch.autograd.grad((atoms[1:] * weights).mean(dim=2).sum(), copies)
             pieces.append(torch.cat([means, weighted[1:]]))
-        by_output = policy.chain(torch.cat(pieces, dim=1), draws)
+        by_output = gaussian(policy).chain(torch.cat(pieces, dim=1), draws)
         return by_output[:signals], by_output[signals:]
+
+
+def pooled(atoms: Singles | Floats, frozen: Floats) -> Floats:
+    """Equally likely costs to come (costs, outcomes), from the atoms of live states and the costs of frozen ones."""
+    costs, rows, each = atoms.shape
+    return np.concatenate([atoms.reshape(costs, rows * each), frozen.repeat(each, axis=1)], axis=1, dtype=np.float64)
 
 
 class StateRisks:
@@ -109,7 +132,12 @@ class StateRisks:
 
     def __init__(self, limits: Sequence[Limit], actor: Actor) -> None:
         tails = np.linspace(0, 1, actor.settings.ensemble * actor.settings.atoms + 1)
-        self._weights = actor.tensor([np.diff(parse_spectrum(limit.measure).tail_weight(tails)) for limit in limits])
+        weights = [np.diff(parse_spectrum(limit.measure).tail_weight(tails)) for limit in limits]
+        self._weights = actor.tensor(np.reshape(weights, (len(limits), len(tails) - 1)))
 
-    def __call__(self, atoms: Tensor) -> Tensor:
-        return (atoms.sort(descending=True).values.mean(dim=1) * self._weights).sum(dim=1)
+    def __call__(self, atoms: Tensor, frozen: Floats | None = None, live: int = 1) -> Tensor:
+        """The rows stand for `live` states. Beside those count the `frozen` ones, whose costs to come are certain."""
+        risks: Tensor = (atoms.sort(descending=True).values.mean(dim=1) * self._weights).sum(dim=1)
+        if frozen is None or not frozen.size:
+            return risks
+        return risks.lerp(risks.new_tensor(frozen.mean(axis=1)), frozen.shape[1] / (live + frozen.shape[1]))

@@ -57,6 +57,7 @@ GAMBLE = Task(
     episode_length=_ROUNDS,
     limits=(Limit("cost", "cvar:0.75", 1.6),),
     discount=1.0,
+    most_step_cost=1.0,
     evaluation_episodes=50_000,
     evaluation_batch=1000,
 )

@@ -1,5 +1,6 @@
 """Gymnasium environments as a learner's simulator: copies of one environment, or the rows of a vector environment."""
 
+import multiprocessing
 import traceback
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,7 +14,8 @@ from gymnasium import wrappers
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import iterate
 
-from tailwise.arrays import Floats, Ints
+from tailwise.arrays import Bools, Floats, Ints
+from tailwise.deep.parallel import WORKER
 from tailwise.deep.task import Image, Step
 from tailwise.errors import TailwiseError
 from tailwise.tasks.gym_spaces import Costs, Env, Spaces, VectorEnv, five_values
@@ -95,7 +97,7 @@ class Copies:
                 answer = self._envs[row].reset(seed=seed % _SEEDS)
                 if not (isinstance(answer, tuple) and len(answer) == 2 and isinstance(answer[1], Mapping)):
                     raise TailwiseError("The environment's reset must return (observation, info).")
-                self._observations[row], self._ended[row] = self._spaces.observation(answer[0]), False
+                self._observations[row], self._ended[row] = self._spaces.observation(*answer), False
         return self._observations[rows]
 
     def step(self, actions: Floats) -> Step:
@@ -104,10 +106,10 @@ class Copies:
                 # Gymnasium leaves a step after the end undefined, so an ended row repeats its last answer.
                 if not self._ended[row]:
                     observation, reward, terminated, truncated, info = five_values(self._envs[row].step(action))
-                    self._observations[row] = self._spaces.observation(observation)
+                    self._ended[row] = bool(terminated or truncated)
+                    self._observations[row] = self._spaces.observation(observation, info, self._ended[row])
                     reward = float(reward if isinstance(reward, float) else np.asarray(reward).item())
                     self._answers[row] = reward, self._costs.read(info), bool(terminated), bool(truncated)
-                    self._ended[row] = bool(terminated or truncated)
         rewards, costs, terminations, truncations = map(np.array, zip(*self._answers, strict=True))
         return Step(self._observations.copy(), rewards, costs, terminations, truncated=truncations)
 
@@ -124,6 +126,8 @@ class VectorRows:
     """
 
     def __init__(self, envs: VectorEnv, count: int, spaces: Spaces, costs: Costs) -> None:
+        if multiprocessing.current_process().name == WORKER:
+            raise TailwiseError("A vector environment cannot be shared among cores. An AsyncVectorEnv has its own.")
         if count > envs.num_envs:
             raise TailwiseError(f"The setting environments is {count}, but the vector environment has {envs.num_envs}.")
         core: Any = envs.unwrapped
@@ -136,17 +140,19 @@ class VectorRows:
         _TURNS[envs] = self._turn = object()
         self._ended = np.zeros(envs.num_envs, np.bool_)
         with blamed("in reset"):
-            self._latest = self._flat(envs.reset(seed=0)[0])
+            self._latest = self._flat(*envs.reset(seed=0), self._ended)
 
     def reset(self, rows: Ints, seeds: Ints) -> Floats:
         mask, given = np.zeros_like(self._ended), dict(zip(rows.tolist(), (seeds % _SEEDS).tolist(), strict=True))
         mask[rows] = True
         seed: Any = [given.get(row) for row in range(len(mask))]
         with blamed("to reset some rows, as reset(seed=[…], options={'reset_mask': …})"):
-            observations = self._flat(self._envs.reset(seed=seed, options={"reset_mask": mask})[0])
-        if not np.array_equal(observations[~mask], self._latest[~mask], equal_nan=True):
+            observations = self._flat(*self._envs.reset(seed=seed, options={"reset_mask": mask}), ~mask)
+        # The info holds action masks for the rows that were reset, and no others.
+        sensed = slice(self._spaces.observation_size - self._spaces.masked * self._spaces.action_size)
+        if not np.array_equal(observations[~mask, sensed], self._latest[~mask, sensed], equal_nan=True):
             raise TailwiseError("The vector environment ignores options['reset_mask']: the other rows changed too.")
-        self._latest, self._ended[rows] = observations, False
+        self._latest[rows], self._ended[rows] = observations[rows], False
         return observations[rows]
 
     def step(self, actions: Floats) -> Step:
@@ -156,18 +162,22 @@ class VectorRows:
         if len(idle := np.flatnonzero(self._ended)):
             self.reset(idle, np.zeros_like(idle))
         every = np.resize(actions, (len(self._ended), actions.shape[1]))
+        if self._spaces.masked:
+            # A spare row, or one that has ended, is given an action that was chosen for another state.
+            masks = self._latest[:, -self._spaces.action_size :]
+            every = np.where(np.take_along_axis(masks, every.astype(np.int64), 1), every, masks.argmax(axis=1)[:, None])
         with blamed("in step"):
             observations, rewards, terminated, truncated, info = five_values(
                 self._envs.step(self._spaces.actions(every))
             )
-            before, self._latest = self._latest, self._flat(observations)
             self._ended = np.logical_or(terminated, truncated)
+            before, self._latest = self._latest, self._flat(observations, info, self._ended)
             seen, costs = self._latest[: self._count].copy(), []
             for row in range(self._count):
                 final = self._ended[row] and "final_obs" in info
                 if final:
                     # The reset may have written over a reused array; the step before is then the nearest that is left.
-                    last = self._spaces.observation(info["final_obs"][row])
+                    last = self._spaces.observation(info["final_obs"][row], mask_of(row, info["final_info"]), True)
                     seen[row] = before[row] if np.array_equal(last, seen[row]) else last
                 costs.append(self._costs.read(_info_of(row, info["final_info"] if final else info)))
         kept = slice(self._count)
@@ -179,10 +189,17 @@ class VectorRows:
             frames = self._envs.render() if self._envs.render_mode else None
         return _picture(None if frames is None else frames[row])
 
-    def _flat(self, observations: Any) -> Floats:
-        if isinstance(self._envs.single_observation_space, gymnasium.spaces.Box):
+    def _flat(self, observations: Any, info: Mapping[str, Any], idle: Bools) -> Floats:
+        if not self._spaces.discrete and isinstance(self._envs.single_observation_space, gymnasium.spaces.Box):
             return np.array(observations, np.float64).reshape(self._envs.num_envs, self._spaces.observation_size)
-        return np.array([self._spaces.observation(row) for row in iterate(self._envs.observation_space, observations)])
+        rows = enumerate(iterate(self._envs.observation_space, observations))
+        return np.array([self._spaces.observation(seen, mask_of(row, info), idle[row]) for row, seen in rows])
+
+
+def mask_of(row: int, info: Mapping[str, Any]) -> dict[str, Any]:
+    """One row's info, as far as its action mask."""
+    given = "action_mask" in info and ("_action_mask" not in info or info["_action_mask"][row])
+    return {"action_mask": info["action_mask"][row]} if given else {}
 
 
 def _info_of(row: int, info: Mapping[str, Any], costs_only: bool = False) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """Between a Gymnasium environment's observations, actions and costs, and a learner's flat arrays."""
 
+import functools
+import math
 import re
 import warnings
 from collections.abc import Mapping, Sequence
@@ -18,42 +20,110 @@ VectorEnv = gymnasium.vector.VectorEnv[Any, Any, Any]
 
 # Many environments write the largest float where they mean infinity.
 _UNBOUNDED = 1e30
+_DISCRETE = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+_MOST_ACTIONS = 4096
 
 
 class Spaces:
-    """The spaces of an environment, or of each row of a vector environment."""
+    """The spaces of an environment, or of each row of a vector environment.
 
-    def __init__(self, env: Env | VectorEnv) -> None:
+    Discrete actions are numbered from 0. If they are `masked`, a flat observation ends with the mask.
+    """
+
+    def __init__(self, env: Env | VectorEnv, masked: bool = False) -> None:
         prefix = "single_" * isinstance(env, gymnasium.vector.VectorEnv)
-        self._observations, actions = (
-            getattr(env, f"{prefix}{role}_space", None) for role in ("observation", "action")
-        )
-        if not isinstance(actions, spaces.Box) or actions.dtype is None or actions.dtype.kind != "f":
-            raise TailwiseError(f"Deep learners need actions in a Box of floats, and this action space is {actions}.")
-        self._actions = actions
-        low, high = self.action_bounds = tuple(actions.low.ravel().tolist()), tuple(actions.high.ravel().tolist())
-        if not low or max(map(abs, low + high)) >= _UNBOUNDED:
-            raise TailwiseError(f"Every action needs finite bounds, and this action space is {actions}.")
+        self._observations: Any = getattr(env, f"{prefix}observation_space", None)
+        self._actions: Any = getattr(env, f"{prefix}action_space", None)
+        self.discrete, self.masked = isinstance(self._actions, _DISCRETE), masked
+        self.action_bounds: tuple[tuple[float, ...], tuple[float, ...]] | None = None
+        if self.discrete:
+            binary = isinstance(self._actions, spaces.MultiBinary)
+            self._sizes = np.full(self._actions.shape, 2).ravel() if binary else np.ravel(_sizes(self._actions))
+            self._first = 0 if binary else np.ravel(self._actions.start)
+            if (count := math.prod(self._sizes.tolist())) > _MOST_ACTIONS:
+                raise TailwiseError(f"{self._actions} has {count:,} different actions; the most is {_MOST_ACTIONS:,}.")
+            self.action_size = count
+        else:
+            self.action_bounds = _bounds(self._actions)
+            self.action_size = len(self.action_bounds[0])
         try:
-            self.observation_size = spaces.flatdim(self._observations)  # type: ignore[arg-type]
+            self._size = spaces.flatdim(self._observations)
         except (ValueError, NotImplementedError):
-            self.observation_size = 0
-        if not self.observation_size:
+            self._size = 0
+        if not self._size:
             raise TailwiseError(f"Gymnasium cannot flatten the observation space {self._observations} into numbers.")
 
-    def observation(self, observation: Any) -> Floats:
+    @property
+    def observation_size(self) -> int:
+        return self._size + self.masked * self.action_size
+
+    def observation(self, observation: Any, info: Mapping[str, Any], ended: bool = False) -> Floats:
         """A flat copy, since an environment may write its next observation into the same array."""
-        space: Any = self._observations
+        space = self._observations
         flat = observation if isinstance(space, spaces.Box) else spaces.flatten(space, observation)
         flat = np.array(flat, np.float64).ravel()
-        if len(flat) != self.observation_size:
+        if len(flat) != self._size:
             raise TailwiseError(f"An observation has {len(flat)} numbers, which does not fit its space {space}.")
-        return flat
+        if not self.discrete:
+            return flat
+        mask = mask_in(observation, info)
+        if not ended and (mask is not None) != self.masked:
+            raise TailwiseError("Give the action_mask in reset and at every step, or never.")
+        return np.append(flat, self._flat_mask(mask, ended)) if self.masked else flat
 
     def actions(self, actions: Floats) -> NDArray[Any]:
         """Flat rows as members of the action space."""
         space = self._actions
+        if self.discrete:
+            parts = np.column_stack(np.unravel_index(actions.ravel().astype(np.int64), self._sizes)) + self._first
+            return np.asarray(parts.reshape(-1, *space.shape), space.dtype)
         return np.asarray(actions.reshape(-1, *space.shape).astype(space.dtype).clip(space.low, space.high))
+
+    def native_observation(self, flat: Floats) -> Any:
+        return spaces.unflatten(self._observations, flat)
+
+    def flat_action(self, action: Any) -> Floats:
+        if self.discrete:
+            parts = np.ravel(action).astype(np.int64, casting="same_kind") - self._first
+            action = np.ravel_multi_index(tuple(parts), self._sizes)
+        return np.asarray(action, np.float64).ravel()
+
+    def _flat_mask(self, mask: Any, ended: bool) -> Floats:
+        """Gymnasium's mask of a MultiDiscrete space is a tuple, with a mask for each part."""
+        if mask is None:
+            return np.ones(self.action_size)
+        flat = np.ravel(functools.reduce(np.outer, mask) if isinstance(mask, tuple) and np.ndim(mask[0]) else mask)
+        if (
+            len(flat) != self.action_size
+            or isinstance(self._actions, spaces.MultiBinary)
+            or ((flat != 0) & (flat != 1)).any()
+        ):
+            raise TailwiseError(
+                f"The action_mask must hold a 0 or a 1 for each action of {self._actions}, not {mask!r}."
+            )
+        if not (flat.any() or ended):
+            raise TailwiseError("The action_mask allows no action, though the episode has not ended.")
+        return flat.astype(np.float64) if flat.any() else np.ones(self.action_size)
+
+
+def mask_in(observation: Any, info: Mapping[str, Any]) -> Any:
+    """The action mask, from the info or from an observation that is a dict; None if there is none."""
+    return info.get("action_mask", observation.get("action_mask") if isinstance(observation, Mapping) else None)
+
+
+def _sizes(space: Any) -> Any:
+    return space.n if isinstance(space, spaces.Discrete) else space.nvec
+
+
+def _bounds(space: Any) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    if not isinstance(space, spaces.Box) or space.dtype is None or space.dtype.kind != "f":
+        raise TailwiseError(
+            f"Deep learners need actions in a Box of floats, a Discrete, a MultiDiscrete or a MultiBinary, not {space}."
+        )
+    low, high = tuple(space.low.ravel().tolist()), tuple(space.high.ravel().tolist())
+    if not low or max(map(abs, low + high)) >= _UNBOUNDED:
+        raise TailwiseError(f"Every action needs finite bounds, and this action space is {space}.")
+    return low, high
 
 
 class Costs:
@@ -64,6 +134,11 @@ class Costs:
         self._form: str | None = None
 
     def read(self, info: Any) -> list[float]:
+        if not self._names:
+            if self._form is None and isinstance(info, Mapping) and "cost" in info:
+                self._form = "ignored"
+                warnings.warn("The environment reports a cost, which has no limit and is ignored.", stacklevel=2)
+            return []
         if not isinstance(info, Mapping) or "cost" not in info:
             keys = ", ".join(map(str, info)) if isinstance(info, Mapping) and info else "nothing"
             raise TailwiseError(

@@ -4,33 +4,33 @@ import dataclasses
 import json
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from contextlib import closing
+from typing import Any
 
 import gymnasium
 import numpy as np
-from numpy.typing import NDArray
 
 from tailwise.checks import check_discount, check_horizon
+from tailwise.deep.policy import DeepPolicy
 from tailwise.deep.task import Shot, Simulator, Task, checked_step
 from tailwise.errors import TailwiseError
-from tailwise.risk import LimitLike, as_limits
+from tailwise.risk import LimitLike, Measure, Objective, as_limits
 from tailwise.tasks import GYM_PREFIX
-from tailwise.tasks.gym_batches import Copies, VectorRows, blamed, layers
-from tailwise.tasks.gym_spaces import Costs, Env, Spaces, VectorEnv
-
-if TYPE_CHECKING:
-    from tailwise.deep.policy import DeepPolicy
+from tailwise.tasks.gym_batches import Copies, VectorRows, blamed, layers, mask_of
+from tailwise.tasks.gym_spaces import Costs, Env, Spaces, VectorEnv, mask_in
+from tailwise.tasks.presets.general import general_tuning, judging_episodes
 
 _COPIES = 32
-_AIM = 0.7
 _TRIAL_STEPS = 100
 _CLONE_TRIALS = 12
 
 
 def gym_task(
     env: str | Callable[..., Env | VectorEnv] | VectorEnv,
-    limits: Iterable[LimitLike],
+    limits: Iterable[LimitLike] = (),
     *,
+    objective: Objective | Measure | str = "mean",
+    most_costs: Mapping[str, float] | None = None,
     env_args: Mapping[str, Any] | None = None,
     discount: float = 1.0,
     episode_length: int | None = None,
@@ -38,12 +38,11 @@ def gym_task(
     """The task in a Gymnasium id, a function or class that makes an environment, or a vector environment.
 
     Each limit is a `Limit` or its arguments, (name, measure, bound[, rate]). A bound is on the episode's total
-    cost, discounted by `discount`. `episode_length` defaults to the environment's time limit. The environment is
-    tried for some steps here, so that what training could not use is refused at once.
+    cost, discounted by `discount`, and `most_costs` may give the most that such a total can be. `objective` measures
+    the episode's sum of rewards. `episode_length` defaults to the environment's time limit. The environment is tried
+    for some steps here, so that what training could not use is refused at once.
     """
     checked = as_limits(limits, least=0)
-    if not checked:
-        raise TailwiseError("Give each cost a limit, such as --limit cost cvar:0.75 25 or ('cost', 'cvar:0.75', 25).")
     check_discount(discount)
     if episode_length is not None:
         check_horizon(episode_length)
@@ -55,6 +54,7 @@ def gym_task(
     try:
         _refuse_running_statistics(first)
         spaces, length = Spaces(first), int(episode_length or _time_limit(first))
+        spaces.masked = spaces.discrete and _has_mask(first)
     finally:
         if vector is None:
             first.close()
@@ -74,39 +74,51 @@ def gym_task(
         else f"python:{type(first.unwrapped).__name__}",
         simulator,
         spaces.observation_size,
-        len(spaces.action_bounds[0]),
+        spaces.action_size,
         length,
         checked,
         discount,
         reward_discount=0.99,
         action_bounds=spaces.action_bounds,
-        tuning=_tuning(length, discount, rows),
+        objective=objective if isinstance(objective, Objective) else Objective(objective),
+        discrete=spaces.discrete,
+        masked=spaces.masked,
+        most_costs=dict(most_costs or {}),
+        translator=spaces,
         published={"environments": min(5, rows), "augmented": True},
-        evaluation_episodes=2 * _episodes(length),
+        evaluation_episodes=2 * judging_episodes(length),
         evaluation_batch=rows,
         shot=_shot(metadata.get("render_fps") or 25),
     )
     # With these among its arguments, a run refuses to resume on an environment that has been edited since.
     sums = {"sums of a trial, which an edit to the environment changes": _try_out(task, min(2, rows))}
-    return dataclasses.replace(task, arguments={"env_args": stored, **sums})
+    return dataclasses.replace(task, arguments={"env_args": stored, **sums}, tuning=general_tuning(task, rows))
 
 
 class GymAgent:
-    """A policy in one environment's own spaces. Call `observe` after every step, and `reset` between episodes."""
+    """A policy in one environment's own spaces. Call `observe` after every step, and `reset` between episodes.
 
-    def __init__(self, policy: "DeepPolicy", env: Env) -> None:
-        self._agent, self._spaces = policy.agent(), Spaces(env)
-        self._costs = Costs([limit["name"] for limit in policy.task["limits"]])
+    `seed` is for a discrete policy that draws its actions.
+    """
+
+    def __init__(self, policy: DeepPolicy, env: Env, seed: int | None = None) -> None:
+        self._agent, self._spaces = policy.agent(seed=seed), Spaces(env, bool(policy.task.get("masked")))
+        self._names = [limit["name"] for limit in policy.task["limits"]]
+        self._costs = Costs(self._names)
 
     def reset(self) -> None:
         self._agent.reset()
 
-    def act(self, observation: Any) -> NDArray[Any]:
-        return np.asarray(self._spaces.actions(self._agent.act(self._spaces.observation(observation)))[0])
+    def act(self, observation: Any, action_mask: Any = None) -> Any:
+        """`action_mask` is the latest `info["action_mask"]`, if the environment gives one."""
+        info = {} if action_mask is None else {"action_mask": action_mask}
+        if self._spaces.masked and mask_in(observation, info) is None:
+            raise TailwiseError('This policy needs the mask: call act(observation, info["action_mask"]).')
+        return self._spaces.actions(np.asarray(self._agent.act(self._spaces.observation(observation, info))))[0]
 
-    def observe(self, cost: Any) -> None:
-        """`cost` is the step's `info["cost"]`, or the third of its six values."""
-        self._agent.observe(self._costs.read({"cost": cost}))
+    def observe(self, cost: Any = None, reward: float | None = None) -> None:
+        """`cost` is the step's `info["cost"]`, or the third of its six values. A tail objective needs `reward` too."""
+        self._agent.observe(self._costs.read({"cost": cost}) if self._names else (), reward)
 
 
 def stored_arguments(env_args: Mapping[str, Any]) -> dict[str, Any]:
@@ -161,54 +173,32 @@ def _refuse_running_statistics(env: Env | VectorEnv) -> None:
             )
 
 
+def _has_mask(env: Any) -> bool:
+    with blamed("in reset"):
+        answer = env.reset(seed=0)
+    if not (isinstance(answer, tuple) and len(answer) == 2 and isinstance(answer[1], Mapping)):
+        return False  # the trial says what is wrong
+    vector = isinstance(env, gymnasium.vector.VectorEnv)
+    return mask_in(answer[0], mask_of(0, answer[1]) if vector else answer[1]) is not None
+
+
 def _time_limit(env: Env | VectorEnv) -> int:
     limits: list[Any] = [
         layer._max_episode_steps for layer in _single_layers(env) if isinstance(layer, gymnasium.wrappers.TimeLimit)
     ]
     if isinstance(env.unwrapped, gymnasium.vector.AsyncVectorEnv):
-        limits += [spec.max_episode_steps for spec in env.unwrapped.get_attr("spec") if spec]
-    elif not limits and env.spec:
-        limits.append(env.spec.kwargs.get("max_episode_steps", env.spec.max_episode_steps))
+        # A worker cannot send its spec if that holds a closure, so one more copy is made here, as Gymnasium does.
+        with blamed("to be made"), closing(env.unwrapped.env_fns[0]()) as copy:
+            return _time_limit(copy)
+    if not limits:
+        specs = [layer.spec for layer in _single_layers(env) if layer.spec]
+        limits = [spec.kwargs.get("max_episode_steps", spec.max_episode_steps) for spec in specs]
     if not (limits := [limit for limit in limits if limit and limit > 0]):
         raise TailwiseError(
             "The environment has no time limit. Give the most steps in an episode with --episode-length "
             "(episode_length in Python)."
         )
     return int(min(limits))
-
-
-def _tuning(length: int, discount: float, rows: int) -> dict[str, Any]:
-    """Settings for an environment of which nothing is known but the length of its episodes."""
-    # A batch holds several episodes, since each gives one sample of the risk.
-    segment = -(-max(4096, 8 * length) // rows)
-    # Two methods limit the mean over visited states of the risk still to come, which is this share of an episode's.
-    totals = np.cumsum(discount ** np.arange(length))
-    from_visited = {"risk_aim": round(_AIM * float(totals.mean() / totals[-1]), 3)}
-    return {
-        "steps": 250 * segment * rows,
-        "environments": rows,
-        "segment": segment,
-        "least_deviation": 1e-8,
-        "trace": 0.95,
-        "advantage_trace": 0.9,
-        "critic_steps": 48,
-        "minibatch": 256,
-        "radius": (0.02, 0.004),
-        "damping": 0.2,
-        "recovery_band": 0.4,
-        "risk_aim": _AIM,
-        # Early caution would settle on doing nothing, before the policy has learned what it is for.
-        "leniency": 5,
-        "validations": 4,
-        "validation_episodes": _episodes(length),
-        "wcsac": from_visited,
-        "sdpo": from_visited,
-    }
-
-
-def _episodes(length: int) -> int:
-    """How many to judge a policy on: about 100,000 steps."""
-    return min(max(100_000 // length, 100), 5000)
 
 
 def _shot(frames_per_second: float) -> Shot:
@@ -222,19 +212,21 @@ def _try_out(task: Task, count: int) -> str | None:
 
     If they do, return the sums of what they gave, rounded so that another processor finds the same.
     """
-    assert task.action_bounds is not None
     simulator, rows = task.simulator(count), np.arange(count)
-    actions = np.random.default_rng(0).uniform(*task.action_bounds, (_TRIAL_STEPS, 1, task.action_size))
+    low, high = np.array(task.action_bounds or (1, 2))
+    actions = np.random.default_rng(0).uniform(low, high, (_TRIAL_STEPS, 1, task.action_size))
 
     def trial() -> Any:
         seen, ages = [], np.zeros_like(rows)
-        simulator.reset(rows, rows)
-        for time, action in enumerate(actions, 1):
-            step = checked_step(simulator, action.repeat(count, axis=0))
+        latest = simulator.reset(rows, rows)
+        for time, action in enumerate(actions.repeat(count, axis=1), 1):
+            allowed = latest[:, -task.action_size :] if task.masked else 1
+            step = checked_step(simulator, (action * allowed).argmax(axis=1)[:, None] if task.discrete else action)
+            latest = step.observations.copy()
             ages += 1
             seen.append(np.column_stack((step.observations, step.rewards, step.costs)))
             if len(ended := rows[step.ended | (ages == task.episode_length)]):
-                simulator.reset(ended, ended + time * count)
+                latest[ended] = simulator.reset(ended, ended + time * count)
                 ages[ended] = 0
         return np.stack(seen, axis=1)
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from tailwise.arrays import Floats
 from tailwise.deep.lagrangian import Lagrangian, LagrangianSettings
-from tailwise.deep.values import Reading
+from tailwise.deep.values import Reading, pooled
 
 
 class CppoSettings(LagrangianSettings):
@@ -31,4 +31,6 @@ class Cppo(Lagrangian[CppoSettings]):
         # At λ = 1 a target is the realised cost as far as the cut, and then the critic's.
         to_come = self.values.targets(reading, trace=1.0)[1:]
         totals = batch.spent.T[:, :, None] + (self.values.discount**batch.ages)[:, None] * to_come
-        return totals, np.maximum(totals - thresholds[:, None, None], 0).mean(axis=2)
+        # An episode is one outcome, however long it lasts. Those that begin in the batch are a fair sample.
+        outcomes = pooled(totals[:, batch.ages == 0], np.zeros((len(totals), 0)))
+        return outcomes, np.maximum(totals - thresholds[:, None, None], 0).mean(axis=2)

@@ -12,7 +12,7 @@ import numpy as np
 from tailwise.arrays import Floats
 from tailwise.deep.lagrangian import Lagrangian, LagrangianSettings
 from tailwise.deep.traces import discounted_sums
-from tailwise.deep.values import Reading
+from tailwise.deep.values import Reading, pooled
 
 _LEAST_DISCOUNT = 1e-9  # by then a budget is far above or far below every atom
 
@@ -31,4 +31,5 @@ class CvarCpo(Lagrangian[CvarCpoSettings]):
         # γ·W at the next step, whose budget is (e − c)/γ.
         after = np.maximum(batch.signals.T[1:, :, None] + discount * reading.following[1:] - budgets, 0).mean(axis=2)
         residuals = np.ascontiguousarray(after - np.maximum(atoms - budgets, 0).mean(axis=2))
-        return atoms, discounted_sums(residuals, batch.cuts, discount * self.settings.advantage_trace)
+        outcomes = pooled(reading.atoms[1:], self.values.frozen(batch.skipped))
+        return outcomes, discounted_sums(residuals, batch.cuts, discount * self.settings.advantage_trace)

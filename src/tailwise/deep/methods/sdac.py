@@ -21,7 +21,7 @@ from tailwise.deep.settings import Count, Settings
 from tailwise.deep.task import Task
 from tailwise.deep.traces import Singles
 from tailwise.deep.trust_region import Region, TrustRegionSettings, improve
-from tailwise.deep.values import TraceSettings
+from tailwise.deep.values import TraceSettings, pooled
 from tailwise.risk import parse_spectrum
 
 _NORMAL_ATOMS = 100_000
@@ -68,22 +68,24 @@ class Sdac(Method[SdacSettings]):
         super().__init__(task, settings, random, "action")
         self.memory = Replay(settings)
         normal = ndtri((np.arange(_NORMAL_ATOMS) + 0.5) / _NORMAL_ATOMS)
-        self._kappa = np.array([parse_spectrum(limit.measure).upper_risk(normal) for limit in task.limits])
+        self._kappa = np.array([parse_spectrum(limit.measure).upper_risk(normal) for limit in task.training_limits])
 
-    def risks(self, atoms: Singles) -> tuple[Floats, Floats, Floats]:
-        """The constraints, means and standard deviations of atoms (costs, rows, atoms)."""
-        means, deviations = atoms.mean(axis=(1, 2), dtype=np.float64), atoms.std(axis=(1, 2), dtype=np.float64)
+    def risks(self, atoms: Singles, frozen: Floats) -> tuple[Floats, Floats, Floats]:
+        """The constraints, means and standard deviations of atoms (costs, rows, atoms) and frozen states' costs."""
+        outcomes = pooled(atoms, frozen)
+        means, deviations = outcomes.mean(axis=1), outcomes.std(axis=1)
         return means + self._kappa * deviations, means, deviations
 
     def update(self, fresh: Batch, finished: Episodes, progress: float) -> None:
         reading = self.values.read(self.memory.mixed_with(fresh, self.random))
         self.values.learn(reading, self.settings, replayed=True)
-        risks, means, deviations = self.risks(reading.atoms[1:])
+        frozen = self.values.frozen(reading.batch.skipped)
+        risks, means, deviations = self.risks(reading.atoms[1:], frozen)
         steepness = (self._kappa / np.maximum(deviations, 1e-12))[:, None, None]
         by_mean, by_risk = self.values.slopes(
             reading.states, lambda _, atoms: 1 + steepness * (atoms - means[:, None, None])
         )
-        cotangents = torch.cat([by_mean[:1], by_risk]) / len(reading.states)
-        margin = min(limit.bound for limit in self.task.limits)
+        cotangents = torch.cat([by_mean[:1], by_risk]) / (len(reading.states) + frozen.shape[1])
+        margin = min((limit.bound for limit in self.task.training_limits), default=0.0)
         choose = partial(sdac_step, excess=self.aims.excess(risks, progress), margin=margin)
         improve(self.actor, reading.states, cotangents, choose, self.settings, progress)

@@ -12,13 +12,13 @@ import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor
 
-from tailwise.deep.distributions import Gaussian
+from tailwise.deep.distributions import Distribution
 from tailwise.deep.method import Method
 from tailwise.deep.ppo import Ppo, PpoSettings
 from tailwise.deep.rollout import Batch, Episodes
 from tailwise.deep.settings import Count
 from tailwise.deep.task import Task
-from tailwise.deep.values import StateRisks
+from tailwise.deep.values import StateRisks, gaussian
 
 
 class SdpoSettings(PpoSettings):
@@ -47,7 +47,7 @@ class Sdpo(Method[SdpoSettings]):
 
     def __init__(self, task: Task, settings: SdpoSettings, random: np.random.Generator) -> None:
         super().__init__(task, settings, random, settings.critic_sees)
-        self.ppo, self.risks = Ppo(self.actor, settings), StateRisks(task.limits, self.actor)
+        self.ppo, self.risks = Ppo(self.actor, settings), StateRisks(task.training_limits, self.actor)
 
     def update(self, fresh: Batch, finished: Episodes, progress: float) -> None:
         settings, reading = self.settings, self.values.read(fresh)
@@ -55,10 +55,11 @@ class Sdpo(Method[SdpoSettings]):
         self.values.learn(reading, settings)
         rows = torch.as_tensor(self.random.permutation(len(advantages))[: settings.risk_samples])
         states, aims = reading.states[rows], self.actor.tensor(self.aims.at(progress))
+        frozen = self.values.frozen(fresh.skipped)
 
-        def constrained(loss: Tensor, policy: Gaussian) -> Tensor:
-            inputs = self.values.inputs(states, policy=policy.rows(rows))
-            risks = self.risks(self.critics.forward(inputs)[1:])
+        def constrained(loss: Tensor, policy: Distribution) -> Tensor:
+            inputs = self.values.inputs(states, policy=gaussian(policy).rows(rows))
+            risks = self.risks(self.critics.forward(inputs)[1:], frozen, len(advantages))
             self.aims.estimates.copy_(risks.detach())
             return barrier_loss(loss, risks - aims, settings.barrier)
 

@@ -16,17 +16,17 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
 
 from tailwise.arrays import Floats
-from tailwise.deep.evaluation import Report
+from tailwise.deep.distributions import Categorical
 from tailwise.deep.method import Aims, Method
 from tailwise.deep.replay import Replay, ReplaySettings
 from tailwise.deep.rollout import Batch, Episodes
 from tailwise.deep.sampler import Sampler
-from tailwise.deep.settings import Aim, Settings, Share
+from tailwise.deep.settings import Aim, Schedule, Settings, Share, scheduled
 from tailwise.deep.task import Task
 from tailwise.deep.traces import Singles, discounted_sums
 from tailwise.deep.trust_region import Region, TrustRegionSettings, improve
 from tailwise.deep.values import Reading, TraceSettings
-from tailwise.risk import discretise
+from tailwise.risk import discretise, parse_spectrum
 
 
 class SrcpoSettings(ReplaySettings, TrustRegionSettings, TraceSettings):
@@ -46,6 +46,9 @@ class SrcpoSettings(ReplaySettings, TrustRegionSettings, TraceSettings):
         "score", description="policy gradient from advantages of fresh steps, or through action critics with replay"
     )
     advantage_trace: Share = Field(0.95, description="λ of the advantages")
+    exploration: Schedule = Field(
+        (0.15, 0.005), description="pull of discrete actions towards equal chances, in deviations of the advantages"
+    )
     recovery_band: float = Field(
         0.5, ge=0, description="excess over an aim, as a share of it, at which reward is dropped altogether"
     )
@@ -68,7 +71,7 @@ def srcpo_step(region: Region, excess: Floats, aims: Floats, band: float) -> Flo
     """
     slack = region.shares(excess)
     urgency = np.clip(excess / aims / max(band, 1e-12), 0, 1) * region.movable[1:]
-    weights, length = region.shortest(1 - 2 * urgency.max(), np.where(excess > 0, urgency, slack))
+    weights, length = region.shortest(1 - 2 * urgency.max(initial=0.0), np.where(excess > 0, urgency, slack))
     return weights / max(1.0, length)
 
 
@@ -79,14 +82,14 @@ class Srcpo(Method[SrcpoSettings]):
     memory: Replay
 
     def __init__(self, task: Task, settings: SrcpoSettings, random: np.random.Generator) -> None:
-        spectra = [discretise(limit.measure, settings.levels).steps for limit in task.limits]
-        sampler = Sampler(spectra, task.limits, settings.beta_spread, settings.beta_rate)
+        spectra = [discretise(parse_spectrum(limit.measure), settings.levels).steps for limit in task.training_limits]
+        sampler = Sampler(spectra, task.training_limits, settings.beta_spread, settings.beta_rate)
         super().__init__(task, settings, random, "action" if settings.gradient == "critic" else "state", sampler.bounds)
         self._spectra, self.sampler, self.memory = spectra, sampler, Replay(settings)
-        rates = {cost: limit.rate for cost, limit in enumerate(task.limits) if limit.rate is not None}
-        self._rated, self._counts = np.array(list(rates), np.int64), [len(task.limits), len(rates)]
-        limits = [*(limit.bound for limit in task.limits), *rates.values()]
-        self.aims = Aims(limits, np.repeat([settings.risk_aim, settings.rate_aim], self._counts), settings.leniency)
+        rates = {cost: limit.rate for cost, limit in enumerate(task.training_limits) if limit.rate is not None}
+        self._rated, self._counts = np.array(list(rates), np.int64), [len(task.training_limits), len(rates)]
+        limits = [*(limit.bound for limit in task.training_limits), *rates.values()]
+        self.aims = Aims(limits, np.repeat([settings.risk_aim, settings.rate_aim], self._counts), settings)
         # Fading sums of episodes begun, of steps, and of each constraint's numerator.
         self.sums = nn.Buffer(torch.zeros(2 + len(limits), dtype=torch.float64))
 
@@ -96,8 +99,8 @@ class Srcpo(Method[SrcpoSettings]):
     def final_beta(self) -> Floats:
         return self.sampler.quantile(np.full(len(self.sampler.owners), 0.5))
 
-    def adapt(self, validation: Report) -> None:
-        risks, rates = validation.limits_used
+    def adapt(self, used: Floats) -> None:
+        risks, rates = used
         self.aims.adapt(np.append(risks, rates[self._rated]))
 
     def update(self, fresh: Batch, finished: Episodes, progress: float) -> None:
@@ -108,7 +111,7 @@ class Srcpo(Method[SrcpoSettings]):
         self.values.learn(reading, settings, replayed)
         self.sampler.update(finished.beta, finished.discounted_costs)
 
-        cotangents = self._critic_gradient(reading) if replayed else self._score_gradient(reading, increments)
+        cotangents = self._critic_gradient(reading) if replayed else self._score_gradient(reading, increments, progress)
         # Reward and rates are means over steps; a risk is a mean over episodes.
         episodes, steps = max(float(self.sums[0]), 1.0), float(self.sums[1])
         cotangents[1 : 1 + len(self._spectra)] *= steps / episodes
@@ -131,18 +134,24 @@ class Srcpo(Method[SrcpoSettings]):
         totals = [first.sum(), batch.steps.sum(), *risks, *batch.costs[:, self._rated].sum(axis=0)]
         # With no new episode to take their place, the old ones must not fade.
         self.sums.mul_(self.settings.smoothing if first.any() else 1.0).add_(torch.tensor(np.array(totals)))
-        return np.array(increments)
+        return np.reshape(increments, (len(increments), len(first)))
 
     def _objectives(self, means: Tensor, risks: Tensor) -> Tensor:
         """Rows per signal and rows per risk, put in the order: reward, risks, rates."""
         return torch.cat([means[:1], risks, means[1 + self._rated]])
 
-    def _score_gradient(self, reading: Reading, increments: Floats) -> Tensor:
+    def _score_gradient(self, reading: Reading, increments: Floats, progress: float) -> Tensor:
         """Advantages times the gradient of the log density by the network's outputs."""
         actor, trace = self.actor, self.settings.advantage_trace
         means, risks = self.values.advantages(reading, trace), discounted_sums(increments, reading.batch.cuts, trace)
         advantages = self._objectives(actor.tensor(means - means.mean(axis=1, keepdims=True)), actor.tensor(risks))
-        return advantages[:, :, None] * actor.forward(reading.states).scores(actor.tensor(reading.batch.draws))
+        policy = actor.forward(reading.states)
+        gradients = advantages[:, :, None] * policy.scores(actor.tensor(reading.batch.draws))
+        if isinstance(policy, Categorical):
+            # A log barrier keeps each action in play until its use is learned (Agarwal et al. 2021).
+            weight = scheduled(self.settings.exploration, progress) * float(means[0].std())
+            gradients[0] += weight * policy.barrier_gradient()
+        return gradients
 
     def _critic_gradient(self, reading: Reading) -> Tensor:
         """The critics' slopes at reparameterised actions. A risk weights each atom by γᵗ·g_β′(z_t + γᵗ·atom)."""
@@ -152,6 +161,6 @@ class Srcpo(Method[SrcpoSettings]):
             discounts, beta = self.values.discount ** batch.ages[rows, None], batch.beta[rows, None]
             totals = batch.spent[rows].T[:, :, None] + discounts * atoms
             slopes = [steps.slope(totals[cost], beta[..., owners == cost]) for cost, steps in enumerate(self._spectra)]
-            return np.asarray(discounts * slopes)
+            return np.asarray(discounts * np.reshape(slopes, atoms.shape))
 
         return self._objectives(*self.values.slopes(reading.states, weigh))

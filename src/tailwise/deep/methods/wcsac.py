@@ -13,13 +13,14 @@ import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
 
+from tailwise.arrays import Floats
 from tailwise.deep.method import Method
 from tailwise.deep.networks import descend
 from tailwise.deep.replay import Transitions
 from tailwise.deep.rollout import Batch, Episodes
 from tailwise.deep.settings import Aim, Count, Schedule, Settings
 from tailwise.deep.task import Task
-from tailwise.deep.values import StateRisks
+from tailwise.deep.values import StateRisks, gaussian
 
 _ROUND = 10  # steps of the critics, and then of the policy
 _MAX_LOG_MULTIPLIER = 8.0
@@ -77,9 +78,9 @@ class Wcsac(Method[WcsacSettings]):
 
     def __init__(self, task: Task, settings: WcsacSettings, random: np.random.Generator) -> None:
         super().__init__(task, settings, random, "action")
-        self.memory, self.risks = Transitions(settings.capacity), StateRisks(task.limits, self.actor)
+        self.memory, self.risks = Transitions(settings.capacity), StateRisks(task.training_limits, self.actor)
         self.target_critics = copy.deepcopy(self.critics)
-        self.multipliers = Multipliers(1 + len(task.limits), settings)
+        self.multipliers = Multipliers(1 + len(task.training_limits), settings)
         self.optimiser = torch.optim.Adam(self.actor.parameters(), settings.policy_rate, fused=True)
 
     def update(self, fresh: Batch, finished: Episodes, progress: float) -> None:
@@ -89,14 +90,15 @@ class Wcsac(Method[WcsacSettings]):
             return
         aims = self.actor.tensor(self.aims.at(progress))
         for left in range(-(-settings.decisions // settings.decisions_per_step), 0, -_ROUND):
-            for states in torch.split(self._fit_critics(min(left, _ROUND)), settings.minibatch):
-                self._improve(states, aims)
+            drawn, frozen = self._fit_critics(min(left, _ROUND))
+            for states in torch.split(drawn, settings.minibatch):
+                self._improve(states, aims, frozen, len(drawn))
 
-    def _fit_critics(self, steps: int) -> Tensor:
-        """Fit one-step targets, and return the states that were drawn for it."""
+    def _fit_critics(self, steps: int) -> tuple[Tensor, Floats]:
+        """Fit one-step targets, and return the states that were drawn for it, and the frozen ones that follow those."""
         actor, drawn = self.actor, self.memory.sample(steps * self.settings.minibatch, self.random)
         states, following = actor.standardise(drawn["inputs"]), actor.standardise(drawn["following"])
-        policy = actor.forward(following)
+        policy = gaussian(actor.forward(following))
         draws = policy.draw(self.random)
         targets = self.target_critics.sorted_atoms(self.values.inputs(following, draws))
         if actor.learns_noise:
@@ -105,13 +107,13 @@ class Wcsac(Method[WcsacSettings]):
         targets += drawn["signals"].T[:, :, None].astype(np.float32)
         self.critics.fit(self.values.inputs(states, actor.tensor(drawn["draws"])), targets, steps, self.random)
         self.target_critics.follow(self.critics, 1 - (1 - self.settings.polyak) ** steps)
-        return states
+        return states, self.values.frozen(drawn["skipped"])
 
-    def _improve(self, states: Tensor, aims: Tensor) -> None:
-        policy = self.actor.differentiable(states)
+    def _improve(self, states: Tensor, aims: Tensor, frozen: Floats, live: int) -> None:
+        policy = gaussian(self.actor.differentiable(states))
         draws = policy.draw(self.random)
         atoms = self.critics.forward(self.values.inputs(states, draws))
-        risks, lacking = self.risks(atoms[1:]), states.new_zeros(())
+        risks, lacking = self.risks(atoms[1:], frozen, live), states.new_zeros(())
         if self.actor.learns_noise:
             lacking = self.settings.entropy * self.task.action_size + policy.squashed_log_density(draws).mean()
         excess = torch.cat([lacking[None], risks - aims])

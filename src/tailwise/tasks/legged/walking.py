@@ -109,6 +109,7 @@ def walking_task(name: str, robot: Robot) -> Task:
         action_size=joints,
         episode_length=500,
         limits=(paper_limit("tilt", 0.025), paper_limit("height", 0.025), paper_limit("timing", 0.4)),
+        most_step_cost=1.0,
         evaluation_episodes=200,
         evaluation_batch=10,
         shot=Shot(frames=70, every=3, milliseconds=60),

@@ -52,6 +52,7 @@ def _task(name: str) -> Task:
         action_size=2,
         episode_length=1000,
         limits=(paper_limit("hazard", 0.025),),
+        most_step_cost=1.0,
     )
 
 

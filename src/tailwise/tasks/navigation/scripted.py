@@ -23,7 +23,7 @@ class Beeline:
         for kind, weight in (("goal", 1), ("hazards", 1e-6)):
             self._weights[lidar_start(robot, layout, kind) :][:BINS] = weight * bins
 
-    def agent(self, count: int | None = None) -> "Beeline":
+    def agent(self, count: int | None = None, seed: object = None) -> "Beeline":
         return self
 
     def act(self, observation: ArrayLike) -> Floats:
@@ -33,5 +33,5 @@ class Beeline:
             return np.stack([TORQUE_LIMIT * (speed + side * turn) for side in (1.5, -1.5)], axis=-1)
         return np.stack([MOTOR_LIMIT * speed, turn], axis=-1)
 
-    def observe(self, costs: ArrayLike) -> None:
+    def observe(self, costs: ArrayLike, reward: ArrayLike | None = None) -> None:
         pass

@@ -1,0 +1,67 @@
+"""How far a run has come. Noise, step sizes and aims follow its `progress`, which goes from 0 to 1."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from tailwise.arrays import Floats
+
+_FLAT = 0.01  # of all that a run has gained
+
+
+@dataclass
+class Timetable:
+    """Progress moves evenly, so as to reach 1 at update `last`. It stays at 0 while starts are raced."""
+
+    last: int
+    updates: int = 0
+    progress: float = 0.0
+    race_length: int = 0  # updates of each start
+    race_end: int = 0
+    critics_only: int = 0  # the first updates, in which the policy stays as it is
+    winding_down: bool = False
+
+    @property
+    def racing(self) -> bool:
+        return self.updates < self.race_end
+
+    @property
+    def finished(self) -> bool:
+        return self.updates >= self.last
+
+    def plan_race(self, starts: int, length: int) -> None:
+        """A race takes at most a third of the run, and is left out if that would make it too short to tell."""
+        if starts > 1 and (affordable := min(length, self.last // (3 * starts))) >= min(length, 5):
+            self.race_length, self.race_end = affordable, affordable * starts
+
+    def tick(self) -> None:
+        if not self.racing:
+            self.progress += (1 - self.progress) / (self.last - self.updates)
+        self.updates += 1
+
+    def crossed(self, before: float, parts: int) -> bool:
+        """Whether progress has completed one of this many equal parts since it was at `before`."""
+        return math.floor(self.progress * parts + 1e-9) > math.floor(before * parts + 1e-9)
+
+    def wind_down(self) -> None:
+        """Go through the rest of the schedule in half as many updates as have been made."""
+        self.last, self.winding_down = min(self.last, self.updates + math.ceil(self.updates / 2)), True
+
+    def extend(self, more: int) -> None:
+        """End after `more` updates. A run past its middle goes back, as far as the middle, to learn at a good pace."""
+        self.last, self.winding_down = max(self.updates + more, self.race_end + 1), False
+        self.progress = min(self.progress, max(0.5, self.updates / self.last))
+
+
+def has_settled(history: Floats) -> bool:
+    """Whether the last third of a run was no better than the third before, and within the limits.
+
+    `history` has a row for each update: the objective's value as a gain, and the greatest share of a limit used.
+    """
+    _, middle, latest = np.array_split(history, 3)
+    gained = latest[:, 0].mean() - history[: len(history) // 10 + 1, 0].mean()
+    learned = gained > 3 * latest[:, 0].std()
+    return bool(
+        learned and abs(latest[:, 0].mean() - middle[:, 0].mean()) < _FLAT * gained and latest[:, 1].mean() <= 1
+    )

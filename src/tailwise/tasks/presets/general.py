@@ -1,0 +1,56 @@
+"""Settings for an environment of which nothing is known but its sizes."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tailwise.deep.task import Task
+
+_AIM = 0.7
+_HOLD = 4
+_LEAST_DECISIONS = 50  # in an episode, for holding actions to be tried
+_SHORT = 100  # steps in an episode whose reward needs no discount
+
+
+def general_tuning(task: Task, rows: int) -> dict[str, Any]:
+    """For `rows` copies of the environment."""
+    length = task.episode_length
+    # A batch holds several episodes, since each gives one sample of the risk.
+    segment = _HOLD * -(-max(4096, 8 * length) // (_HOLD * rows))
+    # Two methods limit the mean over visited states of the risk still to come, which is this share of an episode's.
+    totals = np.cumsum(task.discount ** np.arange(length))
+    from_visited = {"risk_aim": round(_AIM * float(totals.mean() / totals[-1]), 3)}
+    return {
+        "steps": round(350 * math.sqrt(task.action_width)) * segment * rows,
+        "patience": 60,
+        "environments": rows,
+        "segment": segment,
+        # Holding an action makes the noise explore further, and the discount look further ahead.
+        "repeats": (1, _HOLD) if length >= _HOLD * _LEAST_DECISIONS and not task.masked else None,
+        "decision_discount": 1.0 if length <= _SHORT else 0.99,
+        "least_deviation": 1e-8,
+        "noise": (0.5, 0.1),
+        "trace": 0.95,
+        "advantage_trace": 0.9,
+        "critic_steps": 48,
+        "minibatch": 256,
+        "radius": (0.02, 0.004),
+        "damping": 0.2,
+        "recovery_band": 0.4,
+        "risk_aim": _AIM,
+        # Early caution would settle on doing nothing, before the policy has learned what it is for.
+        "free_share": 0.05,
+        "leniency": 5,
+        "loosening": 1.3,
+        "validations": 10,
+        "validation_episodes": max(judging_episodes(length) // 4, 32),
+        "confirmation": 4,
+        "wcsac": from_visited,
+        "sdpo": from_visited,
+    }
+
+
+def judging_episodes(length: int) -> int:
+    """How many to judge a policy on: about 100,000 steps."""
+    return min(max(100_000 // length, 100), 5000)
