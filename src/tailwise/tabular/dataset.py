@@ -34,7 +34,7 @@ def tally(keys: Ints, counts: Ints) -> tuple[Ints, Ints]:
 
 
 def _not_among(names: Sequence[str], among: Sequence[str]) -> tuple[str, ...]:
-    return tuple(names[at] for at in np.flatnonzero(positions(names, among) < 0))
+    return tuple(names[at] for at in np.flatnonzero(positions(names, among) < 0).tolist())
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -271,7 +271,7 @@ class Dataset:
             if "paid" in header:
                 paid = {name: arrays.pop(f"log_paid_{at}") for at, name in enumerate(header["paid"])}
                 fields["log"] = Episodes(**{name: arrays.pop(f"log_{name}") for name in _LOG_ARRAYS}, paid=paid)
-            data = cls(horizon=header["horizon"], per_step=header["per_step"], **fields, **arrays)
+            data = cls(horizon=header["horizon"], per_step=header["per_step"], **(fields | arrays))
             ends = [data.horizon if data.per_step else 1, len(data.states), len(data.actions), len(data.states), 2]
             inside = all(
                 rows.dtype == np.int64 and ((rows >= 0) & (rows < ends[: rows.shape[1]])).all()
