@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from tailwise.tabular.names import positions
 from tailwise.tabular.overlap import Hashes, episode_marks, shared_episodes
 from tailwise.tabular.sorting import row_order
 
+Amounts = TypeVar("Amounts", Ints, Floats)
+
 FORMAT_VERSION = 2
 MAX_TRANSITIONS = 9 * 10**18  # counts are 64-bit integers
 # Counts are taken to come from different problems when one problem would give them less often than this.
@@ -26,7 +28,7 @@ _DIFFERENT = "The data come from different problems, and cannot be added"
 _LOG_ARRAYS = ("outcomes", "outcome", "lengths", "truncated", "rank")
 
 
-def tally(keys: Ints, counts: Ints) -> tuple[Ints, Ints]:
+def tally(keys: Ints, counts: Amounts) -> tuple[Ints, Amounts]:
     """Sort the rows of `keys`, adding up the counts of equal rows."""
     order = row_order(*keys.T)
     firsts = group_starts(*(column[order] for column in keys.T))

@@ -87,7 +87,7 @@ class _Transitions:
             scores.append(np.zeros(len(keys)))
             scores[0][self._outcome] = rewards[log.outcome]
         self._outcomes = Outcomes(keys, np.bincount(self._outcome).astype(float), *scores)
-        self._luck = [self._outcomes.centred(score) for score in (self._outcomes.rarity, *scores)]
+        self._residuals = [self._outcomes.centred(score) for score in (self._outcomes.rarity, *scores)]
         # Within an episode a pair's outcomes decide its later visits, which skews a pair that few episodes reach.
         episodes = len(log.lengths)
         visited = _cells(self._outcomes.pair[self._outcome], np.repeat(np.arange(episodes), log.lengths))[0]
@@ -112,10 +112,10 @@ class _Transitions:
         yield _joined(last_action, earlier_action, before(action, 3))
         yield _joined(last_pair, before(pair, 2))
         # A hidden condition shows as runs of unusual outcomes, or as whole episodes that go better than others.
-        unusual = (self._luck[0] > 0)[self._outcome].astype(np.int64)
+        unusual = (self._residuals[0] > 0)[self._outcome].astype(np.int64)
         yield 2 * before(unusual, 1) + (last_action == action + 1)
-        luck = self._luck[-1][self._outcome]
-        so_far = np.cumsum(luck) - luck
+        residual = self._residuals[-1][self._outcome]
+        so_far = np.cumsum(residual) - residual
         so_far -= np.repeat(so_far[log.offsets[:-1]], log.lengths)
         yield (so_far > 0.25).astype(np.int64) + (so_far > -0.25)
 

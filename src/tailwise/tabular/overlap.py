@@ -48,13 +48,13 @@ def shared_episodes(first: Hashes, second: Hashes) -> int:
     """About how many episodes two sets of marks have in common; 0 if chance explains their likeness."""
     (ids, paths), (other_ids, other_paths) = first.T, second.T
     frequency = _occurrences(other_paths, paths) / len(paths)
-    namesakes = _occurrences(other_ids, ids)
+    same_id = _occurrences(other_ids, ids)
     same = _matches(_mixed(other_ids, other_paths), _mixed(ids, paths))
     # Where every shared id agrees, even episodes that are all alike may be the same ones.
-    if same == namesakes.sum() > 0 or _beyond_chance(same, (namesakes * frequency)[namesakes > 0]):
+    if same == same_id.sum() > 0 or _beyond_chance(same, (same_id * frequency)[same_id > 0]):
         return same
     before, other_before = _predecessors(paths), _predecessors(other_paths)
-    # A run that recurs within one log is a habit of the process, and labels nothing.
+    # A run of episodes that recurs within one log identifies no place in it.
     labelled = (_occurrences(other_before, before) == 1) & (_occurrences(other_before, other_before) == 1)
     pairs = _mixed(other_before, other_paths[_PREDECESSORS:])[labelled]
     same = _matches(pairs, _mixed(before, paths[_PREDECESSORS:]))
@@ -67,8 +67,8 @@ def _beyond_chance(hits: int, chances: Floats) -> bool:
     if hits <= expected:
         return False
     misses = trials - hits
-    surprise = hits * math.log(hits / expected) + (misses and misses * math.log(misses / (trials - expected)))
-    return surprise > _BEYOND_CHANCE
+    log_ratio = hits * math.log(hits / expected) + (misses and misses * math.log(misses / (trials - expected)))
+    return log_ratio > _BEYOND_CHANCE
 
 
 def _occurrences(wanted: Hashes, among: Hashes) -> Ints:

@@ -16,7 +16,7 @@ from tailwise.tabular.exploration.kernels import Counts, batch_size, best_pairs,
 from tailwise.tabular.markov import Diagnosis, diagnose
 
 # Transitions between looks at the progress bar, and the most that are held before they are counted.
-_MOMENT = 100_000
+_CHUNK = 100_000
 # The most transitions that are kept in order, to be tested. Past that, every other episode is let go.
 _KEPT = 4_000_000
 
@@ -91,7 +91,7 @@ class BlackBoxExplorer(Explorer):
         greedy: dict[tuple[int, int], list[int]] = {}
         codes: list[int] = []
         ends, first = [0], self.episodes - self.initial.episodes
-        for _ in range(batch_size(self.episodes, growth, min(transitions, _MOMENT), horizon)):
+        for _ in range(batch_size(self.episodes, growth, min(transitions, _CHUNK), horizon)):
             codes += self._episode(min(horizon, transitions), greedy)
             ends.append(len(codes))
         touched = self._count(drawn := np.array(codes))
@@ -152,7 +152,7 @@ class BlackBoxExplorer(Explorer):
             self._kept = [(codes[np.repeat(chosen, lengths)], lengths[chosen])]
             self._stride, self._kept_rows = 2 * self._stride, len(self._kept[0][0])
         # Another problem's data should be refused before hours are spent on adding to them.
-        if self.initial.transitions and self.transitions - self.initial.transitions > max(4 * self._tested, _MOMENT):
+        if self.initial.transitions and self.transitions - self.initial.transitions > max(4 * self._tested, _CHUNK):
             self._test(self._log())
 
     def _log(self) -> Episodes:

@@ -154,7 +154,7 @@ class Explorer(ABC):
 
     @abstractmethod
     def _continue(self, transitions: int, threshold: float) -> bool:
-        """Explore for a moment, adding at most `transitions`. True if the bound has reached `threshold`."""
+        """Explore for a short while, adding at most `transitions`. True if the bound has reached `threshold`."""
 
     @abstractmethod
     def _outcome_keys(self) -> Ints:

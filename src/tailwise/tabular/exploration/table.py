@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tailwise.arrays import Ints, group_offsets, group_starts, offsets_of, spans
+from tailwise.arrays import Ints, group_offsets, offsets_of, spans
 from tailwise.checks import require_memory
 from tailwise.errors import TailwiseError
 from tailwise.tabular.dataset import tally
@@ -29,15 +29,13 @@ class TableExplorer(Explorer):
         super().__init__(settings, model.states, model.actions, model.pair_keys, model.start, origin)
 
         # Outcomes that differ only in their reward look the same to the explorer.
-        order = np.lexsort(model.outcome_keys.T[::-1])
-        firsts = group_starts(*model.outcome_keys[order].T)
-        self._keys = model.outcome_keys[order[firsts]]
-        self._probability = np.add.reduceat(model.probability[order], firsts)
+        self._keys, self._probability = tally(model.outcome_keys, model.probability)
         pair_offsets = group_offsets(*self._keys[:, :3].T)
         keys, seen = tally(
-            np.vstack((self._keys, self.initial.keys)), np.append(np.zeros(len(firsts), np.int64), self.initial.counts)
+            np.vstack((self._keys, self.initial.keys)),
+            np.append(np.zeros(len(self._keys), np.int64), self.initial.counts),
         )
-        if len(keys) > len(firsts):
+        if len(keys) > len(self._keys):
             raise TailwiseError("The data to resume from hold transitions that are impossible in this problem.")
         if settings.resume is not None and "table" not in settings.resume.origin:
             # The table stands in the comparison as a sample a thousand times the size of the data.
@@ -50,7 +48,7 @@ class TableExplorer(Explorer):
         self.counts = Counts(
             model.state_offsets,
             pair_offsets,
-            model.successor[order[firsts]],
+            np.where(keys[:, 4], count, keys[:, 3]),
             seen,
             np.zeros(len(seen)),
             self.initial.start_counts.copy(),
