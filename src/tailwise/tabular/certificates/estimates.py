@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tailwise.arrays import Bools, Floats, Ints, group_offsets, group_starts, owners
+from tailwise.arrays import Bools, Floats, Ints, group_starts, owners
 from tailwise.risk import REWARD
 from tailwise.tabular.certificates.evidence import Evidence
 from tailwise.tabular.certificates.possible import among, on_each_layer
-from tailwise.tabular.certificates.smoothing import candidate_outcomes, smoothed_probabilities
+from tailwise.tabular.certificates.smoothing import smoothed_outcomes
 from tailwise.tabular.dataset import Dataset
 from tailwise.tabular.model import Model
 from tailwise.tabular.rewards import Rewards
@@ -85,13 +85,15 @@ def _frequencies(evidence: Evidence, tables: Mapping[str, Rewards], smooth: bool
     keys, counts = evidence.keys[seen], evidence.counts[seen]
     if not smooth:
         return keys, counts / evidence.visits[owners(evidence.pair_offsets)[seen]]
-    keys, counts = candidate_outcomes(keys, counts)
-    allowed = among(keys, evidence.keys) if evidence.declared else np.ones(len(keys), np.bool_)
-    # A table that lists outcomes in full rules out those that it does not list.
-    for table in tables.values():
-        allowed &= np.less_equal(*table.look_up(keys, evidence.data.states, evidence.data.actions)) | (counts > 0)
-    keys, counts = keys[allowed], counts[allowed]
-    return keys, smoothed_probabilities(group_offsets(*keys[:, :3].T), counts)
+
+    def allowed(others: Ints) -> Bools:
+        listed = among(others, evidence.keys) if evidence.declared else np.ones(len(others), np.bool_)
+        # A table that lists outcomes in full rules out those that it does not list.
+        for table in tables.values():
+            listed &= np.less_equal(*table.look_up(others, evidence.data.states, evidence.data.actions))
+        return listed
+
+    return smoothed_outcomes(keys, counts, allowed)
 
 
 def _known(evidence: Evidence) -> Bools:
