@@ -185,3 +185,25 @@ def test_a_black_box_that_counts_states_from_one_is_refused():
     simulator.step = lambda action: (3, True, False)
     with pytest.raises(tw.TailwiseError, match="not a position from 0 to 2"):
         tw.explore(simulator, 3, 100)
+
+
+def test_focus_certifies_the_grid_from_a_tenth_of_the_data():
+    model = tw.grid(1)
+    rewards = tw.Rewards.from_model(model)
+    data = tw.explore_until_certified(model, 20, rewards, 0.05, 0.1, focus=True, possible=model, seed=3)
+    plan = tw.plan_from_data(data, rewards, 0.05, possible=model)
+    low, high = plan.certified
+    assert data.transitions <= 3e8 and high - low <= 0.1
+    assert low <= tw.evaluate(plan.policy, model).cvar(0.05) <= tw.plan(model, 20, 0.05).cvar + 1e-9 <= high
+
+
+@pytest.mark.parametrize(("wrap", "per_step"), [(Stepper, False), (lambda model: model, True)])
+def test_focus_leaves_a_plainly_bad_action_alone(wrap, per_step):
+    chances = [0.8, 0.2, *[0.1, 0.9] * 5]
+    model = tw.Model.from_outcomes(0, np.repeat(range(6), 2), [1, 2] * 6, chances, [1, 0] * 6, terminal=True)
+    rewards = tw.Rewards.from_model(model)
+    plain, focused = (
+        tw.explore_until_certified(wrap(model), 1, rewards, None, 0.1, objective="mean", focus=on, per_step=per_step)
+        for on in (False, True)
+    )
+    assert focused.transitions < plain.transitions / 2

@@ -12,7 +12,18 @@ from tailwise.cli.reading import reading_options
 from tailwise.errors import TailwiseError
 
 # The options that say what is to be certified.
-_OBJECTIVE = ("discount", "per_start", "tolerance", "eta")
+_OBJECTIVE = (
+    "objective",
+    "minimise",
+    "focus",
+    "possible",
+    "return_range",
+    "other_rewards",
+    "discount",
+    "per_start",
+    "tolerance",
+    "eta",
+)
 
 
 def _parse_count(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
@@ -46,6 +57,12 @@ def _parse_count(_context: click.Context, _option: click.Parameter, text: str | 
 @click.option(
     "--reward", "rewards", multiple=True, metavar="TABLE", help="With --epsilon: a reward to certify; repeatable."
 )
+@click.option("--objective", multiple=True, metavar="MEASURE", help="With --reward: a measure to certify; repeatable.")
+@click.option("--minimise", metavar="COLUMN", help="With --reward: certify this cost of each table, not its reward.")
+@click.option("--focus", is_flag=True, help="With --reward: explore where its certificates need data most.")
+@click.option("--possible", metavar="TABLE", help="With --reward: no outcome can happen but those in this table.")
+@click.option("--return-range", type=(float, float), metavar="LOW HIGH", help="With --reward: the range of any total.")
+@click.option("--other-rewards", is_flag=True, help="The rewards differ on purpose from those in a resumed log.")
 @options.discount_option
 @options.per_start_option
 @options.tolerance_option
@@ -89,9 +106,9 @@ def command(
     from tailwise.tabular.readers import read_dataset
     from tailwise.tasks.gym_simulator import load_simulator
 
-    _check_mode(transitions, epsilon, taus, rewards)
-    objective = {name: settings.pop(name) for name in _OBJECTIVE}
-    check_dataset_path(out, [resume] if resume else [], force, [problem, *rewards])
+    goal = {name: settings.pop(name) for name in _OBJECTIVE}
+    _check_mode(transitions, epsilon, bool(taus or goal["objective"]), rewards)
+    check_dataset_path(out, [resume] if resume else [], force, [problem, goal["possible"], *rewards])
     simulator = load_simulator(problem, start=options.parse_start(start), env_args=env_args, black_box=black_box)
     earlier = read_dataset(resume) if resume else None
     steps = earlier.horizon if earlier and horizon is None else options.horizon_of(problem, horizon)
@@ -104,10 +121,11 @@ def command(
         data = exploration.explore_until_pac(simulator, steps, epsilon, min(map(check_tau, taus)), **settings)
     else:
         from tailwise.tabular.certificates import NotCertifiedError, explore_until_certified
-        from tailwise.tasks.problems import load_rewards
+        from tailwise.tasks.problems import load_possible, load_rewards
 
-        tables = [load_rewards(reward, env_args=env_args) for reward in rewards]
-        settings |= objective | {"max_transitions": transitions}
+        tables = [load_rewards(reward, column=goal["minimise"] or "reward", env_args=env_args) for reward in rewards]
+        goal["possible"] = goal["possible"] and load_possible(goal["possible"], env_args=env_args)
+        settings |= goal | {"max_transitions": transitions}
         try:
             data = explore_until_certified(simulator, steps, tables, taus, epsilon, **settings)
         except NotCertifiedError as error:
@@ -117,14 +135,12 @@ def command(
     report(data, out, as_json)
 
 
-def _check_mode(
-    transitions: int | None, epsilon: float | None, taus: tuple[float, ...], rewards: tuple[str, ...]
-) -> None:
+def _check_mode(transitions: int | None, epsilon: float | None, measured: bool, rewards: tuple[str, ...]) -> None:
     if epsilon is None:
         if transitions is None:
             raise TailwiseError("Say when to stop: give --transitions, or --epsilon and --tau.")
         options.refuse_options("without --epsilon", "taus", "rewards", *_OBJECTIVE)
-    elif not taus:
-        raise TailwiseError("--epsilon needs --tau, the tail that it is for.")
+    elif not measured:
+        raise TailwiseError("--epsilon needs --tau or --objective, the measure that it is for.")
     elif not rewards:
-        options.refuse_options("to the paper's stopping rule", "transitions", *_OBJECTIVE)
+        options.refuse_options("without --reward, when the paper's rule says when to stop", "transitions", *_OBJECTIVE)

@@ -12,6 +12,7 @@ from tailwise.arrays import Floats, Ints
 from tailwise.checks import check_horizon
 from tailwise.errors import TailwiseError
 from tailwise.tabular.dataset import Dataset, tally
+from tailwise.tabular.episodes import distinct
 from tailwise.tabular.exploration.kernels import (
     FOCUS_BONUS,
     INVERSE_BONUS,
@@ -77,7 +78,7 @@ class Explorer(ABC):
         start: Floats | None,
         origin: Mapping[str, Any],
     ) -> None:
-        self.settings, self.states, self.actions, self._offered = settings, states, actions, offered
+        self.settings, self.states, self.actions, self.offered = settings, states, actions, offered
         earlier = settings.resume
         already = 0 if earlier is None else earlier.transitions
         # The same seed must not repeat the same draws when it adds to its own data.
@@ -97,7 +98,7 @@ class Explorer(ABC):
 
     def prepare(self, can_end: bool) -> None:
         """Set up the bounds, once `counts` holds the initial data."""
-        settings, pairs = self.settings, len(self._offered)
+        settings, pairs = self.settings, len(self.offered)
         confidence = math.log(2 * len(self.states) * len(self.actions) * settings.horizon / settings.delta)
 
         def bound(kind: int, clipped: bool) -> Bound:
@@ -110,20 +111,28 @@ class Explorer(ABC):
         self.guide, self.error = bound(*_RULES[settings.explorer]), bound(PAPER_BONUS, True)
         refresh(self.counts, self.guide, np.arange(pairs))
 
-    def focus(self, pairs: Ints, weights: Floats) -> None:
-        """From now on, explore so as to make Σ weight/√visits small. `pairs` are rows of layer, state and action."""
-        shape = self.settings.horizon if self.settings.per_step else 1, len(self.states), len(self.actions)
-        codes = np.ravel_multi_index(tuple(pairs.T), shape, mode="clip")
-        at = np.searchsorted(np.ravel_multi_index(tuple(self._offered.T), shape), codes)
-        weight = np.bincount(at, weights, len(self._offered))
+    def find(self, pairs: Ints) -> Ints:
+        """The position in `offered` of each row of layer, state and action, or −1."""
+        position = distinct(*np.vstack((self.offered, pairs)).T)[1]
+        found = np.full(position.max() + 1, -1)
+        found[position[: len(self.offered)]] = np.arange(len(self.offered))
+        return found[position[len(self.offered) :]]
+
+    def focus(self, weights: Floats) -> None:
+        """From now on, explore so as to make Σ weight/√visits small, over the pairs in `offered`."""
         # No pair is given up for good, since the weights are only estimates.
-        weight += _LEAST_WEIGHT * (weight.mean() or 1.0)
+        weight = weights + _LEAST_WEIGHT * (weights.mean() or 1.0)
         self.guide = self.guide._replace(kind=FOCUS_BONUS, cap=math.inf, weight=weight)
         refresh(self.counts, self.guide, np.arange(len(weight)))
 
     @property
     def transitions(self) -> int:
         return int(self.counts.seen.sum())
+
+    @property
+    def visits(self) -> Ints:
+        """How often each pair in `offered` was tried."""
+        return np.diff(np.append(0, np.cumsum(self.counts.seen))[self.counts.pair_offsets])
 
     @property
     def episodes(self) -> int:
@@ -137,14 +146,14 @@ class Explorer(ABC):
         """
         if self.settings.growth is not None:
             return float(self.settings.growth)
-        scarce = self.transitions <= 1000 * len(self._offered)
-        wanted = min(0.1 * self.settings.horizon / len(self._offered), 0.01) if scarce else 0.01
+        scarce = self.transitions <= 1000 * len(self.offered)
+        wanted = min(0.1 * self.settings.horizon / len(self.offered), 0.01) if scarce else 0.01
         return max(wanted, min(replan_work / 1e9, 0.1))
 
     def run(self, total: int, threshold: float, advance: Callable[[float], object]) -> bool:
         """Explore until there are `total` transitions, or until the error bound reaches a positive `threshold`."""
         if threshold > 0:
-            refresh(self.counts, self.error, np.arange(len(self._offered)))
+            refresh(self.counts, self.error, np.arange(len(self.offered)))
         while (before := self.transitions) < total:
             stopped = self._continue(total - before, threshold)
             advance(self.transitions - before)
