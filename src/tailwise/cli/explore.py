@@ -105,13 +105,14 @@ def command(
     from tailwise.tabular import exploration
     from tailwise.tabular.readers import read_dataset
     from tailwise.tasks.gym_simulator import load_simulator
+    from tailwise.tasks.questions import horizon_of
 
     goal = {name: settings.pop(name) for name in _OBJECTIVE}
     _check_mode(transitions, epsilon, bool(taus or goal["objective"]), rewards)
     check_dataset_path(out, [resume] if resume else [], force, [problem, goal["possible"], *rewards])
     simulator = load_simulator(problem, start=options.parse_start(start), env_args=env_args, black_box=black_box)
     earlier = read_dataset(resume) if resume else None
-    steps = earlier.horizon if earlier and horizon is None else options.horizon_of(problem, horizon)
+    steps = earlier.horizon if earlier and horizon is None else int(horizon_of(problem, horizon))
     settings |= {"explorer": explorer or exploration.DEFAULT_EXPLORER, "resume": earlier}
     if epsilon is None:
         data = exploration.explore(simulator, steps, transitions or 0, **settings)
