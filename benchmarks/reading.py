@@ -1,16 +1,21 @@
 """Time the readers beside `pandas.read_csv`, which only parses: python benchmarks/reading.py
 
-Each figure is the least processor time of three fresh processes, so it includes the imports, as a command does.
+Each figure is the least processor time of three fresh processes, so it includes the imports, as a command does. The
+second table sets `from_function` beside the time that calling the function on each state takes by itself.
 """
 
 import sys
 import tempfile
+import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from tabulate import tabulate
 from timing import processor_seconds
+
+from tailwise import from_function
 
 ROWS = (100, 25_000, 100_000, 1_000_000)
 PANDAS = "import pandas, sys; pandas.read_csv(sys.argv[1])"
@@ -45,6 +50,24 @@ def log(rows: int, random: np.random.Generator) -> pd.DataFrame:
     )
 
 
+def time_function(side: int) -> tuple[int, float, float, float]:
+    """A slippery walk on a square, with two actions of two outcomes in each state."""
+
+    def walk(state: tuple[int, int]) -> Iterator[tuple[str, float, tuple[int, int], float]]:
+        x, y = state
+        for action, dx, dy in (("east", 1, 0), ("north", 0, 1)):
+            yield action, 0.8, ((x + dx) % side, (y + dy) % side), -1
+            yield action, 0.2, ((x - dx) % side, (y - dy) % side), -2
+
+    began = time.process_time()
+    for state in np.ndindex(side, side):
+        list(walk(state))
+    calls = time.process_time() - began
+    states = len(from_function(walk, (0, 0)).states)
+    ours = time.process_time() - began - calls
+    return states, ours, calls, ours / calls
+
+
 def main() -> None:
     results = []
     with tempfile.TemporaryDirectory() as folder:
@@ -56,6 +79,8 @@ def main() -> None:
                 ours, theirs = (processor_seconds([sys.executable, "-c", script, path]) for script in scripts)
                 results.append((make.__name__, rows, ours, theirs, ours / theirs))
     print(tabulate(results, ("table", "rows", "tailwise (s)", "pandas (s)", "ratio"), "github", ".2f", ","))
+    results = list(map(time_function, (100, 1000)))
+    print(tabulate(results, ("states", "from_function (s)", "the calls (s)", "ratio"), "github", ".2f", ","))
 
 
 if __name__ == "__main__":

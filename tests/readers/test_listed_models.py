@@ -2,7 +2,9 @@
 
 import gzip
 import itertools
+import re
 import sys
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -181,3 +183,13 @@ def test_choices_with_one_label_stay_apart(saved):
 def test_faulty_exports(saved, files, message):
     with pytest.raises(TailwiseError, match=message):
         read_prism(saved(files))
+
+
+def test_the_manuals_shop_is_a_problem(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs" / "inputs.md").read_text("utf-8")
+    log, shop = re.findall(r"```python\n(import tailwise.*?)```", page, re.DOTALL)
+    exec(log, {})
+    (tmp_path / "manual_shop.py").write_text(shop)
+    monkeypatch.syspath_prepend(tmp_path)
+    # In a single step, one item is best: it costs 2 and sells for 5 four times in five.
+    assert plan(load_problem("py:manual_shop:problem", env_args={"shelf": 1}), 1, 1).value == pytest.approx(2)

@@ -124,6 +124,8 @@ def test_without_next_states_the_last_step_is_left_out_whatever_happened_in_it()
         log.drop(columns="next_state"),
         log.drop(columns=["next_state", "episode"]),
         log.drop(columns=["next_state", "truncated"]),
+        log.drop(columns=["next_state", "truncated", "episode"]).assign(episode_starts=with_step(log).step == 0),
+        log.drop(columns=["next_state", "truncated", "episode"]).assign(is_last=log.terminated | log.truncated),
         log.assign(next_state=shifted),
         log.assign(next_state=shifted.astype("Int64").astype(str).fillna("NA")),
     ):
@@ -182,6 +184,10 @@ def test_timestamps_do_no_harm():
             "'patient' meant as 'episode'",
         ),
         (lambda log: with_step(log, "t").drop(columns=["episode", "truncated"]), "'t' meant as 'step'"),
+        (
+            lambda log: log.drop(columns=["episode", "truncated"]).assign(done=log.terminated | log.truncated),
+            "'done' meant as 'truncated'",
+        ),
         (lambda log: with_step(log, "day")[::-1], "'day' meant as 'step'"),
         (lambda log: log.drop(columns="episode").assign(worker=np.arange(len(log)) % 4), "'worker' meant as 'env'"),
         (lambda log: log.assign(action=log.action.mask(log.index == 0)), "row 0: the action is missing"),

@@ -46,6 +46,7 @@ _OTHER_FORMATS = {
     (".mdp", ".pomdp"): "in Cassandra's format. Write a table with a row for each outcome",
     (".npy", ".mat", ".h5", ".hdf5", ".pkl", ".rds"): "a file of arrays or objects. Load it in Python, and pass the "
     "arrays to from_mdptoolbox, from_quantecon or read_log",
+    (".xz", ".7z", ".zip"): "compressed in a way that is not read. Unpack it, or use gzip",
     (".xls",): "a workbook. Save a sheet as 'CSV UTF-8'",
 }
 _TEXT = pa.dictionary(pa.int32(), pa.string())

@@ -22,7 +22,8 @@ _SPELLINGS = {
     "probability": "probability probabilities transitionprobability prob p",
     "reward": "reward rewards rew r",
     "terminal": "terminal terminated isterminal terminals terminations terminateds isterminated done dones isdone",
-    "truncated": "truncated truncations truncateds istruncated timeout timeouts timelimittruncated",
+    "truncated": "truncated truncations truncateds istruncated timeout timeouts timelimittruncated islast",
+    "is_first": "isfirst episodestart episodestarts",
 }
 _MEANINGS = {
     spelling: (column, rank)

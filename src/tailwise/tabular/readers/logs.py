@@ -9,9 +9,10 @@ import numpy as np
 
 from tailwise.arrays import Bools, Floats, Ints, group_offsets, group_starts, owners
 from tailwise.errors import TailwiseError
-from tailwise.storage import PathLike, is_archive
+from tailwise.storage import PathLike, archive_kind, is_archive
 from tailwise.tabular.dataset import Dataset
 from tailwise.tabular.names import END
+from tailwise.tabular.readers.cells import is_true
 from tailwise.tabular.readers.endings import Steps, settled
 from tailwise.tabular.readers.files import MAX_FILE_BYTES, MODEL_SUFFIXES, holds_arrays, read_titles, suffix_of
 from tailwise.tabular.readers.headers import column_name, is_clock, lookalike
@@ -21,7 +22,7 @@ from tailwise.tabular.readers.table import BLANKS, Column, Table
 from tailwise.tabular.reading import reading
 from tailwise.tabular.sorting import row_order
 
-_OPTIONAL = ("episode", "next_state", "terminal", "truncated", "step")
+_OPTIONAL = ("episode", "next_state", "terminal", "truncated", "step", "is_first")
 _SORTABLE = re.compile(r"\d{4}-\d\d-\d\d.*")
 
 
@@ -35,13 +36,13 @@ def is_log(path: PathLike) -> bool:
         return True
     if "probability" in names or lookalike(titles, "probability"):
         return False
-    return bool(names & {"terminal", "truncated", "step"} or lookalike(titles, "episode"))
+    return bool(names & {"terminal", "truncated", "step", "is_first"} or lookalike(titles, "episode"))
 
 
 def read_dataset(path: PathLike) -> Dataset:
     """Read a stored dataset, or a log."""
-    workbook = suffix_of(path) in (".xlsx", ".xlsm", ".ods", ".numbers")
-    return read_log(path) if not is_archive(path) or workbook or holds_arrays(Path(path)) else Dataset.load(path)
+    other = suffix_of(path) in (".xlsx", ".xlsm", ".ods", ".numbers", ".zip") and not archive_kind(path)
+    return read_log(path) if not is_archive(path) or other or holds_arrays(Path(path)) else Dataset.load(path)
 
 
 def read_log(
@@ -136,16 +137,16 @@ def _episodes(table: Table, ended: Bools, idle: Bools) -> tuple[Sequence[str], I
     ids: Sequence[str]
     if table.has("episode"):
         ids, (episode,) = table.names("episode")
-    elif any(map(table.has, ("terminal", "truncated", "step"))):
+    elif any(map(table.has, ("terminal", "truncated", "step", "is_first"))):
         rows = row_order(env)
         over = (ended[rows[:-1]] & ~idle[rows[1:]]) | idle[rows[:-1]] | (np.diff(written[rows]) <= 0)
         episode = np.zeros(len(table), np.int64)
-        episode[rows[1:]] = np.cumsum(over | (np.diff(env[rows]) > 0))
+        episode[rows[1:]] = np.cumsum(over | (np.diff(env[rows]) > 0) | table.flags("is_first")[rows[1:]])
         ids = list(map(str, range(1, int(episode.max()) + 2)))
     else:
         raise TailwiseError(
-            f"{table.source} does not say where its episodes begin. A log needs a column episode, terminal, truncated "
-            f"or step; the header has {', '.join(repr(title) for title in table.titles[:20] if title)}."
+            f"{table.source} does not say where its episodes begin. Give one of its columns the title episode, or add "
+            f"terminal, truncated or step. It has {', '.join(repr(title) for title in table.titles[:20] if title)}."
         )
     order = row_order(env, episode, written)
     offsets = group_offsets(env[order], episode[order])
@@ -191,6 +192,11 @@ def _refuse_other_order(table: Table, title: str, column: Column, order: Ints, c
     like_id = 1 < len(group_starts(codes)) == count < 0.75 * len(codes) and changes[~continuing].all()
     if like_id and (within := changes & continuing).any():
         table.doubt(title, "episode", f" It changes within an episode, in {table.row_name(order[within][0])}.")
+    if count == 2 and (marked := np.array(list(map(is_true, column.texts)))[codes]).any():
+        # A flag that is set at every known end or start, and at some other rows too, knows of more episodes.
+        for edge, name in ((np.append(~continuing[1:], False), "truncated"), (~continuing, "is_first")):
+            if edge.sum() > 2 and marked[edge].all() and 0 < (marked & ~edge)[:-1].sum() < (~edge).sum() / 2:
+                table.doubt(title, name, " It is set wherever an episode is known to change, and in other rows too.")
     taking_turns = 1 < count < len(codes) / 2 and (codes == np.arange(len(codes)) % count).all()
     if taking_turns and codes[~continuing].any() and not table.has("step"):
         table.doubt(title, "env", " Its values take turns, as if several environments were logged together.")

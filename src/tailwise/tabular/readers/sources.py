@@ -66,7 +66,9 @@ def is_ignored(title: str) -> bool:
 def _from_frame(frame: Any) -> Table:
     import pandas as pd
 
-    if isinstance(frame, Mapping):
+    if isinstance(frame, list | np.ndarray):  # of records
+        frame = pd.DataFrame(frame)
+    elif isinstance(frame, Mapping):
         try:
             frame = pd.DataFrame({title: _flat(values) for title, values in frame.items()})
         except ValueError as error:
