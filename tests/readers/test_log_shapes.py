@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tailwise import Rewards, TailwiseError, plan_from_data, read_log
+from tailwise import Rewards, TailwiseError, load_rewards, plan_from_data, read_log
 from tailwise.tabular.names import END
 
 COLUMNS = ["env", "episode", "state", "action", "reward", "next_state", "terminated", "truncated"]
@@ -132,7 +132,16 @@ def test_without_next_states_the_last_step_is_left_out_whatever_happened_in_it()
         data = read_log(form)
         assert (counted(data), data.horizon) == (tally(earlier, seen_ends=False), LIMIT)
     with pytest.raises(TailwiseError, match="in which states its episodes ended"):
-        plan_from_data(data, Rewards.from_columns({"next_state": [15]}, [1], 0), 0.5)
+        plan_from_data(data, Rewards.from_columns({"next_state": [15]}, [1], 0), 0.5, other_rewards=True)
+
+
+def test_a_whole_problem_gives_the_rewards_of_unnamed_endings():
+    rewards = load_rewards("gym:FrozenLake-v1")
+    named, unnamed = (read_log(lake().drop(columns=dropped)) for dropped in ([], ["next_state"]))
+    for data in (named, unnamed):
+        low, high = rewards.bracket(data.keys, data.states, data.actions)
+        at_goal = (data.keys[:, 1] == data.states.index("14")) & (data.keys[:, 4] == 1)
+        assert at_goal.any() and low.tolist() == high.tolist() == at_goal.tolist()
 
 
 def test_a_last_row_may_hold_only_the_final_state():

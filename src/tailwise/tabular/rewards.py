@@ -80,6 +80,11 @@ class Rewards:
         """Every value that the table can pay, sorted."""
         return np.unique(np.append(self.values, [] if self.default is None else [self.default]))
 
+    @property
+    def _lists_endings(self) -> bool:
+        """Whether the table has a row for each way in which an episode can end, as a whole problem does."""
+        return self.default is None and self.by[-2:] == ("next_state", "terminal") and bool(self.keys[:, -1].any())
+
     def keys_among(self, states: Sequence[str], actions: Sequence[str]) -> Ints:
         """`keys` as positions in other lists of names, with −1 for a name that they lack."""
         state = self._positions(self.states, states)
@@ -99,7 +104,7 @@ class Rewards:
         Lists that are not `complete`, as from a log, may lack a name, such as that of a catastrophe never seen. But
         then it must not look like a slip for a name that has no row.
         """
-        if "next_state" in self.by and END in states and END not in self.states:
+        if "next_state" in self.by and END in states and END not in self.states and not self._lists_endings:
             raise TailwiseError(
                 "The log does not say in which states its episodes ended, so rewards by next_state cannot be paid "
                 f"there. Log those states, key the rewards by state, action and terminal, or add a row for {END}."
@@ -144,6 +149,10 @@ class Rewards:
             elif self.by[-2:] == ("next_state", "terminal"):
                 # A log may end an episode where the table lets it go on in an absorbing state, or the reverse.
                 low[lost], high[lost] = _extremes(mine[:, :-1], self.values, theirs[lost, :-1])
+                if END in states and (unnamed := (low > high) & (theirs[:, -2] == states.index(END))).any():
+                    # The log does not say which of the action's endings this was, so it may be any.
+                    known, wanted = (np.delete(keys, -2, axis=1) for keys in (mine, theirs[unnamed]))
+                    low[unnamed], high[unnamed] = _extremes(known, self.values, wanted)
         return low, high
 
     def bracket(self, outcomes: Ints, states: Sequence[str], actions: Sequence[str]) -> tuple[Floats, Floats]:
