@@ -9,9 +9,10 @@ import numpy as np
 from tailwise.arrays import Bools, Floats, Ints
 from tailwise.errors import TailwiseError
 from tailwise.tabular.dataset import Dataset, tally
-from tailwise.tabular.episodes import Episodes, distinct
+from tailwise.tabular.episodes import Episodes
 from tailwise.tabular.markov import diagnose
 from tailwise.tabular.rewards import KEY_COLUMNS, Rewards
+from tailwise.tabular.sorting import among, distinct
 
 # A logged value may differ from the table's by this share of it, as when either was written with five digits.
 _ROUNDING = 1e-4
@@ -135,9 +136,7 @@ def _wrong_endings(data: Dataset, keys: Ints, table: Rewards) -> Bools:
     listed = listed[(listed >= 0).all(axis=1)]
     own = keys[:, [KEY_COLUMNS.index(column) for column in table.by]]
     flipped = np.column_stack((own[:, :-1], 1 - own[:, -1]))
-    position = distinct(*np.vstack((own, flipped, listed)).T)[1]
-    found = np.isin(position[: 2 * len(own)], position[2 * len(own) :])
-    return ~found[: len(own)] & found[len(own) :]
+    return ~among(own, listed) & among(flipped, listed)
 
 
 def _corrected(data: Dataset, keys: Ints, wrong: Bools, tables: Sequence[Rewards]) -> Ints:

@@ -13,10 +13,10 @@ from tailwise.checks import MAX_HORIZON, check_horizon
 from tailwise.errors import TailwiseError
 from tailwise.storage import PathLike, read_archive, write_archive
 from tailwise.tabular.dependence import Finding, compare_counts
-from tailwise.tabular.episodes import Episodes, distinct
+from tailwise.tabular.episodes import Episodes
 from tailwise.tabular.names import positions
 from tailwise.tabular.overlap import Hashes, episode_marks, shared_episodes
-from tailwise.tabular.sorting import row_order
+from tailwise.tabular.sorting import distinct, row_order
 
 Amounts = TypeVar("Amounts", Ints, Floats)
 

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tailwise.arrays import Floats, Ints, group_offsets, owners
-from tailwise.tabular.episodes import distinct
+from tailwise.tabular.sorting import distinct
 
 # The summed test merges the levels into at most this many.
 _COARSE_LEVELS = 12

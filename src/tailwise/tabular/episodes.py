@@ -6,17 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from tailwise.arrays import Bools, Floats, Ints, group_offsets, offsets_of, owners
-from tailwise.tabular.sorting import row_order
-
-
-def distinct(*columns: Ints) -> tuple[Ints, Ints]:
-    """The distinct rows of these columns, sorted, and the position of each row among them."""
-    order = row_order(*columns)
-    offsets = group_offsets(*(column[order] for column in columns))
-    position = np.empty(len(order), np.int64)
-    position[order] = owners(offsets)
-    return np.column_stack([column[order[offsets[:-1]]] for column in columns]), position
+from tailwise.arrays import Bools, Floats, Ints, offsets_of
+from tailwise.tabular.sorting import distinct
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -8,7 +8,8 @@ import numpy as np
 
 from tailwise.arrays import Floats, Ints
 from tailwise.tabular.dependence import Finding, Outcomes
-from tailwise.tabular.episodes import Episodes, distinct
+from tailwise.tabular.episodes import Episodes
+from tailwise.tabular.sorting import distinct
 
 # Each of the three kinds of test fires on sound data with at most about this chance. Their tail bounds are loose,
 # so the measured rate is far lower.

@@ -17,7 +17,7 @@ import numpy as np
 from scipy.special import betaln, expit, gammaln
 
 from tailwise.arrays import Bools, Floats, Ints, group_offsets, group_starts, offsets_of, owners, spans
-from tailwise.tabular.episodes import distinct
+from tailwise.tabular.sorting import distinct
 
 # Pairs with more visits keep their frequencies.
 MAX_VISITS = 10_000

@@ -24,6 +24,7 @@ from tailwise.tabular.exploration.runs import Options, begin, check_epsilon, tra
 from tailwise.tabular.model import Model
 from tailwise.tabular.result import Plan
 from tailwise.tabular.rewards import Rewards
+from tailwise.tabular.sorting import row_positions
 
 DEFAULT_BLACK_BOX_TRANSITIONS = 10**7
 # The least and the most by which the data grow between two looks at the certificates; and the most under focus,
@@ -146,7 +147,7 @@ def _pair_weights(run: Explorer, problem: DataProblem, plan: Plan) -> Floats:
         return np.zeros(len(run.offered))
     pairs = np.array(list(parts))
     layer = pairs[:, 0] if pairs.shape[1] == 3 and run.settings.per_step else 0 * pairs[:, 0]
-    at = run.find(np.column_stack((layer, pairs[:, -2:])))
+    at = row_positions(np.column_stack((layer, pairs[:, -2:])), run.offered)
     weights = np.bincount(at[at >= 0], np.array(list(parts.values()))[at >= 0], len(run.offered)) * np.sqrt(
         run.visits + 1
     )

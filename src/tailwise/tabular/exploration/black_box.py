@@ -10,10 +10,11 @@ from tailwise.checks import require_memory
 from tailwise.errors import TailwiseError
 from tailwise.tabular.dataset import Dataset
 from tailwise.tabular.dependence import compare_counts
-from tailwise.tabular.episodes import Episodes, distinct
+from tailwise.tabular.episodes import Episodes
 from tailwise.tabular.exploration.explorer import Explorer, Settings
 from tailwise.tabular.exploration.kernels import Counts, batch_size, best_pairs, bonus_for, least_worth, refresh, replan
 from tailwise.tabular.markov import Diagnosis, diagnose
+from tailwise.tabular.sorting import distinct
 
 # Transitions between looks at the progress bar, and the most that are held before they are counted.
 _CHUNK = 100_000

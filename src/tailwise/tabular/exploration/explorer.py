@@ -12,7 +12,6 @@ from tailwise.arrays import Floats, Ints
 from tailwise.checks import check_horizon
 from tailwise.errors import TailwiseError
 from tailwise.tabular.dataset import Dataset, tally
-from tailwise.tabular.episodes import distinct
 from tailwise.tabular.exploration.kernels import (
     FOCUS_BONUS,
     INVERSE_BONUS,
@@ -110,13 +109,6 @@ class Explorer(ABC):
 
         self.guide, self.error = bound(*_RULES[settings.explorer]), bound(PAPER_BONUS, True)
         refresh(self.counts, self.guide, np.arange(pairs))
-
-    def find(self, pairs: Ints) -> Ints:
-        """The position in `offered` of each row of layer, state and action, or −1."""
-        position = distinct(*np.vstack((self.offered, pairs)).T)[1]
-        found = np.full(position.max() + 1, -1)
-        found[position[: len(self.offered)]] = np.arange(len(self.offered))
-        return found[position[len(self.offered) :]]
 
     def focus(self, weights: Floats) -> None:
         """From now on, explore so as to make Σ weight/√visits small, over the pairs in `offered`."""
