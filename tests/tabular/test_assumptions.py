@@ -92,6 +92,16 @@ def test_a_small_drift_in_many_states_is_found():
     assert "later episodes" in check_data(log, tw.Rewards.from_columns({"next_state": [501]}, [-1], 0)).uncertified
 
 
+def test_parallel_episodes_written_as_they_finish_are_no_drift():
+    log = driving(lambda *_: 0.3).log
+    episode = np.repeat(np.arange(4000), log.lengths)
+    finished = np.lexsort((log.lengths, np.arange(4000) // 500)).argsort()
+    columns = dict(zip(("state", "action", "next_state", "terminal"), log.outcomes[log.outcome].T, strict=True))
+    ids = list(map(str, range(4000)))
+    data = tw.Dataset.from_log(*NAMES, ids, episode=episode, file_row=5 * finished[episode] + log.step, **columns)
+    assert check_data(data, REWARDS).uncertified is None
+
+
 def test_steps_that_differ_say_nothing_of_a_longer_horizon():
     assert "first 5" in check_data(driving(warm_up), REWARDS, horizon=8).uncertified
 

@@ -50,9 +50,10 @@ def diagnose(
     if not per_step and (pair := subject([rows.test(_ranges(log.step), ordered=True)])):
         rows, step_dependence = _Transitions(log, True, rewards), f"{pair} changes with the step."
 
-    places = [_ranges(np.arange(len(log.rank)))]
-    if (np.diff(log.rank) < 0).any():
-        places.append(_ranges(log.rank))
+    # Parallel episodes are often written as they finish, short ones first. Their ids then give the true order.
+    position = np.arange(len(log.rank))
+    in_step = np.abs(log.rank - position).mean() <= len(position) / 5
+    places = [_ranges(log.rank)] if in_step else [_ranges(log.rank), _ranges(position)]
     drift = [rows.test(np.repeat(place, log.lengths), ordered=True, learning=True) for place in places]
     memory = [rows.test(level, ordered=False) for level in rows.pasts()]
     # A drift makes neighbouring steps look alike too, while memory never looks like a drift.
@@ -60,7 +61,7 @@ def diagnose(
         flaw = (
             f"{pair} differs between earlier and later episodes, so they do not come from one problem. Keep only "
             "the episodes that reflect the problem as it is now. If the log was sorted by how episodes turned out, "
-            "restore its order."
+            "number them in the order in which they began."
         )
     elif pair := subject(memory):
         flaw = (
