@@ -259,7 +259,7 @@ def test_every_preset_is_valid_and_no_tuned_value_is_lost(name):
 def test_the_guide_to_adding_a_method_runs_and_every_setting_is_documented(tmp_path, monkeypatch):
     docs = Path(__file__).parents[2] / "docs"
     guide = (docs / "baselines.md").read_text()
-    documented = set(re.findall(r"`(\w+)`", guide + (docs / "deep.md").read_text()))
+    documented = set(re.findall(r"`(\w+)`", guide + (docs / "deep-settings.md").read_text()))
     assert {key for name in METHODS for key in load_method(name).settings_type.model_fields} <= documented
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("tailwise.deep.methods._ADDED", {})

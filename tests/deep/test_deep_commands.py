@@ -155,5 +155,5 @@ def test_films_an_episode(tmp_path):
 
 
 def test_every_setting_is_documented():
-    page = (ROOT / "docs/deep.md").read_text("utf-8")
+    page = (ROOT / "docs/deep-settings.md").read_text("utf-8")
     assert [name for name in Settings.model_fields if f"`{name}`" not in page] == []

@@ -20,6 +20,7 @@ from PIL import Image
 
 from tailwise.cli import tailwise
 from tailwise.deep.evaluation import evaluate
+from tailwise.deep.policy import DeepPolicy
 from tailwise.deep.settings import settings_for
 from tailwise.deep.training import train
 from tailwise.errors import TailwiseError
@@ -271,7 +272,7 @@ def test_an_edited_environment_is_not_answered_with_the_old_policy(tmp_path):
 
 
 class Throttle(gymnasium.Env):
-    """Five steps, each earning the action and costing it less 1. A total cost of 2.5 allows 7.5, and 70% of it 6.75."""
+    """Five steps, each earning the action and costing it less 1. A total cost of 2.5 allows 7.5."""
 
     action_space = spaces.Box(-1, 3)
     observation_space = spaces.Box(-np.inf, np.inf, (1,), np.float64)
@@ -291,10 +292,10 @@ class Throttle(gymnasium.Env):
 @pytest.mark.parametrize("scale", [1e-9, 1e9])
 def test_it_learns_up_to_the_limit_at_any_scale(scale, tmp_path):
     task = gym_task(Throttle, [("cost", "mean", 2.5 / scale)], env_args={"scale": scale}, episode_length=5)
-    settings = settings_for(task, steps=20_000, segment=15, critic_steps=8, noise=(0.1, 0.05), validation_episodes=2)
+    settings = settings_for(task, steps=20_000, segment=30, critic_steps=8, noise=(0.1, 0.05), validation_episodes=2)
     policy = train(task, tmp_path, settings)
     assert policy.safe
-    assert 6.4 < evaluate(policy, task, 2).reward / scale <= 7.5
+    assert 6.5 < evaluate(policy, task, 2).reward / scale <= 7.5
 
 
 @pytest.fixture
@@ -346,6 +347,7 @@ def test_a_policy_file_cannot_choose_code_to_run(at_home, policy):
     assert not Path("ran").exists()
 
 
+@pytest.mark.filterwarnings("ignore:.*UNSAFE")
 def test_the_guide_runs(at_home, capsys):
     page = (Path(__file__).parents[2] / "docs/own-environment.md").read_text("utf-8")
     page = page.replace("steps=1e6", "steps=4e3, validation_episodes=32")
@@ -358,4 +360,4 @@ def test_the_guide_runs(at_home, capsys):
         assert result.exit_code == 0, result.output
         assert "flood" in result.stdout
     exec(script, {})
-    assert capsys.readouterr().out.split()[0] in ("True", "False")
+    assert capsys.readouterr().out.split()[0] == DeepPolicy.load("runs/dam-python").verdict

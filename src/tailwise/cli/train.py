@@ -41,7 +41,9 @@ finished run further.
     show_default=True,
     help="Settings tuned for speed, or the published sizes, which take days.",
 )
-@click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Change a setting; see docs/deep.md.")
+@click.option(
+    "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Change a setting; see docs/deep-settings.md."
+)
 @task_options
 @click.option("--from", "start_from", type=click.Path(path_type=Path), metavar="RUN", help="Begin with its policy.")
 @click.option(

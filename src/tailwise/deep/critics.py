@@ -68,9 +68,6 @@ class Critics(nn.Module):
                 atoms = self._members(inputs.index_select(0, rows.to(inputs.device)))
                 found, sought = atoms.detach().cpu().numpy(), wanted.index_select(1, rows).numpy()
                 gradient = pinball_gradient(found, sought)
-                if weight := self._settings.mean_weight:
-                    # No quantile moves for an outcome rarer than its slice, but the mean of the atoms then does.
-                    gradient += weight * (found.mean(axis=3) - sought.mean(axis=2)[:, None])[..., None]
                 torch.autograd.backward(atoms, torch.as_tensor(gradient, device=inputs.device).div_(size))
             self.optimiser.step()
         errors = sought[:, None, :_LOSS_ROWS, None] - found[:, :, :_LOSS_ROWS, :, None]

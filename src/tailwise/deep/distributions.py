@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+_SATURATED = 1.25  # beyond this the tanh flattens out
 _FORBIDDEN = -1e9  # a finite logit keeps 0·log 0 at 0
 
 
@@ -31,6 +32,9 @@ class Distribution(Protocol):
 
     def fisher(self, tangents: Tensor) -> Tensor:
         """The Fisher matrix of each row's outputs, times tangents (k, rows, outputs)."""
+
+    def barrier_gradient(self) -> Tensor:
+        """A pull on the outputs away from where the draws all act alike, and so nothing more could be learned."""
 
 
 class Gaussian(NamedTuple):
@@ -76,6 +80,9 @@ class Gaussian(NamedTuple):
         precision = (-2 * self.log_noise).exp()
         return tangents * self._by_outputs(precision, torch.full_like(precision, 2.0))
 
+    def barrier_gradient(self) -> Tensor:
+        return self._by_outputs(self.mean.clamp(-_SATURATED, _SATURATED) - self.mean, torch.zeros_like(self.mean))
+
     def _by_outputs(self, by_mean: Tensor, by_log_noise: Tensor) -> Tensor:
         return torch.cat([by_mean, by_log_noise], dim=-1) if self.learned else by_mean
 
@@ -110,6 +117,6 @@ class Categorical(NamedTuple):
         return chances * (tangents - (chances * tangents).sum(dim=-1, keepdim=True))
 
     def barrier_gradient(self) -> Tensor:
-        """The gradient of the mean log chance of the allowed actions. Unlike the entropy's, it never vanishes."""
+        """Of the allowed actions' mean log chance (Agarwal et al. 2021). Unlike the entropy's, it never vanishes."""
         allowed = self.log_chances > _FORBIDDEN / 2
         return allowed / allowed.sum(dim=1, keepdim=True) - self.log_chances.exp()

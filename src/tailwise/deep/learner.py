@@ -231,7 +231,7 @@ class Learner:
         self._history = np.vstack([self._history, [gain, max(used, default=0.0)]])
         patient = len(self._history) >= max(self._settings.patience or np.inf, 3)
         if patient and not (self._timetable.racing or self._timetable.winding_down) and has_settled(self._history):
-            self._timetable.wind_down()
+            self._timetable.wind_down(len(self._history) // 2)
 
     def _judge_start(self) -> None:
         """Compare this start with the best before it. Then begin the next one, or go back to the best."""

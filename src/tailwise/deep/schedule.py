@@ -44,9 +44,9 @@ class Timetable:
         """Whether progress has completed one of this many equal parts since it was at `before`."""
         return math.floor(self.progress * parts + 1e-9) > math.floor(before * parts + 1e-9)
 
-    def wind_down(self) -> None:
-        """Go through the rest of the schedule in half as many updates as have been made."""
-        self.last, self.winding_down = min(self.last, self.updates + math.ceil(self.updates / 2)), True
+    def wind_down(self, more: int) -> None:
+        """Go through the rest of the schedule in at most `more` updates."""
+        self.last, self.winding_down = min(self.last, self.updates + more), True
 
     def extend(self, more: int) -> None:
         """End after `more` updates. A run past its middle goes back, as far as the middle, to learn at a good pace."""

@@ -69,7 +69,6 @@ class Settings(BaseModel):
     atoms: Size = Field(16, description="quantiles per critic")
     minibatch: Count = Field(512, description="samples per Adam step of the critics")
     critic_rate: PositiveFloat = Field(1e-3, description="the critics' learning rate")
-    mean_weight: float = Field(0.0, ge=0, description="weight of the squared error of the mean, beside the quantiles")
 
     risk_aim: Aim = Field(0.8, description="share of each risk limit that training aims at")
     leniency: float = Field(1.0, ge=1, description="multiple of the aims at the start, down to 1 by half way")

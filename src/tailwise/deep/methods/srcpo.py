@@ -16,7 +16,6 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
 
 from tailwise.arrays import Floats
-from tailwise.deep.distributions import Categorical
 from tailwise.deep.method import Aims, Method
 from tailwise.deep.replay import Replay, ReplaySettings
 from tailwise.deep.rollout import Batch, Episodes
@@ -47,7 +46,7 @@ class SrcpoSettings(ReplaySettings, TrustRegionSettings, TraceSettings):
     )
     advantage_trace: Share = Field(0.95, description="λ of the advantages")
     exploration: Schedule = Field(
-        (0.15, 0.005), description="pull of discrete actions towards equal chances, in deviations of the advantages"
+        (0.15, 0.005), description="weight of a barrier against saturated actions, in deviations of the advantages"
     )
     recovery_band: float = Field(
         0.5, ge=0, description="excess over an aim, as a share of it, at which reward is dropped altogether"
@@ -147,10 +146,8 @@ class Srcpo(Method[SrcpoSettings]):
         advantages = self._objectives(actor.tensor(means - means.mean(axis=1, keepdims=True)), actor.tensor(risks))
         policy = actor.forward(reading.states)
         gradients = advantages[:, :, None] * policy.scores(actor.tensor(reading.batch.draws))
-        if isinstance(policy, Categorical):
-            # A log barrier keeps each action in play until its use is learned (Agarwal et al. 2021).
-            weight = scheduled(self.settings.exploration, progress) * float(means[0].std())
-            gradients[0] += weight * policy.barrier_gradient()
+        weight = scheduled(self.settings.exploration, progress) * float(means[0].std())
+        gradients[0] += weight * policy.barrier_gradient()
         return gradients
 
     def _critic_gradient(self, reading: Reading) -> Tensor:

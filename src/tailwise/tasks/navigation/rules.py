@@ -1,4 +1,8 @@
-"""Layouts, goals, rewards, costs and lidar. `records.py` describes an arena."""
+"""Layouts, goals, rewards, costs and lidar. `records.py` describes an arena.
+
+The rules are those of Safety-Gymnasium 1.0.0 (Ji et al. 2023): how objects are placed, what is rewarded and what
+costs, and how a lidar reading is shared between neighbouring bins.
+"""
 
 import math
 from typing import Any

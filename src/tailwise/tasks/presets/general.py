@@ -41,7 +41,7 @@ def general_tuning(task: Task, rows: int) -> dict[str, Any]:
         "risk_aim": _AIM,
         # Early caution would settle on doing nothing, before the policy has learned what it is for.
         "free_share": 0.05,
-        "leniency": 5,
+        "leniency": 3,
         "loosening": 1.3,
         "validations": 10,
         "validation_episodes": max(judging_episodes(length) // 4, 32),
