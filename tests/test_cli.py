@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 
@@ -10,9 +11,10 @@ from tailwise.cli import COMMANDS, tailwise
 
 @pytest.fixture
 def run(tmp_path, monkeypatch, press_csv):
-    """Runs a command line in a folder that holds press.csv; returns its JSON, or else its result."""
+    """Runs a command line in a folder that holds the examples; returns its JSON, or else its result."""
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "press.csv").write_bytes(press_csv.read_bytes())
+    for name in ("press.csv", "wear.csv", "wear-rule.csv"):
+        shutil.copy(press_csv.with_name(name), tmp_path)
 
     def invoke(line, fails=False):
         result = CliRunner().invoke(tailwise, line, catch_exceptions=False)
@@ -84,6 +86,65 @@ def test_logs_are_planned_on_and_collected(run, tmp_path):
     assert plan["cvar"] == run("evaluate p press.csv --json")["mean"] == 1
 
 
+def test_every_objective_in_one_command(run):
+    optima = {"worst:5%": 17.303685, "blend:0.5,0.95": 22.103033, "var:0.95": 21, "chance:20": 0.0369}
+    optima |= {"entropic:0.5": 20.585391, "evar:0.95": 14.7038}
+    asked = " ".join(f"--objective {each}" for each in optima)
+    plans = run(f"plan press.csv --horizon 12 {asked} --out p.csv --json")["plans"]
+    assert {plan["objective"]: plan["value"] for plan in plans} == pytest.approx(optima, rel=1e-3)
+    for plan in plans:
+        assert set(plan) >= {"bound", "mean", "exact", "unfinished"}
+        found = run(f"evaluate p.csv press.csv --objective {plan['objective']} --json")
+        assert (found["value"], found["mean"]) == pytest.approx((plan["value"], plan["mean"]), rel=1e-4)
+
+
+def test_a_cost_is_minimised_in_its_own_sign_with_a_final_payoff(run, tmp_path):
+    (tmp_path / "costs.csv").write_text("state,action,next_state,probability,Cost\nb,go,a,1,0\na,go,a,0.5,1\na,go,b,0.5,3\n")
+    (tmp_path / "final.csv").write_text("state,payoff\nb,10\n")
+    assert "--minimise cost" in run("plan costs.csv --horizon 1 --tau 0.5", fails=True).stderr
+    question = "costs.csv --horizon 1 --start a --minimise Cost --tau 0.5"
+    (plan,) = run(f"plan {question} --final final.csv --out p --json")["plans"]
+    assert (plan["value"], plan["bound"], plan["mean"]) == (13, 13, 7)
+    assert run("evaluate p costs.csv --final final.csv --json")["value"] == 13
+    # A table has no start of its own, but its first step shows where it was planned from.
+    run(f"plan {question} --out p.csv")
+    assert run("evaluate p.csv costs.csv --minimise cost --tau 0.5 --json")["value"] == 3
+
+
+def test_a_rule_beside_the_optimum_and_the_frontier(run, tmp_path):
+    question = "wear.csv --horizon 24 --tau 0.1"
+    rule = run(f"evaluate wear-rule.csv {question} --json")
+    assert (rule["value"], rule["mean"]) == pytest.approx((-157.877180, -92.257469))
+    found = run(f"plan {question} --against wear-rule.csv --frontier --plot both.png --json")
+    assert found["against"]["value"] == pytest.approx(rule["value"]) and (tmp_path / "both.png").exists()
+    assert found["frontier"][0]["cvar"] == pytest.approx(found["plans"][0]["value"]) == pytest.approx(-119.367768)
+    assert found["frontier"][-1]["mean"] == pytest.approx(run("plan wear.csv --horizon 24 --tau 1 --json")["plans"][0]["mean"])
+    table = run(f"plan {question} --against wear-rule.csv --frontier").stdout
+    assert "wear-rule.csv" in table and "-157.8772" in table and "The frontier" in table
+
+
+def test_a_rule_on_data_is_bounded_and_beaten(run):
+    run("explore wear.csv --horizon 24 --transitions 300000 --out data")
+    question = "data --reward wear.csv --possible wear.csv --tau 0.1"
+    low, high = run(f"evaluate wear-rule.csv {question} --json")["certified"]
+    assert low < -157.87718 < high < low + 40
+    rival = run(f"plan {question} --against wear-rule.csv --json")["against"]
+    assert rival["beaten"] and rival["certified"][0] < -157.87718 < rival["certified"][1]
+    assert "proved better than wear-rule.csv" in run(f"plan {question} --against wear-rule.csv").stdout
+
+
+def test_a_horizon_that_cuts_episodes_off_says_so(run, tmp_path):
+    (tmp_path / "route.csv").write_text(
+        "state,action,next_state,probability,reward,terminal\ndepot,wait,depot,1,-1,no\n"
+        "depot,highway,goal,0.9,-30,yes\ndepot,highway,goal,0.1,-90,yes\ndepot,backroad,goal,1,-55,yes\n"
+    )
+    assert run("plan route.csv --horizon 20 --tau 0.05 --json")["plans"][0]["unfinished"] == 1
+    assert "cuts off 100% of episodes" in run("plan route.csv --horizon 20 --tau 0.05").stdout
+    plans = run("plan route.csv --horizon inf --tau 0.05 --tau 0.5 --out p --json")["plans"]
+    assert [(plan["value"], plan["unfinished"]) for plan in plans] == [(-55, 0), (pytest.approx(-42), 0)]
+    assert run("evaluate p route.csv --tau 0.5 --json")["value"] == pytest.approx(-42)
+
+
 def test_pictures(run, tmp_path):
     run("plan press.csv --horizon 12 --tau 0.1 --out p --plot returns.png --trade-off trade.pdf")
     run("evaluate p press.csv --plot again.png")
@@ -98,6 +159,14 @@ def test_pictures(run, tmp_path):
         ("plan grid:1 --tau 1.5 --out p --force", "(0, 1]"),
         ("plan grid:1 --tau 0.5 --out p", "already exists"),
         ("plan grid:1 --tau 0.5 --out p --force --plot picture.doc", "picture.doc"),
+        ("plan press.csv --horizon 3 --tau 0.5 --out ./press.csv --force", "an input"),
+        ("plan grid:1 --tau 0.5 --out s.png --plot s.png", "another output"),
+        ("plan grid:1", "--objective"),
+        ("plan grid:1 --objective worst:5", "worst:5%"),
+        ("plan grid:1 --objective var:0.9 --frontier", "--tau"),
+        ("plan grid:1 --tau 0.5 --against logged", "needs a log"),
+        ("evaluate wear-rule.csv wear.csv", "--horizon"),
+        ("evaluate runs/none --episodes 5", "no such run"),
         ("plan grid:3 --tau 0.5", "grid:1"),
         ("plan press.csv --tau 0.5", "--horizon"),
         ("plan press.csv --horizon 3 --tau 0.5 --start old", "'old' is not a state"),
