@@ -99,7 +99,9 @@ def test_every_objective_in_one_command(run):
 
 
 def test_a_cost_is_minimised_in_its_own_sign_with_a_final_payoff(run, tmp_path):
-    (tmp_path / "costs.csv").write_text("state,action,next_state,probability,Cost\nb,go,a,1,0\na,go,a,0.5,1\na,go,b,0.5,3\n")
+    (tmp_path / "costs.csv").write_text(
+        "state,action,next_state,probability,Cost\nb,go,a,1,0\na,go,a,0.5,1\na,go,b,0.5,3\n"
+    )
     (tmp_path / "final.csv").write_text("state,payoff\nb,10\n")
     assert "--minimise cost" in run("plan costs.csv --horizon 1 --tau 0.5", fails=True).stderr
     question = "costs.csv --horizon 1 --start a --minimise Cost --tau 0.5"
@@ -118,7 +120,9 @@ def test_a_rule_beside_the_optimum_and_the_frontier(run, tmp_path):
     found = run(f"plan {question} --against wear-rule.csv --frontier --plot both.png --json")
     assert found["against"]["value"] == pytest.approx(rule["value"]) and (tmp_path / "both.png").exists()
     assert found["frontier"][0]["cvar"] == pytest.approx(found["plans"][0]["value"]) == pytest.approx(-119.367768)
-    assert found["frontier"][-1]["mean"] == pytest.approx(run("plan wear.csv --horizon 24 --tau 1 --json")["plans"][0]["mean"])
+    assert found["frontier"][-1]["mean"] == pytest.approx(
+        run("plan wear.csv --horizon 24 --tau 1 --json")["plans"][0]["mean"]
+    )
     table = run(f"plan {question} --against wear-rule.csv --frontier").stdout
     assert "wear-rule.csv" in table and "-157.8772" in table and "The frontier" in table
 

@@ -73,10 +73,12 @@ _DEEP_NAMES = {
     "deep.policy": ("DeepPolicy",),
     "deep.evaluation": ("evaluate_deep",),
     "deep.film": ("film",),
-    "tasks.control": ("load_task",),
+    "tasks.control": ("load_task", "make_task"),
+    "deep.comparison": ("compare_runs",),
+    "tasks.table_env": ("TableEnv",),
     "tasks.gym_task": ("GymAgent", "gym_task"),
 }
-# Where each public name is defined. The pipeline reads this to tell which code a user's module depends on.
+# Where each public name is defined.
 HOMES = {
     name: f"{__name__}.{module}:{name.removesuffix('_deep')}"
     for module, names in (_NAMES | _DEEP_NAMES).items()

@@ -9,7 +9,16 @@ import pytest
 import tailwise as tw
 
 HORIZON, LIMIT = 5, ("cost", "cvar:0.75", 9.6)
-MEASURES = ("mean", "worst:20%", "blend:0.5,0.8", "steps:0.4,1,2.5@0.5,0.8", "var:0.8", "chance:4", "entropic:0.3", "evar:0.7")
+MEASURES = (
+    "mean",
+    "worst:20%",
+    "blend:0.5,0.8",
+    "steps:0.4,1,2.5@0.5,0.8",
+    "var:0.8",
+    "chance:4",
+    "entropic:0.3",
+    "evar:0.7",
+)
 
 
 @cache

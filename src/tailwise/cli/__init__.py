@@ -10,7 +10,7 @@ import click
 from tailwise.errors import TailwiseError
 
 # Each is the attribute `command` of the module of that name in this package.
-COMMANDS = ("plan", "explore", "collect", "evaluate", "constrain", "train", "init")
+COMMANDS = ("plan", "explore", "collect", "evaluate", "constrain", "train", "judge", "compare", "export", "init")
 
 
 class _LazyGroup(click.Group):

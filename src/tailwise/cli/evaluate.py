@@ -134,6 +134,7 @@ def _on_model(
         policy, model, horizon=horizon, discount=discount, minimise=signal, other_rewards=question.other_rewards
     )
     value, (low, high) = result.value(objective.measure), result.bounds(objective.measure)
+    simulated = not result.proved(objective.measure)
     if plot:
         from tailwise.plots import returns, style
         from tailwise.risk import Objective
@@ -141,13 +142,17 @@ def _on_model(
         style.save(returns.return_distribution({Objective(objective.measure, signal): result}), plot)
     if as_json:
         record = {"objective": objective.measure.spec, "value": value, "bounds": (low, high), "mean": result.mean}
-        record |= {"exact": low == high, "unfinished": result.unfinished}
+        record |= {"exact": low == high, "unfinished": result.unfinished, "simulated": simulated}
         record |= {"tau": objective.tau, "cvar": value, "cvar_upper": high} if objective.tau else {}
         options.print_json(record | (limits_record(result) if policy.limits else {}))
         return
     click.echo(options.describe_totals(signal, model, horizon, discount, policy.per_start))
     figures = {"value": value} if low == high else {"at least": low, "at most": high}
     options.print_table([{"measure": objective.words, **figures, "mean": result.mean}])
+    if simulated:
+        click.echo(
+            "\nThis policy has too many possible memories to follow. The range is a 99.8% interval from simulation."
+        )
     if policy.limits:
         click.echo()
         print_limits(result)
