@@ -164,14 +164,13 @@ class Augmented:
     def summarise(self, policy: Floats = _NO_TABLE, occupancy: Floats = _NO_TABLE, share: float = 1.0) -> Floats:
         """The summary of a table, or else of the last `maximum`. `share` of its occupancy is added to `occupancy`."""
         summary = np.ones(self.size)
-        summary[REWARD], means, margins, final = sweeps.forward(
-            self.graph, policy, self._choices, self.margins, share, occupancy
-        )
+        totals, means, final = sweeps.forward(self.graph, policy, self._choices, self.margins, share, occupancy)
+        summary[REWARD] = totals[0]
         for index, (axis, mean) in enumerate(zip(self.axes, means, strict=True)):
             mass = np.bincount(axis.total_of, final, len(axis.totals))
             summary[axis.cells] = np.minimum(np.cumsum(mass[:0:-1])[::-1], 1.0)
             summary[axis.cells.stop] = mean - np.sum(mass * axis.totals)
-            summary[axis.margin] = margins[index : index + 1]
+            summary[axis.margin] = totals[1 + index : 2 + index]
         self.spent += self.unrolled.work + _PASS_WORK
         return summary
 

@@ -17,6 +17,8 @@ from tailwise.arrays import Bools, Floats, Ints
 from tailwise.compiled import kernel
 
 Indices = NDArray[np.int32]
+# Memories are taken a strip at a time, so that the arrivals' rows fit this many numbers of the processor's cache.
+_CACHE, _NARROWEST_STRIP = 100_000, 96
 
 
 class Graph(NamedTuple):
@@ -67,34 +69,42 @@ def _block(flat: NDArray[np.generic], starts: Ints, h: int, width: int) -> Float
 
 
 @kernel
-def _shifted(slots: Indices) -> NDArray[np.uint64]:
-    """For each kind, how many memories from the first on merely shift, so that they can be moved as one slice."""
+def _shifted(slots: Indices, at: np.uint64, size: np.uint64) -> NDArray[np.uint64]:
+    """For each kind, how many of a strip's first memories merely shift, so that they can be moved as one slice."""
     counts = np.empty(len(slots), np.uint64)
     for kind in range(len(slots)):
-        count = 1
-        while count < slots.shape[1] and slots[kind, count] == slots[kind, 0] + count:
+        count, moves = 1, slots[kind, at : at + size]
+        while count < len(moves) and moves[count] == moves[0] + count:
             count += 1
         counts[kind] = count
     return counts
 
 
 @kernel
-def arrival_values(graph: Graph, h: int, charge_weights: Floats, later: Floats, buffer: Floats) -> Floats:
-    """(arrivals, J): what each arrival is worth from each memory, given the next step's values. It lies in `buffer`."""
-    width, first, end = graph.width[h], graph.arrival_starts[graph.layer[h]], graph.arrival_starts[graph.layer[h] + 1]
-    slots, values = _block(graph.slots, graph.slot_starts, h, width), buffer[: (end - first) * width].reshape(-1, width)
-    charges, successors, kinds = graph.charges[graph.charge_starts[h] :], graph.successor[first:], graph.kind[first:]
-    shifted = _shifted(slots)
-    for row in range(end - first):
-        charge, successor, kind = 0.0, successors[row], kinds[row]
+def _strip(graph: Graph, h: int) -> tuple[int, Floats]:
+    """How many memories to take at a time at step `h`, and zeros for a row of that many for each arrival."""
+    arrivals, width = graph.arrival_starts[graph.layer[h] + 1] - graph.arrival_starts[graph.layer[h]], graph.width[h]
+    strips = -(-width // max(_CACHE // arrivals, _NARROWEST_STRIP))
+    size = -(-width // strips)
+    return size, np.zeros((arrivals, size))
+
+
+@kernel
+def arrival_values(graph: Graph, h: int, charge_weights: Floats, later: Floats, first: int, values: Floats) -> None:
+    """Fill `values` with what each arrival is worth from the memories from `first` on, given the next step's values."""
+    slots, arrivals = _block(graph.slots, graph.slot_starts, h, graph.width[h]), graph.arrival_starts[graph.layer[h]]
+    charges, successors, kinds = graph.charges[graph.charge_starts[h] :], graph.successor, graph.kind
+    at, size = np.uint64(first), np.uint64(min(values.shape[1], graph.width[h] - first))
+    shifted = _shifted(slots, at, size)
+    for row in range(len(values)):
+        charge, successor, kind = 0.0, successors[arrivals + row], kinds[arrivals + row]
         for axis in range(len(charge_weights)):
             charge += charge_weights[axis] * charges[kind, axis]
-        shift = np.uint64(slots[kind, 0])
+        shift = np.uint64(slots[kind, at])
         for j in range(shifted[kind]):
             values[row, j] = charge + later[successor, shift + j]
-        for j in range(shifted[kind], np.uint64(width)):
-            values[row, j] = charge + later[successor, np.uint32(slots[kind, j])]
-    return values
+        for j in range(shifted[kind], size):
+            values[row, j] = charge + later[successor, np.uint32(slots[kind, at + j])]
 
 
 @kernel
@@ -103,52 +113,16 @@ def backward(graph: Graph, payoff: Payoff, policy: Floats, advantages: Floats, c
 
     With an empty `policy`, `choices` becomes the best deterministic policy. Otherwise `advantages` gets `policy`'s.
     """
-    states, greedy = len(graph.start), len(policy) == 0
-    pair_offsets, arrival, p, pair_reward = graph.pair_offsets, graph.arrival, graph.probability, graph.pair_reward
-    later, buffer = np.empty((states + 1, len(payoff.final))), np.empty(buffer_size(graph))
+    states = len(graph.start)
+    later = np.empty((states + 1, len(payoff.final)))
     for state in range(states + 1):
         for j in range(len(payoff.final)):
             later[state, j] = payoff.final[j]
     for h in range(len(graph.layer) - 1, -1, -1):
-        width, offsets, weight = graph.width[h], _offsets(graph, h), payoff.reward * graph.discount[h]
-        a = arrival_values(graph, h, payoff.charges, later, buffer)
-        chance, bonus = _block(policy, graph.table_starts, h, width), _block(payoff.bonus, graph.table_starts, h, width)
-        gain, best = _block(advantages, graph.table_starts, h, width), _block(choices, graph.choice_starts, h, width)
-        values, q = np.zeros((states + 1, width)), np.empty(width)
-        for j in range(width):
-            values[states, j] = a[graph.idle[graph.layer[h]], j]
-        for state in range(states):
-            for pair in range(offsets[state], offsets[state + 1]):
-                row, paid = pair - offsets[0], weight * pair_reward[pair]
-                o, end = pair_offsets[pair], pair_offsets[pair + 1]
-                for j in range(width):
-                    q[j] = paid
-                for j in range(width if len(bonus) else 0):
-                    q[j] += bonus[row, j]
-                # Four outcomes at a time, so that q is stored less often.
-                while o + 4 <= end:
-                    p0, p1, p2, p3 = p[o], p[o + 1], p[o + 2], p[o + 3]
-                    a0, a1, a2, a3 = arrival[o], arrival[o + 1], arrival[o + 2], arrival[o + 3]
-                    for j in range(width):
-                        q[j] = q[j] + p0 * a[a0, j] + p1 * a[a1, j] + p2 * a[a2, j] + p3 * a[a3, j]
-                    o += 4
-                for outcome in range(o, end):
-                    p0, a0 = p[outcome], arrival[outcome]
-                    for j in range(width):
-                        q[j] += p0 * a[a0, j]
-                if greedy:
-                    choice = np.int32(pair - offsets[state])
-                    for j in range(width):
-                        better = (choice == 0) | (q[j] > values[state, j])
-                        values[state, j] = q[j] if better else values[state, j]
-                        best[state, j] = choice if better else best[state, j]
-                else:
-                    for j in range(width):
-                        gain[row, j] = q[j]
-                        values[state, j] += chance[row, j] * q[j]
-            for row in range(offsets[state] - offsets[0], 0 if greedy else offsets[state + 1] - offsets[0]):
-                for j in range(width):
-                    gain[row, j] -= values[state, j]
+        values, (size, arriving) = np.zeros((states + 1, graph.width[h])), _strip(graph, h)
+        for first in range(0, graph.width[h], size):
+            arrival_values(graph, h, payoff.charges, later, first, arriving)
+            _back_up(graph, h, payoff, policy, advantages, choices, first, arriving, values)
         later = values
     total = 0.0
     for state in range(states):
@@ -157,84 +131,165 @@ def backward(graph: Graph, payoff: Payoff, policy: Floats, advantages: Floats, c
 
 
 @kernel
-def buffer_size(graph: Graph) -> int:
-    size = 0
-    for h, layer in enumerate(graph.layer):
-        size = max(size, (graph.arrival_starts[layer + 1] - graph.arrival_starts[layer]) * graph.width[h])
-    return size
+def _back_up(
+    graph: Graph,
+    h: int,
+    payoff: Payoff,
+    policy: Floats,
+    advantages: Floats,
+    choices: Indices,
+    first: int,
+    a: Floats,
+    values: Floats,
+) -> None:
+    """One strip of one step of `backward`, from the arrivals' values `a`."""
+    states, greedy, width, offsets = len(graph.start), len(policy) == 0, graph.width[h], _offsets(graph, h)
+    pair_offsets, arrival, p, pair_reward = graph.pair_offsets, graph.arrival, graph.probability, graph.pair_reward
+    chance, bonus = _block(policy, graph.table_starts, h, width), _block(payoff.bonus, graph.table_starts, h, width)
+    gain, best = _block(advantages, graph.table_starts, h, width), _block(choices, graph.choice_starts, h, width)
+    at, size, idle = np.uint64(first), np.uint64(min(a.shape[1], width - first)), graph.idle[graph.layer[h]]
+    weight, q = payoff.reward * graph.discount[h], np.empty(size)
+    for j in range(size):
+        values[states, at + j] = a[idle, j]
+    for state in range(states):
+        for pair in range(offsets[state], offsets[state + 1]):
+            row, paid, o, end = (
+                pair - offsets[0],
+                weight * pair_reward[pair],
+                pair_offsets[pair],
+                pair_offsets[pair + 1],
+            )
+            for j in range(size):
+                q[j] = paid
+            if len(bonus):
+                for j in range(size):
+                    q[j] += bonus[row, at + j]
+            # Four outcomes at a time, so that q is stored less often.
+            while o + 4 <= end:
+                p0, p1, p2, p3 = p[o], p[o + 1], p[o + 2], p[o + 3]
+                a0, a1, a2, a3 = arrival[o], arrival[o + 1], arrival[o + 2], arrival[o + 3]
+                for j in range(size):
+                    q[j] = q[j] + p0 * a[a0, j] + p1 * a[a1, j] + p2 * a[a2, j] + p3 * a[a3, j]
+                o += 4
+            for outcome in range(o, end):
+                p0, a0 = p[outcome], arrival[outcome]
+                for j in range(size):
+                    q[j] += p0 * a[a0, j]
+            if greedy:
+                choice = np.int32(pair - offsets[state])
+                for j in range(size):
+                    better = (choice == 0) | (q[j] > values[state, at + j])
+                    values[state, at + j] = q[j] if better else values[state, at + j]
+                    best[state, at + j] = choice if better else best[state, at + j]
+            else:
+                for j in range(size):
+                    gain[row, at + j] = q[j]
+                    values[state, at + j] += chance[row, at + j] * q[j]
+        for row in range(offsets[state] - offsets[0], 0 if greedy else offsets[state + 1] - offsets[0]):
+            for j in range(size):
+                gain[row, at + j] -= values[state, at + j]
 
 
 @kernel
 def forward(
     graph: Graph, policy: Floats, choices: Indices, margins: Floats, share: float, occupancy: Floats
-) -> tuple[float, Floats, Floats, Floats]:
-    """The mean reward, mean costs, mean total of each table of `margins`, and distribution of final memories.
+) -> tuple[Floats, Floats, Floats]:
+    """The mean reward and then the mean total of each table of `margins`; the mean costs; and the final memories' masses.
 
     They are those of `policy`, or of `choices` if that is empty. `share` times its occupancy is added to the table
     `occupancy`, unless that is empty.
     """
-    states, pair_offsets, arrival, probability = len(graph.start), graph.pair_offsets, graph.arrival, graph.probability
-    reward, costs, mass = 0.0, np.zeros(graph.charges.shape[1]), np.zeros((states + 1, 1))
-    buffer, pair_reward, charges = np.zeros(buffer_size(graph)), graph.pair_reward, graph.charges
-    successors, kinds, margin_totals = graph.successor, graph.kind, np.zeros(len(margins))
+    states, totals, costs = len(graph.start), np.zeros(1 + len(margins)), np.zeros(graph.charges.shape[1])
+    mass = np.zeros((states + 1, 1))
     for state in range(states):
         mass[state, 0] = graph.start[state]
-    for h, layer in enumerate(graph.layer):
-        width, offsets, discount = graph.width[h], _offsets(graph, h), graph.discount[h]
-        chance, best = _block(policy, graph.table_starts, h, width), _block(choices, graph.choice_starts, h, width)
-        visits, flow = _block(occupancy, graph.table_starts, h, width), np.empty(width)
-        first, end = graph.arrival_starts[layer], graph.arrival_starts[layer + 1]
-        arriving, arrived = buffer[: (end - first) * width].reshape(-1, width), np.zeros(end - first)
-        for j in range(width):
-            arriving[graph.idle[layer], j] = mass[states, j]
-        for state in range(states):
-            # A policy reaches a state from a short range of memories, if any, and takes each action from a part of it.
-            low, high = _support(mass[state], 0, width)
-            for pair in range(offsets[state], offsets[state + 1] if low < high else 0):
-                row, choice = pair - offsets[0], np.int32(pair - offsets[state])
-                if len(policy):
-                    for j in range(low, high):
-                        flow[j] = mass[state, j] * chance[row, j]
-                else:
-                    for j in range(low, high):
-                        flow[j] = mass[state, j] if best[state, j] == choice else 0.0
-                begin, stop = _support(flow, low, high)
-                if begin == stop:
-                    continue
-                taken = 0.0
-                for j in range(begin, stop):
-                    taken += flow[j]
-                reward += taken * discount * pair_reward[pair]
-                for j in range(begin, stop if len(visits) else begin):
-                    visits[row, j] += share * flow[j]
-                for axis in range(len(margins)):
-                    at = np.uint64(graph.table_starts[h] + row * width)
-                    for j in range(begin, stop):
-                        margin_totals[axis] += margins[axis, at + j] * flow[j]
-                for outcome in range(pair_offsets[pair], pair_offsets[pair + 1]):
-                    weight, target = probability[outcome], arrival[outcome]
-                    arrived[target] += weight * taken
-                    for j in range(begin, stop):
-                        arriving[target, j] += weight * flow[j]
-        mass, slots = np.zeros((states + 1, graph.width[h + 1])), _block(graph.slots, graph.slot_starts, h, width)
-        shifted = _shifted(slots)
-        for row in range(end - first):
-            successor, kind = successors[first + row], kinds[first + row]
-            if arrived[row] > 0 or successor == states:
-                shift = np.uint64(slots[kind, 0])
-                for j in range(shifted[kind]):
-                    mass[successor, shift + j] += arriving[row, j]
-                for j in range(shifted[kind], np.uint64(width)):
-                    mass[successor, np.uint32(slots[kind, j])] += arriving[row, j]
-                for j in range(width):
-                    arriving[row, j] = 0.0
-                for axis in range(len(costs)):
-                    costs[axis] += arrived[row] * charges[graph.charge_starts[h] + kind, axis]
+    for h in range(len(graph.layer)):
+        later, (size, arriving) = np.zeros((states + 1, graph.width[h + 1])), _strip(graph, h)
+        for first in range(0, graph.width[h], size):
+            arrived = _act(graph, h, policy, choices, margins, share, occupancy, first, mass, arriving, totals)
+            _arrive(graph, h, first, arriving, arrived, later, costs)
+        mass = later
     final = np.zeros(mass.shape[1])
     for state in range(states + 1):
         for j in range(len(final)):
             final[j] += mass[state, j]
-    return reward, costs, margin_totals, final
+    return totals, costs, final
+
+
+@kernel
+def _act(
+    graph: Graph,
+    h: int,
+    policy: Floats,
+    choices: Indices,
+    margins: Floats,
+    share: float,
+    occupancy: Floats,
+    first: int,
+    mass: Floats,
+    arriving: Floats,
+    totals: Floats,
+) -> Floats:
+    """Move one strip of `mass` to `arriving`, and add what it earns to `totals`. Returns each arrival's whole mass."""
+    states, width, offsets, discount = len(graph.start), graph.width[h], _offsets(graph, h), graph.discount[h]
+    pair_offsets, arrival, p, pair_reward = graph.pair_offsets, graph.arrival, graph.probability, graph.pair_reward
+    chance, best = _block(policy, graph.table_starts, h, width), _block(choices, graph.choice_starts, h, width)
+    visits, table_start = _block(occupancy, graph.table_starts, h, width), graph.table_starts[h]
+    at, size, idle = np.uint64(first), np.uint64(min(arriving.shape[1], width - first)), graph.idle[graph.layer[h]]
+    flow, arrived = np.empty(size), np.zeros(len(arriving))
+    for j in range(size):
+        arriving[idle, j] = mass[states, at + j]
+    for state in range(states):
+        # A policy reaches a state from a short range of memories, if any, and takes each action from a part of it.
+        low, high = _support(mass[state, first:], 0, size)
+        for pair in range(offsets[state], offsets[state + 1] if low < high else 0):
+            row, choice = pair - offsets[0], np.int32(pair - offsets[state])
+            if len(policy):
+                for j in range(low, high):
+                    flow[j] = mass[state, at + j] * chance[row, at + j]
+            else:
+                for j in range(low, high):
+                    flow[j] = mass[state, at + j] if best[state, at + j] == choice else 0.0
+            begin, stop = _support(flow, low, high)
+            if begin == stop:
+                continue
+            taken = 0.0
+            for j in range(begin, stop):
+                taken += flow[j]
+            totals[0] += taken * discount * pair_reward[pair]
+            for j in range(begin, stop if len(visits) else begin):
+                visits[row, at + j] += share * flow[j]
+            for axis in range(len(margins)):
+                cell = np.uint64(table_start + row * width + first)
+                for j in range(begin, stop):
+                    totals[1 + axis] += margins[axis, cell + j] * flow[j]
+            for outcome in range(pair_offsets[pair], pair_offsets[pair + 1]):
+                weight, target = p[outcome], arrival[outcome]
+                arrived[target] += weight * taken
+                for j in range(begin, stop):
+                    arriving[target, j] += weight * flow[j]
+    return arrived
+
+
+@kernel
+def _arrive(graph: Graph, h: int, first: int, arriving: Floats, arrived: Floats, later: Floats, costs: Floats) -> None:
+    """Empty one strip of `arriving` into the next step's masses, and add what it pays to `costs`."""
+    slots, arrivals = _block(graph.slots, graph.slot_starts, h, graph.width[h]), graph.arrival_starts[graph.layer[h]]
+    charges, successors, kinds = graph.charges[graph.charge_starts[h] :], graph.successor, graph.kind
+    at, size = np.uint64(first), np.uint64(min(arriving.shape[1], graph.width[h] - first))
+    shifted, idle = _shifted(slots, at, size), graph.idle[graph.layer[h]]
+    for row in range(len(arriving)):
+        if arrived[row] > 0 or row == idle:
+            successor, kind = successors[arrivals + row], kinds[arrivals + row]
+            shift = np.uint64(slots[kind, at])
+            for j in range(shifted[kind]):
+                later[successor, shift + j] += arriving[row, j]
+            for j in range(shifted[kind], size):
+                later[successor, np.uint32(slots[kind, at + j])] += arriving[row, j]
+            for j in range(size):
+                arriving[row, j] = 0.0
+            for axis in range(len(costs)):
+                costs[axis] += arrived[row] * charges[kind, axis]
 
 
 @kernel

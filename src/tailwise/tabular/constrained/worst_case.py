@@ -70,11 +70,12 @@ class WorstCase:
         mean total under the estimates is then all that it adds to the row.
         """
         augmented, graph, sets = self._augmented, self._augmented.graph, self._sets
-        payoff, buffer = augmented.payoff(row), np.empty(sweeps.buffer_size(graph))
+        payoff = augmented.payoff(row)
         later = np.tile(payoff.final, (len(graph.start) + 1, 1))
         for h in reversed(range(len(graph.layer))):
             layer, block = self._layers[graph.layer[h]], slice(*graph.table_starts[h : h + 2])
-            arriving = sweeps.arrival_values(graph, h, payoff.charges, later, buffer)
+            arriving = np.empty((layer.estimate.shape[1], graph.width[h]))
+            sweeps.arrival_values(graph, h, payoff.charges, later, 0, arriving)
             if self.highest[index] < np.inf:
                 np.minimum(arriving, self._ceilings(index, row, h), out=arriving)
             values, unknown = arriving[layer.arrivals], arriving[layer.unknown].max(axis=0)
