@@ -148,6 +148,6 @@ def test_the_command_writes_a_table_that_does_as_it_reports(press, press_csv, tm
     assert result.exit_code == 0, result.output
     answer = json.loads(result.stdout)
     limits = [(limit["column"], limit["spectrum"], limit["bound"]) for limit in answer["limits"]]
-    again = evaluate(read_policy(path, press.states), press, limits, horizon=12)
+    again = evaluate(read_policy(path), press, limits, horizon=12)
     assert answer["kept"] and again.reward == pytest.approx(answer["reward"])
     assert again.risks == pytest.approx(answer["risks"], abs=1e-4)

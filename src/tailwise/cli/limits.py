@@ -18,7 +18,9 @@ def limits_record(result: "Evaluation | Plan") -> dict[str, Any]:
         | ({} if report.estimate is None else {"estimate": report.estimate})
         for report in result.reports
     ]
-    return {"reward": result.reward, "risks": result.risks, "limits": limits}
+    # Where only costs are asked about, the problem need not have a reward.
+    has_reward = result.model.reward.any() or not result.policy.objective or result.policy.objective.sign > 0
+    return {"reward": result.reward if has_reward else None, "risks": result.risks, "limits": limits}
 
 
 def print_limits(result: "Evaluation | Plan") -> None:

@@ -149,8 +149,13 @@ class Question:
         limits = [replace(limit, signal=_column(limit.signal)) for limit in limits]
         signals = [self.signal, *(limit.signal for limit in limits)]
         if self.holds_data:
-            data, table, known = self.data([*signals, REWARD])
-            return constrain_from_data(data, table, limits=limits, minimise=self.signal, **known, **settings)
+            # One table may serve for all the costs, and need not have a reward if nothing is asked about that.
+            has_reward = REWARD in signals or bool(self.reward and self.cost)
+            data, table, known = self.data([*signals, *[REWARD] * has_reward])
+            known["costs"] |= {} if has_reward else {self.signal: table}
+            return constrain_from_data(
+                data, table if has_reward else None, limits=limits, minimise=self.signal, **known, **settings
+            )
         model, horizon = self.model(signals)
         limits = [replace(limit, signal=model.cost_name(limit.signal)) for limit in limits]
         return constrain(model, horizon, limits, minimise=model.cost_name(self.signal), final=self.final, **settings)

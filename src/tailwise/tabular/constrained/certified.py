@@ -168,15 +168,13 @@ def _sub_risks(axis: Axis, summary: Floats) -> tuple[list[Floats], list[int]]:
     """The distinct tangents at ever heavier tails than those estimated, and the first radius that gives each."""
     tails, heavier = summary[axis.cells], summary.copy()
     # What was never seen may land on any total.
-    spread = np.linspace(1, 0, len(tails), endpoint=False)
-    rows: list[Floats] = []
-    radii = []
-    for position, radius in enumerate(_RADII):
-        heavier[axis.cells] = np.minimum(tails + np.sqrt(2 * radius * tails) + radius * spread, 1)
-        row = axis.tangent(heavier)
-        if not rows or (row[axis.cells] != rows[-1][axis.cells]).any():
-            rows.append(row)
-            radii.append(position)
+    spread, radius = np.linspace(1, 0, len(tails), endpoint=False), _RADII[:, None]
+    inflated = np.minimum(tails + np.sqrt(2 * radius * tails) + radius * spread, 1)
+    radii = [0, *1 + np.flatnonzero(np.diff(axis.slope(inflated), axis=0).any(axis=1))]
+    rows = []
+    for position in radii:
+        heavier[axis.cells] = inflated[position]
+        rows.append(axis.tangent(heavier))
     return rows, radii
 
 

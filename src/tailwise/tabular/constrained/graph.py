@@ -23,6 +23,7 @@ MAX_MEMORIES = 200_000
 # that allows, because rounding on each of many steps would otherwise blur all that it remembers.
 _EXACT_WORK, _ROUNDED_WORK, _LONG_WORK = 3e8, 8e6, 5e7
 _MIN_CELLS, _MAX_CELLS = 8, 2000
+_SHARP_CELLS = 20  # for each step
 _EXACT_MEMORIES = 30_000
 
 
@@ -79,7 +80,9 @@ def unroll(problem: ConstrainedProblem, cells: int | None = None, rounding: int 
         needed = min(2 * problem.horizon, (share * _LONG_WORK / builder.work_per_memory.sum()) ** (1 / count))
         cells = int(np.clip(min(max(affordable, needed), _EXACT_MEMORIES ** (1 / count)), _MIN_CELLS, _MAX_CELLS))
         # Real-valued costs have few sums if the horizon is short, or if only the last step pays.
-        exact_work = min(max(share * _EXACT_WORK, _LONG_WORK), MAX_WORK)
+        # A larger graph is kept exact only where rounding, which adds half a cell at each step, would blur the total.
+        blurred = cells < _SHARP_CELLS * problem.horizon or share > 1
+        exact_work = min(max(share * _EXACT_WORK * blurred, _LONG_WORK), MAX_WORK)
         attempts = [(None, exact_work, _EXACT_MEMORIES), (2 ** min(40, 48 // count), rounded_work, _MAX_CELLS)]
         while cells >= 2 * _MIN_CELLS:
             work = 3 * max(rounded_work, builder.work_per_memory.sum() * cells**count)

@@ -194,7 +194,7 @@ def _back_up(
 def forward(
     graph: Graph, policy: Floats, choices: Indices, margins: Floats, share: float, occupancy: Floats
 ) -> tuple[Floats, Floats, Floats]:
-    """The mean reward and then the mean total of each table of `margins`; the mean costs; and the final memories' masses.
+    """The mean totals of the reward and of each table of `margins`; those of the costs; the final memories' masses.
 
     They are those of `policy`, or of `choices` if that is empty. `share` times its occupancy is added to the table
     `occupancy`, unless that is empty.
