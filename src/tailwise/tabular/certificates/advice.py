@@ -8,7 +8,7 @@ import numpy as np
 from tailwise.arrays import spans
 from tailwise.tabular.certificates.bounds import Certifier
 from tailwise.tabular.certificates.graph import pair_finder
-from tailwise.tabular.certificates.recursion import WORST, Recursion
+from tailwise.tabular.certificates.recursion import WORST
 from tailwise.tabular.names import positions
 from tailwise.tabular.policy import Policy
 
@@ -28,8 +28,6 @@ def uncertainty_by_pair(certifier: Certifier, policy: Policy, side: int) -> Coun
     """For each (state, action): its use by `policy`, times the distance of one step's bound from its estimate."""
     sets, gains, evidence = certifier.sets, certifier.gains, certifier.sets.evidence
     data, estimate, random = evidence.data, sets.estimate(), np.random.default_rng(0)
-    backups = Recursion(estimate, gains, certifier.graphs[None], True).certainty_equivalents(WORST, 0.0)
-    values = [gains.floor[-1], *(each for each, _ in backups)][::-1]
     limit, own_state = gains.floor if side == WORST else gains.ceiling, positions(data.states, policy.states)
     own_action, find_pairs = positions(policy.actions, data.actions), pair_finder(evidence, policy)
     paid = np.zeros((len(evidence.keys), len(policy.memory.signals)))
@@ -52,7 +50,7 @@ def uncertainty_by_pair(certifier: Certifier, policy: Policy, side: int) -> Coun
         spread = (gains.ceiling - gains.floor)[h, state] if (pair < 0).any() else np.zeros(len(pair))
         used, position = np.unique(pair[pair >= 0], return_inverse=True)
         rows = spans(evidence.pair_offsets[used], np.diff(evidence.pair_offsets)[used])
-        totals = gains.least[rows] * gains.discount**h + values[h + 1][evidence.successor[rows]]
+        totals = gains.least[rows] * gains.discount**h + certifier.values[h + 1, evidence.successor[rows]]
         unseen = limit[h, evidence.pairs[used, 1]]
         bound, middle = (each.certainty_equivalents(side, 0.0, used, totals, unseen) for each in (sets, estimate))
         spread[pair >= 0] = np.abs(bound - middle)[position]

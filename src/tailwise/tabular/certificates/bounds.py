@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tailwise.arrays import Floats, Ints
+from tailwise.arrays import Floats, Ints, owners
 from tailwise.risk import REWARD, Chance, Entropic, EVaR, Mean, Measure, Objective
 from tailwise.tabular.certificates.curves import has_one_threshold, loss_of, measure_bounds, next_threshold
 from tailwise.tabular.certificates.gains import Gains
@@ -28,6 +28,8 @@ _QUICK_WORK, _MOST_WORK, _MOST_MEMORY = 3e6, 5e9, 5e8
 _SLACK = 0.02
 # The most thresholds, or values of θ, that are tried where each takes a pass of its own.
 _MOST_PASSES = 48
+# Up to this many outcomes, each side of a bound gets sets that lean its way. That narrows it by a few percent.
+_MOST_LEANING_OUTCOMES = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,14 +75,14 @@ class Certifier:
 
         An `estimate` of the score saves needless precision. The score is known to be at `least` this.
         """
-        search = _Search(self, self._recursion(policy, measure), measure, side, estimate, least)
+        search = _Search(self, self._recursion(policy, measure, side), measure, side, estimate, least)
         if search.recursion.followed:
             return search.by_passes()
         return search.by_aversions()[0] if search.is_exponential else search.on_lattices()[0]
 
     def robust_policy(self, measure: Measure, side: int = WORST) -> tuple[WindowTable, Memory] | None:
         """The policy that is best in the worst, or the best, case; None for a spectrum with several thresholds."""
-        search = _Search(self, self._recursion(None, measure), measure, side, None, -np.inf)
+        search = _Search(self, self._recursion(None, measure, side), measure, side, None, -np.inf)
         if not (search.is_exponential or has_one_threshold(measure) or not measure.convex):
             return None
         theta = search.by_aversions()[1] if search.is_exponential else 0.0
@@ -107,12 +109,37 @@ class Certifier:
             and ((self.per_start and not isinstance(measure, Chance)) or np.ptp(memory.budgets) == 0)
         )
 
-    def _recursion(self, policy: Policy | None, measure: Measure) -> Recursion:
+    def _recursion(self, policy: Policy | None, measure: Measure, side: int) -> Recursion:
         followed = policy if policy and self._follows(policy, measure) else None
-        if (own := None if followed else policy) not in self.graphs:
+        sets = self.sets if self._direction is None else self.sets.leaning(-side * self._direction)
+        return Recursion(sets, self.gains, self.graph(None if followed else policy), policy is None, followed)
+
+    def graph(self, policy: Policy | None) -> Graph:
+        """The nodes of one policy, or with None those of all actions."""
+        if policy not in self.graphs:
             about = self.sets.evidence, self.sets.starts
-            self.graphs[own] = action_graph(*about) if own is None else policy_graph(*about, own, self.tables)
-        return Recursion(self.sets, self.gains, self.graphs[own], policy is None, followed)
+            self.graphs[policy] = action_graph(*about) if policy is None else policy_graph(*about, policy, self.tables)
+        return self.graphs[policy]
+
+    @cached_property
+    def values(self) -> Floats:
+        """(H + 1, S + 1): the best mean gain from each step and state on, on the observed frequencies."""
+        backups = Recursion(self.sets.estimate(), self.gains, self.graph(None), True).certainty_equivalents(WORST, 0.0)
+        return np.array([self.gains.floor[-1], *(values for values, _ in backups)][::-1])
+
+    @cached_property
+    def _direction(self) -> Floats | None:
+        """How much better each outcome is than its pair's mean, in standard deviations, averaged over some steps."""
+        evidence, gains = self.sets.evidence, self.gains
+        if self.sets.share is None or not evidence.declared or len(evidence.keys) > _MOST_LEANING_OUTCOMES:
+            return None
+        pair, centre, found = owners(evidence.pair_offsets), self.sets.balls.centre, []
+        for step in np.linspace(0, evidence.horizon - 1, 1 if evidence.layers > 1 else 5).astype(int):
+            h = evidence.keys[:, 0].clip(0, evidence.horizon - 1) if evidence.layers > 1 else step
+            worth = gains.least * gains.discount**h + self.values[h + 1, evidence.successor]
+            worth -= np.bincount(pair, centre * worth)[pair]
+            found.append(worth * (centre > 0) / np.sqrt(np.bincount(pair, centre * worth**2) + 1e-200)[pair])
+        return np.asarray(np.mean(found, axis=0))
 
 
 @dataclass(frozen=True, eq=False)

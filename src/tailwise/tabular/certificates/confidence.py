@@ -8,12 +8,14 @@ outcomes, divided by that under p, is a supermartingale that starts at 1:
 
 So is the average M = Σ w_κ M_κ over a fixed list of κ, and by Ville's inequality it ever reaches 1/δ with probability
 at most δ. Where the outcomes are not listed beforehand, α = 0. Then only those that were seen appear, and the number of
-states, which a log does not reveal, does not matter. Each term is convex in log p_i, and the tangents at p̂ = x/n give
+states, which a log does not reveal, does not matter. Each term is convex in log p_i, so the tangents at any q give
 
-    log M_κ(p) ≥ log M_κ(p̂) + Σ_i z_κi log(p̂_i/p_i),        z_κi = Σ_{j < x_i} (j + α)/(κp̂_i + j + α).
+    log M_κ(p) ≥ log M_κ(q) + Σ_i z_κi log(q_i/p_i),        z_κi = Σ_{j < x_i} (j + α)/(κq_i + j + α).
 
 By Jensen's inequality, log M ≥ Σ_κ a_κ log(w_κ M_κ / a_κ) for any shares a, even if they depend on the data. So with
 z = Σ a_κ z_κ the truth lies in a Kullback–Leibler ball about z/Σz, which also limits the chance of unseen outcomes.
+
+Every q gives a ball that holds on the same event. It is tightest near q, which by default is p̂ = x/n.
 """
 
 import math
@@ -27,7 +29,7 @@ from tailwise.arrays import Floats, Ints, owners
 # The best κ is near n/30, and the optimum is flat. Beyond n = 10¹² a ball is tiny with any of these.
 CONCENTRATIONS = 8.0 ** np.arange(12) / 4
 # The weights favour the sample sizes of logs, where bounds are widest.
-WEIGHTS = (_WEIGHTS := np.append([0.3, 0.7], 0.65 ** np.arange(1, 11))) / _WEIGHTS.sum()
+WEIGHTS = (_WEIGHTS := np.append([0.1, 0.35], 0.6 ** np.arange(1, 11))) / _WEIGHTS.sum()
 
 
 class Balls(NamedTuple):
@@ -43,10 +45,10 @@ def pseudo_count(listed: Ints) -> Floats:
     return np.asarray(np.minimum(0.25, 2 / np.maximum(listed, 1)) * (listed > 0))
 
 
-def confidence_balls(offsets: Ints, counts: Ints, delta: float, listed: Ints | None = None) -> Balls:
+def confidence_balls(offsets: Ints, counts: Ints, delta: float, listed: Ints | None = None, lean: Floats | None = None) -> Balls:
     """Balls for rows of positive counts. Each ever misses its true distribution with probability at most δ.
 
-    `listed` gives each row's number of possible outcomes, if that was known before the data.
+    `listed` gives each row's number of possible outcomes, if that was known before the data. `lean` is log(q/p̂).
     """
     row, firsts = owners(offsets), offsets[:-1]
     totals = np.add.reduceat(counts, firsts).astype(float)
@@ -56,11 +58,15 @@ def confidence_balls(offsets: Ints, counts: Ints, delta: float, listed: Ints | N
     slopes, heights = np.empty((len(kappas), len(counts))), np.empty((len(kappas), len(totals)))
     for at, kappa in enumerate(kappas):
         prior, added = kappa * estimate, alpha[row]
-        slope = counts - prior * (digamma(prior + added + counts) - digamma(prior + added))
+        at_tangent = prior if lean is None else prior * np.exp(lean)
+        slope = counts - at_tangent * (digamma(at_tangent + added + counts) - digamma(at_tangent + added))
         slopes[at] = np.where(counts + added > 1, slope, 0.0)
         # Stirling's leading terms cancel exactly in log M_κ(p̂), so it stays accurate at any n.
         height = np.add.reduceat(_log_rise(prior, counts, added), firsts) - _log_rise(kappa, totals, alpha * listed)
         height += math.log(WEIGHTS[at]) - (np.diff(offsets) - 1) / 2 * np.log1p(totals / kappa)
+        if lean is not None:
+            moved, unmoved = (gammaln(each + added + counts) - gammaln(each + added) for each in (at_tangent, prior))
+            height += np.add.reduceat(moved - unmoved - (counts - slopes[at]) * lean, firsts)
         # A κ above n adds next to nothing, and its slopes would lose digits.
         heights[at] = np.where((kappa <= totals) | (at == 0), height, -1e100)
 

@@ -13,6 +13,10 @@ from tailwise.tabular.certificates.confidence import Balls, confidence_balls
 from tailwise.tabular.certificates.evidence import Evidence
 from tailwise.tabular.certificates.worst_case import pair_means
 
+# Beyond this, differences of log Γ lose too many digits.
+_LEAN = 0.75
+_MOST_LEANING_VISITS = 10**9
+
 
 @dataclass(frozen=True, eq=False)
 class ConfidenceSets:
@@ -21,6 +25,7 @@ class ConfidenceSets:
     Attributes:
         balls: one for each pair of the evidence.
         starts: the states in which an episode may start. If `any_start`, it may also start in some other state.
+        share: the chance that any one ball misses; None if they were altered, and prove nothing.
         start_ball: one ball over `starts`, whose radius is 0 if the start is known.
     """
 
@@ -29,6 +34,7 @@ class ConfidenceSets:
     starts: Ints
     start_ball: Balls
     any_start: bool
+    share: float | None
 
     def greatest_means(self, pairs: Ints, values: Floats, unseen: Floats | float, *, exact: bool = True) -> Floats:
         """(pairs, columns): for each of `pairs`, an upper bound on the true mean of each column of `values`.
@@ -53,13 +59,28 @@ class ConfidenceSets:
         others = np.array([unseen]) if self.any_start else None
         return float(_certainty_equivalents(self.start_ball, side, theta, np.zeros(1, np.int64), gains, others)[0])
 
+    def leaning(self, direction: Floats) -> "ConfidenceSets":
+        """Sets that hold on the same event, and are tighter for means that rise along `direction`.
+
+        It has an entry for each outcome, with a mean of 0 and a variance of at most 1 in each pair.
+        """
+        evidence, (offsets, centre, radius) = self.evidence, self.balls
+        leans = (radius > 0) & (radius < 1) & (evidence.visits < _MOST_LEANING_VISITS)
+        if self.share is None or not leans.any():
+            return self
+        # Most of the way to the ball's edge gains most of what there is to gain, and loses little in other directions.
+        step = _LEAN * np.sqrt(2 * np.where(leans, radius, 0))[pair := owners(offsets)] * direction
+        lean = np.sign(step) * np.log1p(np.abs(step))
+        moved, reach = _balls(offsets, evidence.counts, self.share, evidence.declared, lean)
+        return replace(self, balls=Balls(offsets, np.where(leans[pair], moved, centre), np.where(leans, reach, radius)))
+
     def estimate(self) -> "ConfidenceSets":
         """Sets that hold the observed frequencies alone. A pair that was never tried keeps all its distributions."""
         evidence, visits = self.evidence, self.evidence.visits[owners(self.balls.offsets)]
         centre = np.where(visits > 0, evidence.counts / np.maximum(visits, 1), self.balls.centre)
         balls = Balls(self.balls.offsets, centre, np.where(evidence.visits > 0, 0.0, self.balls.radius))
         start = Balls(self.start_ball.offsets, evidence.data.start[self.starts], np.zeros(1))
-        return replace(self, balls=balls, start_ball=start)
+        return replace(self, balls=balls, start_ball=start, share=None)
 
     def scaled(self, factor: Floats | float, start_factor: float) -> "ConfidenceSets":
         """Sets with radii multiplied by these factors, one for each pair or one for all. They prove nothing."""
@@ -68,7 +89,7 @@ class ConfidenceSets:
                 each._replace(radius=np.where(each.radius < np.inf, each.radius * by, np.inf))
                 for each, by in ((self.balls, factor), (self.start_ball, start_factor))
             )
-        return replace(self, balls=balls, start_ball=start)
+        return replace(self, balls=balls, start_ball=start, share=None)
 
 
 def _greatest_means(balls: Balls, pairs: Ints, values: Floats, unseen: Floats | float, exact: bool = True) -> Floats:
@@ -123,14 +144,14 @@ def confidence_sets(evidence: Evidence, delta: float) -> ConfidenceSets:
     if data.known_start is not None:
         starts = np.flatnonzero(data.known_start)
         start_ball = Balls(np.array([0, len(starts)]), data.known_start[starts], np.zeros(1))
-        return ConfidenceSets(evidence, balls, starts, start_ball, False)
+        return ConfidenceSets(evidence, balls, starts, start_ball, False, share)
     starts = np.flatnonzero((data.start_counts > 0) | (evidence.declared & (np.diff(evidence.offsets_at(0)) > 0)))
     offsets = np.array([0, len(starts)])
     start_ball = Balls(offsets, *_balls(offsets, data.start_counts[starts], share, False))
-    return ConfidenceSets(evidence, balls, starts, start_ball, not evidence.declared)
+    return ConfidenceSets(evidence, balls, starts, start_ball, not evidence.declared, share)
 
 
-def _balls(offsets: Ints, counts: Ints, delta: float, declared: bool) -> tuple[Floats, Floats]:
+def _balls(offsets: Ints, counts: Ints, delta: float, declared: bool, lean: Floats | None = None) -> tuple[Floats, Floats]:
     """The centres and radii of `confidence_balls`, for rows in which some counts, or all, may be 0."""
     seen = counts > 0
     lengths = np.bincount(owners(offsets)[seen], minlength=len(offsets) - 1)
@@ -138,6 +159,6 @@ def _balls(offsets: Ints, counts: Ints, delta: float, declared: bool) -> tuple[F
     if seen.any():
         tried, listed = lengths > 0, np.diff(offsets) * declared
         _, centre[seen], radius[tried] = confidence_balls(
-            offsets_of(lengths[tried]), counts[seen], delta, listed[tried]
+            offsets_of(lengths[tried]), counts[seen], delta, listed[tried], None if lean is None else lean[seen]
         )
     return centre, radius
