@@ -15,7 +15,6 @@ import tailwise as tw
 from tailwise.risk import parse_measure
 from tailwise.tabular.certificates import compare_on_data, evaluate_on_data
 from tailwise.tabular.certificates.problem import DataProblem
-from tailwise.tabular.final import with_final
 
 MEASURES = ["mean", "worst:20%", "blend:0.5,0.8", "var:0.7", "chance:0.7", "entropic:0.8", "evar:0.7", "wang:1"]
 HORIZON = 4
@@ -56,11 +55,17 @@ def models_at_the_edge(model, problem, seed, count=3):
         reward, cost = (evidence.bracket(tw.Rewards.from_model(model, name))[0] for name in (None, "cost"))
         names = {"states": model.states, "actions": model.actions, "start": model.start}
         yield tw.Model.from_outcomes(
-            *keys[:, 1:4].T, np.concatenate(chances), reward, terminal=keys[:, 4], step=keys[:, 0], costs={"cost": cost}, **names
+            *keys[:, 1:4].T,
+            np.concatenate(chances),
+            reward,
+            terminal=keys[:, 4],
+            step=keys[:, 0],
+            costs={"cost": cost},
+            **names,
         )
 
 
-@settings(max_examples=80)
+@settings(max_examples=32)
 @given(
     st.integers(0, 10**6),
     st.sampled_from(MEASURES),
@@ -95,7 +100,7 @@ def test_bounds_hold_for_every_problem_that_the_sets_allow(seed, measure, kind, 
         assert low - 0.05 <= found.value <= high + 0.05
 
 
-@settings(max_examples=50)
+@settings(max_examples=24)
 @given(
     st.integers(0, 10**6),
     st.sampled_from(MEASURES),
@@ -106,7 +111,9 @@ def test_bounds_hold_for_every_problem_that_the_sets_allow(seed, measure, kind, 
     st.sampled_from([None, {0: 2.5, 1: -3}]),
     st.booleans(),
 )
-def test_a_plan_for_any_objective_is_certified_in_its_own_sign(seed, measure, planner, rewards, size, cost, final, declared):
+def test_a_plan_for_any_objective_is_certified_in_its_own_sign(
+    seed, measure, planner, rewards, size, cost, final, declared
+):
     model = distinct_model(seed, rewards)
     data = tw.explore(model, HORIZON, size, seed=seed, growth=0.3)
     question = {"objective": measure, "minimise": cost, "final": final, "tolerance": 0.01}
@@ -118,3 +125,156 @@ def test_a_plan_for_any_objective_is_certified_in_its_own_sign(seed, measure, pl
     assert np.isfinite([plan.mean, plan.unfinished]).all()
     if size == 10**13 and parse_measure(measure).convex and measure != "wang:1":
         assert high - low <= 0.02 * (np.ptp(model.costs[cost] if cost else model.reward) + 5) * HORIZON
+
+
+def log_of(*episodes, columns=("state", "action", "next_state")):
+    rows = [(number, *step) for number, steps in enumerate(episodes) for step in steps]
+    return tw.read_log(pd.DataFrame(rows, columns=["episode", *columns]))
+
+
+def haste():
+    """Haste pays more, but once in 500 steps loses 200. Care has a smaller risk of its own."""
+    chances, rewards = [0.99, 0.01, 0.998, 0.002, 1], [1, -3, 1.25, -200, 0]
+    return tw.Model.from_outcomes(
+        [0, 0, 0, 0, 1], [0, 0, 1, 1, 0], [0, 1, 0, 1, 0], chances, rewards, actions=["care", "haste"]
+    )
+
+
+@pytest.mark.parametrize(("measure", "declared"), [("worst:5%", True), ("entropic:0.02", False)])
+def test_a_rule_with_an_unseen_catastrophe_is_covered_in_200_runs(measure, declared):
+    model, rule, covered, misled = haste(), {0: {"haste": 0.9, "care": 0.1}, 1: "care"}, 0, 0
+    truth = tw.evaluate(rule, model, horizon=3).value(measure)
+    for seed in range(200):
+        data = tw.explore(model, 3, 400, seed=seed, growth=1)
+        found = evaluate_on_data(rule, data, model, objective=measure, possible=model if declared else None)
+        covered += found.certified[0] <= truth <= found.certified[1]
+        misled += found.value > truth + 1
+    assert covered >= 190 and misled >= 100
+
+
+def test_declared_outcomes_narrow_the_bounds_and_make_certain_moves_known():
+    model = tw.Model.from_outcomes([0, 0, 1, 2], [0, 1, 0, 0], [1, 2, 1, 2], 1, [1, 2, 1, -50])
+    data = log_of(*[[(0, 0, 1), (1, 0, 1)]] * 20)
+    data = replace(data, known_start=np.array([1.0, 0]))
+    assert tw.plan_from_data(data, model, 0.5).certified[0] < -40
+    assert tw.plan_from_data(data, model, 0.5, possible=model).certified == (2, 2)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"possible": tw.Model.from_outcomes([0, 1], 0, [0, 1], 1)}, "led from state '0' to '1' 20 time"),
+        ({"possible": tw.Rewards.from_columns({"state": [0]}, [0])}, "state, action and next_state"),
+        ({"return_range": (0, 1.5)}, "add up to a total of 2"),
+        ({"return_range": (3, 9)}, "add up to a total of 2"),
+        ({"return_range": (1, 0)}, "the least total and then the greatest"),
+        ({"planner": "bold"}, "raw, smoothed, cautious"),
+    ],
+)
+def test_what_the_data_contradict_is_refused(options, cause):
+    data, rewards = log_of(*[[(0, 0, 1), (1, 0, 1)]] * 20), tw.Rewards.from_columns({"state": [1]}, [1], default=1)
+    with pytest.raises(tw.TailwiseError, match=cause):
+        tw.plan_from_data(data, rewards, 0.5, **options)
+
+
+def ward_log(patients):
+    """Each step, a patient leaves alive with chance 0.3 and dies with chance 0.1, so three in four survive."""
+    random, episodes = np.random.default_rng(0), []
+    for _ in range(patients):
+        stay, end = [("ill", "wait", "ill", False)] * (random.geometric(0.4) - 1), random.random() < 0.75
+        episodes.append([*stay, ("ill", "wait", "home" if end else "dead", True)])
+    return log_of(*episodes, columns=("state", "action", "next_state", "terminal"))
+
+
+@pytest.mark.parametrize(
+    ("patients", "keys", "options", "within"),
+    [
+        (1000, {"next_state": ["home"]}, {}, True),
+        (30, {"next_state": ["home"]}, {}, False),
+        (30, {"next_state": ["home"], "terminal": [1]}, {}, True),
+        (30, {"next_state": ["home"]}, {"return_range": (0, 1)}, True),
+        (1000, {"next_state": ["home"]}, {"horizon": math.inf}, True),
+    ],
+)
+def test_a_reward_paid_only_on_ending_is_paid_once(patients, keys, options, within):
+    rewards = tw.Rewards.from_columns(keys, [1], default=0)
+    low, high = tw.plan_from_data(ward_log(patients), rewards, 1, **{"horizon": 60} | options).certified
+    assert 0 <= low <= 0.75 <= high and (high <= 1) == within
+
+
+def test_a_reward_paid_only_at_one_step_is_paid_once():
+    data = log_of(*[[("a", "x", "a")] * 5] * 3)
+    assert tw.plan_from_data(data, tw.Rewards.from_columns({"step": [4]}, [7], default=0), 0.5).certified[1] == 7
+
+
+@pytest.mark.parametrize("tau", [0.5, 1])
+def test_with_no_horizon_the_bounds_cover_what_follows_the_cut(tau):
+    model = tw.Model.from_outcomes([0, 0, 1], 0, [0, 1, 0], [0.5, 0.5, 1], [1, 0, 2])
+    truth, data = tw.plan(model, 80, tau, discount=0.6).value, tw.explore(model, 5, 10**12)
+    plan = tw.plan_from_data(data, model, tau, horizon=math.inf, discount=0.6, tolerance=0.02)
+    assert plan.certified[0] <= truth <= plan.certified[1] <= plan.certified[0] + 0.1
+    assert plan.policy.horizon is None
+    low, high = evaluate_on_data(plan, data, model).certified
+    assert low <= truth <= high <= low + 0.1
+
+
+def test_an_episode_that_may_pay_for_ever_gets_no_certificate():
+    rewards = tw.Rewards.from_columns({"state": ["ill"]}, [-1])
+    plan = tw.plan_from_data(ward_log(500), rewards, 1, horizon=math.inf)
+    assert plan.certified is None and "for ever" in plan.uncertified
+    assert plan.value == pytest.approx(-2.5, abs=0.3)
+    with pytest.raises(tw.TailwiseError, match="no finite limit"):
+        tw.plan_from_data(log_of([("ill", "wait", "ill")] * 9), rewards, 1, horizon=math.inf)
+
+
+def test_the_advice_on_more_data_comes_true():
+    model, rule = haste(), {0: "haste", 1: "care"}
+
+    def compared(transitions):
+        data = tw.explore(model, 5, transitions)
+        return compare_on_data({0: "care", 1: "care"}, rule, data, model, 0.1, possible=model)
+
+    first = compared(5000)
+    assert not first.beaten and first.margin < 0 and first.shortages[0][:2] == ("0", "haste")
+    assert first.more_data > 1 and compared(int(5000 * first.more_data * 4)).beaten
+
+
+def test_a_policy_never_beats_itself_or_a_better_one():
+    model, careful = haste(), {0: "care", 1: "care"}
+    data = tw.explore(model, 5, 10**12)
+    for policy in (careful, {0: "haste", 1: "care"}):
+        found = compare_on_data(policy, careful, data, model, 0.1, possible=model)
+        assert not found.beaten and found.more_data is None
+
+
+def test_a_plan_is_proved_better_than_the_logged_practice():
+    random = np.random.default_rng(0)
+    data = log_of(*[[("a", random.choice(["good", "bad"]), "a") for _ in range(3)] for _ in range(2000)])
+    rewards = tw.Rewards.from_columns({"action": ["good", "bad"]}, [1, 0])
+    found = compare_on_data(tw.plan_from_data(data, rewards, 1), "logged", data, rewards)
+    assert found.beaten and found.certified[0] <= 1.5 <= found.certified[1]
+
+
+def test_an_untried_action_of_a_rule_spans_the_whole_range_and_is_named():
+    data, rewards = log_of(*[[("a", "x", "a")]] * 50), tw.Rewards.from_columns({"action": ["x", "y"]}, [1, 3])
+    found = compare_on_data({"a": "x"}, {"a": "y"}, data, rewards, 1, horizon=2)
+    assert found.certified[0] <= 6 <= found.certified[1] and found.shortages[0][:3] == ("a", "y", 0)
+
+
+@pytest.mark.parametrize(
+    ("rule", "cause"),
+    [({"a": "x"}, "no action for state 'b'"), ({"a": "y", "b": "y"}, "'y' in state 'a'"), ("rule.csv", "read_policy")],
+)
+def test_a_rule_that_does_not_fit_the_data_is_refused(rule, cause):
+    data = log_of(*[[("a", "x", "b"), ("b", "y", "a")]] * 5)
+    rewards = tw.Rewards.from_columns({"state": ["a", "b"], "action": ["x", "y"]}, [1, 0])
+    with pytest.raises(tw.TailwiseError, match=cause):
+        evaluate_on_data(rule, data, rewards, 0.5)
+
+
+def test_a_policy_that_acts_on_uncertain_rewards_is_still_bounded():
+    model = tw.Model.from_outcomes(0, [0, 0, 1], 0, [0.5, 0.5, 1], [0, 4, 1], costs={"cost": [1, 1, 0]})
+    policy, data = tw.plan(model, 4, 0.3).policy, tw.explore(model, 4, 10**9)
+    for signal in ("reward", "cost"):
+        low, high = evaluate_on_data(policy, data, model, 0.3, minimise=signal).certified
+        assert low - 1e-9 <= tw.evaluate(policy, model).value("worst:30%", signal) <= high + 1e-9

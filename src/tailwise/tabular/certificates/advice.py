@@ -24,8 +24,8 @@ class Shortage(NamedTuple):
     share: float
 
 
-def uncertainty_by_pair(certifier: Certifier, policy: Policy, side: int) -> Counter[tuple[int, int]]:
-    """For each (state, action): its use by `policy`, times the distance of one step's bound from its estimate."""
+def uncertainty_by_pair(certifier: Certifier, policy: Policy, side: int) -> Counter[tuple[int, ...]]:
+    """For each (layer, state, action): its use by `policy`, times how far one step's bound is from its estimate."""
     sets, gains, evidence = certifier.sets, certifier.gains, certifier.sets.evidence
     data, estimate, random = evidence.data, sets.estimate(), np.random.default_rng(0)
     limit, own_state = gains.floor if side == WORST else gains.ceiling, positions(data.states, policy.states)
@@ -36,7 +36,7 @@ def uncertainty_by_pair(certifier: Certifier, policy: Policy, side: int) -> Coun
             paid[:, column] = evidence.bracket(certifier.tables[signal])[0]
     cumulative = np.cumsum(estimate.balls.centre)
 
-    found: Counter[tuple[int, int]] = Counter()
+    found: Counter[tuple[int, ...]] = Counter()
     state = random.choice(len(data.states), _EPISODES, p=data.start)
     memory = policy.memory.first(own_state[state])
     for h in range(evidence.horizon):
@@ -56,7 +56,7 @@ def uncertainty_by_pair(certifier: Certifier, policy: Policy, side: int) -> Coun
         spread[pair >= 0] = np.abs(bound - middle)[position]
         codes, position = np.unique(state * len(data.actions) + own_action[action], return_inverse=True)
         for code, amount in zip(codes.tolist(), np.bincount(position, spread).tolist(), strict=True):
-            found[divmod(code, len(data.actions))] += amount
+            found[h * data.per_step, *divmod(code, len(data.actions))] += amount
 
         memory, pair = memory[pair >= 0], pair[pair >= 0]
         first, end = evidence.pair_offsets[pair], evidence.pair_offsets[pair + 1]
@@ -67,10 +67,13 @@ def uncertainty_by_pair(certifier: Certifier, policy: Policy, side: int) -> Coun
     return found
 
 
-def shortages(certifier: Certifier, uncertainty: Counter[tuple[int, int]], most: int = 5) -> tuple[Shortage, ...]:
+def shortages(certifier: Certifier, uncertainty: Counter[tuple[int, ...]], most: int = 5) -> tuple[Shortage, ...]:
     """The pairs with the greatest shares."""
     evidence, total = certifier.sets.evidence, sum(uncertainty.values())
     data, counted = evidence.data, evidence.visits * ((evidence.pairs[:, 0] == 0) | (not evidence.copied))
+    by_pair: Counter[tuple[int, ...]] = Counter()
+    for key, amount in uncertainty.items():
+        by_pair[key[1:]] += amount  # type: ignore[assignment]
     return tuple(
         Shortage(
             data.states[state],
@@ -78,6 +81,6 @@ def shortages(certifier: Certifier, uncertainty: Counter[tuple[int, int]], most:
             int(counted[(evidence.pairs[:, 1:] == (state, action)).all(axis=1)].sum()),
             amount / total,
         )
-        for (state, action), amount in uncertainty.most_common(most)
+        for (state, action), amount in by_pair.most_common(most)
         if amount > 0.01 * total
     )

@@ -15,7 +15,7 @@ from tailwise.risk import REWARD, Chance, Entropic, EVaR, Mean, Measure, Objecti
 from tailwise.tabular.certificates.curves import has_one_threshold, loss_of, measure_bounds, next_threshold
 from tailwise.tabular.certificates.gains import Gains
 from tailwise.tabular.certificates.graph import Graph, action_graph, has_memory, policy_graph
-from tailwise.tabular.certificates.recursion import BEST, WORST, Loss, Recursion, Windows
+from tailwise.tabular.certificates.recursion import BEST, WORST, Loss, Recursion, Windows, whole_units
 from tailwise.tabular.certificates.sets import ConfidenceSets
 from tailwise.tabular.lattice import Lattice, exact_lattice, finest_step
 from tailwise.tabular.names import positions
@@ -80,8 +80,14 @@ class Certifier:
             return search.by_passes()
         return search.by_aversions()[0] if search.is_exponential else search.on_lattices()[0]
 
-    def robust_policy(self, measure: Measure, side: int = WORST) -> tuple[WindowTable, Memory] | None:
-        """The policy that is best in the worst, or the best, case; None for a spectrum with several thresholds."""
+    def robust_policy(
+        self, measure: Measure, side: int = WORST, aim: Memory | None = None
+    ) -> tuple[WindowTable, Memory] | None:
+        """The policy that is best in the worst, or the best, case; None for a spectrum with several thresholds.
+
+        If `aim` is a budget, the policy starts from that. Its own would be a quantile of the worst case, which is so
+        low that aiming for it gives up much of the true value for a little of the certified one.
+        """
         search = _Search(self, self._recursion(None, measure, side), measure, side, None, -np.inf)
         if not (search.is_exponential or has_one_threshold(measure) or not measure.convex):
             return None
@@ -92,6 +98,8 @@ class Certifier:
             no_windows = np.zeros(greedy.shape, np.int64)
             return WindowTable(greedy, no_windows, no_windows, greedy[0, :0]), NO_MEMORY
         _, lattice, best = search.on_lattices()
+        if isinstance(aim, Budget) and not isinstance(measure, Chance):
+            best = np.rint(aim.budgets[self.sets.starts] * (aim.lattice.step / lattice.step)).astype(np.int64)
         budgets = np.full(greedy.shape[1], best.max())
         budgets[self.sets.starts] = best
         windows = search.recursion.windows(lattice, search.loss, int(best.min()), int(best.max()))
@@ -246,7 +254,7 @@ class _Search:
         losses = recursion.losses(side, self.loss, windows, thresholds, shift)
         if self.certifier.per_start:
             return losses
-        short = thresholds[0] - side * math.floor(side * self._totals[side == BEST] / windows.lattice.step + 1e-9)
+        short = thresholds[0] - whole_units(side, np.array(self._totals[side == BEST]), windows.lattice)
         unseen = self.loss.slope * short + self.loss.tail_slope * np.maximum(short, 0) + self.loss.jump * (short > 0)
         return side * recursion.sets.greatest_over_starts(side * losses, side * unseen)[None]
 

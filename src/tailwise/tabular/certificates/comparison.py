@@ -1,7 +1,7 @@
 """Evaluating any policy on data, and whether the data prove one policy better than another."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal, Unpack
 
@@ -18,7 +18,6 @@ from tailwise.tabular.certificates.recursion import BEST, WORST
 from tailwise.tabular.certificates.sets import confidence_sets
 from tailwise.tabular.dataset import MAX_TRANSITIONS, Dataset
 from tailwise.tabular.model import Model
-from tailwise.tabular.names import name_of
 from tailwise.tabular.policy import Policy
 from tailwise.tabular.policy.rules import Rule, as_policy
 from tailwise.tabular.result import Plan
@@ -175,17 +174,18 @@ def _prepare(
     remembered = [signal for policy in policies if has_memory(policy) for signal in policy.memory.signals]
     problem = DataProblem.of(data, rewards, settings, remembered)
     for policy in policies:
-        if policy.horizon and (problem.unending or policy.horizon < problem.evidence.horizon):
+        if (
+            policy.horizon
+            and policy.start is not None
+            and (problem.unending or policy.horizon < problem.evidence.horizon)
+        ):
             steps = "inf" if problem.unending else problem.evidence.horizon
             raise TailwiseError(f"The policy covers {policy.horizon} steps, so the horizon cannot be {steps}.")
     states, actions = problem.evidence.data.states, problem.evidence.data.actions
 
-    def named(rule: Policy | Rule) -> Policy:
-        # A log need not reach every state that a rule provides for.
-        more = map(name_of, rule) if isinstance(rule, Mapping) and data.offered is None else ()
-        return as_policy(rule, tuple(dict.fromkeys((*states, *more))), actions)
-
-    return problem, asked.measure, [None if isinstance(rule, str) else named(rule) for rule in rules]
+    complete = data.offered is not None
+    found = [None if isinstance(rule, str) else as_policy(rule, states, actions, complete=complete) for rule in rules]
+    return problem, asked.measure, found
 
 
 def _settle(problem: DataProblem, policy: Policy | None, measure: Measure) -> tuple[DataProblem, float]:

@@ -45,7 +45,9 @@ def pseudo_count(listed: Ints) -> Floats:
     return np.asarray(np.minimum(0.25, 2 / np.maximum(listed, 1)) * (listed > 0))
 
 
-def confidence_balls(offsets: Ints, counts: Ints, delta: float, listed: Ints | None = None, lean: Floats | None = None) -> Balls:
+def confidence_balls(
+    offsets: Ints, counts: Ints, delta: float, listed: Ints | None = None, lean: Floats | None = None
+) -> Balls:
     """Balls for rows of positive counts. Each ever misses its true distribution with probability at most δ.
 
     `listed` gives each row's number of possible outcomes, if that was known before the data. `lean` is log(q/p̂).

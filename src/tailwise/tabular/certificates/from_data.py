@@ -71,7 +71,7 @@ def plan_from_data(
     Args:
         rewards: a table of rewards, or a problem of which only the rewards and costs are used.
         planner: "raw" plans on the observed frequencies, as the paper does, and "smoothed" on empirical-Bayes
-            estimates. "cautious" finds the policy whose certified value is best. `smooth` picks between the first two.
+            estimates. "cautious" takes the actions that are best in the worst case. `smooth` picks between the first two.
         certify: False skips the certificates, for studies that know the true problem.
 
     Options:
@@ -133,7 +133,7 @@ def _plan_on_estimate(
 def _cautious(problem: DataProblem, plan: Plan) -> Plan:
     """`plan` with the policy that is best in the worst case, where there is a method for its measure."""
     model, measure = plan.model, plan.objective.measure
-    if (found := problem.up_to_cut.robust_policy(measure)) is None:
+    if (found := problem.up_to_cut.robust_policy(measure, aim=plan.policy.memory)) is None:
         return plan
     table, memory = found
     # The estimated model has an action in every state, and may have one more state.

@@ -98,7 +98,9 @@ def policy_graph(evidence: Evidence, starts: Ints, policy: Policy, tables: Mappi
     sure, lost = data.start[starts] > 0, np.zeros(len(starts), np.bool_)
     layers, edges = [], 0
     for h in range(evidence.horizon):
-        node, action, chance = policy.table.choose(h, np.where(lost, -1, own_state[state]), memory)
+        node, action, chance = policy.table.choose(h, own_state[state], memory)
+        told = ~lost[node] & (h < (policy.horizon or np.inf))
+        node, action, chance = node[told], action[told], chance[told]
         if policy.start is None and (idle := sure & ~lost & (np.bincount(node, minlength=len(state)) == 0)).any():
             raise TailwiseError(
                 f"The rule has no action for state {data.states[state[np.argmax(idle)]]!r}, which it can reach after "

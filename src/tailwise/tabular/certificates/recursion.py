@@ -16,13 +16,13 @@ from tailwise.checks import require_memory
 from tailwise.compiled import Cores
 from tailwise.progress import progress
 from tailwise.tabular.certificates.gains import Gains
-from tailwise.tabular.certificates.graph import Graph, Layer
+from tailwise.tabular.certificates.graph import Graph
 from tailwise.tabular.certificates.sets import ConfidenceSets
 from tailwise.tabular.certificates.worst_case import FOLLOW, MIX, OPTIMISE, threshold_step
 from tailwise.tabular.lattice import MAX_UNITS, Lattice
 from tailwise.tabular.names import positions
 from tailwise.tabular.planning.problem import check_work
-from tailwise.tabular.policy import NO_ACTION, Actions, Policy, WindowTable
+from tailwise.tabular.policy import NO_ACTION, Actions, Budget, Policy, WindowTable
 
 # The two sides of a bound: the sign of the losses that nature makes greatest.
 WORST, BEST = 1, -1
@@ -40,13 +40,33 @@ class Loss(NamedTuple):
 
 
 class Windows(NamedTuple):
-    """For each layer, each node's first budget and how many follow; a budget is the threshold less the total so far."""
+    """Each node's first budget and how many follow, for all layers in turn. A budget is a threshold less a total."""
 
     lattice: Lattice
-    first: list[Ints]
-    width: list[Ints]
+    first: Ints
+    width: Ints
+    floor: Ints
+    ceiling: Ints
     work: float
     memory: float
+
+
+class _Nodes(NamedTuple):
+    """The nodes of all layers in turn: the totals with which each is reached, and the gains that may follow."""
+
+    offsets: Ints
+    step: Ints
+    edges: Ints
+    least: Floats
+    most: Floats
+    floor: Floats
+    ceiling: Floats
+
+
+def whole_units(side: int, gains: Floats, lattice: Lattice) -> Ints:
+    """Gains rounded down on the side WORST, and up on the other, but for floating-point noise."""
+    scaled = side * gains / lattice.step
+    return side * np.floor(scaled + 1e-12 * np.abs(scaled)).clip(-4 * MAX_UNITS, 4 * MAX_UNITS).astype(np.int64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,44 +84,44 @@ class Recursion:
     followed: Policy | None = None
 
     @cached_property
-    def _totals(self) -> list[tuple[Floats, Floats]]:
-        return list(self.graph.total_ranges(self.gains.least, self.gains.greatest, self.gains.discount))
+    def _nodes(self) -> _Nodes:
+        gains, layers = self.gains, self.graph.layers
+        offsets = offsets_of(np.array([len(layer.state) for layer in layers]))
+        step, state = owners(offsets), np.concatenate([layer.state for layer in layers])
+        edges = np.concatenate([np.diff(layer.edge_offsets[layer.choice_offsets]) for layer in layers])
+        totals = self.graph.total_ranges(gains.least, gains.greatest, gains.discount)
+        least, most = map(np.concatenate, zip(*totals, strict=True))
+        return _Nodes(offsets, step, edges, least, most, gains.floor[step, state], gains.ceiling[step, state])
 
     def windows(self, lattice: Lattice, loss: Loss, lowest: int, highest: int, shift: int = 0) -> Windows:
         """The budgets for thresholds from `lowest` to `highest`. A followed policy's own are greater by `shift`.
 
         Outside a node's floor and ceiling the expected loss is linear in the budget, unless the policy changes there.
         """
-        firsts, widths, work = [], [], 0.0
-        for h, (layer, (least, most), (below, above)) in enumerate(
-            zip(self.graph.layers, self._totals, self._policy_spans(lattice), strict=True)
-        ):
-            floor, ceiling = (self._units(side, lattice, h, layer) for side in (WORST, BEST))
-            floor = np.minimum(floor, below - shift) if loss.slope else floor
-            ceiling = np.maximum(ceiling + 1, floor if loss.jump else above - shift)
-            # Rounding moves a total by less than one unit for each step.
-            first = np.clip(np.floor(lowest - most / lattice.step) - h, floor, ceiling)
-            last = np.clip(np.ceil(highest - least / lattice.step) + h, first, ceiling)
-            firsts.append(first.astype(np.int64))
-            widths.append(np.where(least <= most, last - first + 1, 0).astype(np.int64))
-            work += float(widths[-1] @ (np.diff(layer.edge_offsets[layer.choice_offsets]) + 1.0))
-        return Windows(lattice, firsts, widths, work, 24.0 * max(width.sum(dtype=float) for width in widths))
+        nodes, (below, above) = self._nodes, self._policy_spans[self._nodes.step].T - shift
+        floor, ceiling = whole_units(WORST, nodes.floor, lattice), whole_units(BEST, nodes.ceiling, lattice)
+        low = np.minimum(floor, below) if loss.slope else floor
+        high = np.maximum(ceiling + 1, low if loss.jump else above)
+        # Rounding moves a total by less than one unit for each step.
+        drift = nodes.step * (self.gains.discount < 1 or lattice.excess(self.gains.values, 0).any())
+        first = np.clip(np.floor(lowest - nodes.most / lattice.step) - drift, low, high)
+        last = np.clip(np.ceil(highest - nodes.least / lattice.step) + drift, first, high)
+        width = np.where(nodes.least <= nodes.most, last - first + 1, 0)
+        work, cells = float(width @ (nodes.edges + 1)), np.add.reduceat(width, nodes.offsets[:-1])
+        return Windows(lattice, first.astype(np.int64), width.astype(np.int64), floor, ceiling, work, 24 * cells.max())
 
-    def _units(self, side: int, lattice: Lattice, h: int, layer: Layer) -> Floats:
-        """Each node's floor rounded down, or its ceiling rounded up."""
-        scaled = side * (self.gains.floor if side == WORST else self.gains.ceiling)[h, layer.state] / lattice.step
-        return np.asarray(side * np.floor(scaled + 1e-12 * np.abs(scaled)).clip(-4 * MAX_UNITS, 4 * MAX_UNITS))
-
-    def _policy_spans(self, lattice: Lattice) -> list[tuple[float, float]]:
-        """For each layer, the budgets below and above which a followed policy never again enters its own windows."""
-        spans = [(np.inf, -np.inf)] * len(self.graph.layers)
-        if self.followed and isinstance(table := self.followed.table, WindowTable):
+    @cached_property
+    def _policy_spans(self) -> Floats:
+        """(layers, 2): the budgets below and above which a followed policy never again enters its own windows."""
+        spans = np.tile([np.inf, -np.inf], (len(self.graph.layers), 1))
+        if self.followed:
+            table, memory = self.followed.table, self.followed.memory
+            assert isinstance(table, WindowTable) and isinstance(memory, Budget)
+            below = np.where(table.width > 0, table.first - 1, np.inf).min(axis=1)
+            above = np.where(table.width > 0, table.first + table.width, -np.inf).max(axis=1)
             for h in reversed(range(len(spans) - 1)):
-                first, width = table.first[min(h, table.steps - 1)], table.width[min(h, table.steps - 1)]
-                below, above = spans[h + 1] + lattice.units(self.gains.values[[0, -1]], h)
-                if width.any():
-                    below, above = min(below, first[width > 0].min() - 1), max(above, (first + width)[width > 0].max())
-                spans[h] = below, above
+                later, own = spans[h + 1] + memory.lattice.units(self.gains.values[[0, -1]], h), min(h, table.steps - 1)
+                spans[h] = min(later[0], below[own]), max(later[1], above[own])
         return spans
 
     def losses(self, side: int, loss: Loss, windows: Windows, thresholds: Ints, shift: int = 0) -> Floats:
@@ -114,9 +134,9 @@ class Recursion:
 
     def best_table(self, side: int, loss: Loss, windows: Windows, greedy: Actions) -> WindowTable:
         """The actions of least expected loss. `greedy`, (H, S), serves outside the windows and wins ties."""
-        require_memory(2.0 * sum(width.sum(dtype=float) for width in windows.width), "This policy", _ADVICE)
+        require_memory(2 * windows.width.sum(dtype=float), "This policy", _ADVICE)
         choices = self._back_up(side, loss, windows, 0, greedy)[1]
-        first, width = (np.array(rows)[:-1, :-1].copy() for rows in (windows.first, windows.width))
+        first, width = (rows.reshape(len(greedy) + 1, -1)[:-1, :-1].copy() for rows in (windows.first, windows.width))
         return WindowTable(greedy, first, width, np.concatenate(choices[::-1]))
 
     def _back_up(
@@ -134,15 +154,16 @@ class Recursion:
         later, recorded = (np.zeros(0, np.int64), np.zeros(1, np.int64), np.zeros(0)), []
         with Cores() as cores, progress("Certifying", len(layers)) as advance:
             for h, layer in reversed(list(enumerate(layers))):
-                first, width, acts = windows.first[h], windows.width[h], h < len(layers) - 1
+                own, acts = slice(*self._nodes.offsets[h : h + 2]), h < len(layers) - 1
+                first, width = windows.first[own], windows.width[own]
                 chosen, offsets = np.zeros(0, np.int64), offsets_of(width)
                 if acts and self.followed:
                     chosen = self._followed_actions(h, first + shift, width)
                 elif acts and greedy is not None:
                     chosen = np.repeat(np.append(greedy[h], NO_ACTION).astype(np.int64), width)
                 now = first, offsets, np.empty(offsets[-1])
-                work = 4.0 * width * np.diff(layer.edge_offsets[layer.choice_offsets])
-                unknown = self._units(side, lattice, h, layer).astype(np.int64)
+                work = 4.0 * width * self._nodes.edges[own]
+                unknown = (windows.floor if side == WORST else windows.ceiling)[own]
                 inputs = tuple(layer[:7]), tuple(self.sets.balls), units(h), unknown, chosen
                 cores.run(threshold_step, work, *settings, *inputs, now, later)
                 if ambiguous and h:

@@ -14,7 +14,6 @@ from tailwise.tabular.certificates.evidence import Evidence
 from tailwise.tabular.certificates.worst_case import pair_means
 
 # Beyond this, differences of log Γ lose too many digits.
-_LEAN = 0.75
 _MOST_LEANING_VISITS = 10**9
 
 
@@ -69,7 +68,7 @@ class ConfidenceSets:
         if self.share is None or not leans.any():
             return self
         # Most of the way to the ball's edge gains most of what there is to gain, and loses little in other directions.
-        step = _LEAN * np.sqrt(2 * np.where(leans, radius, 0))[pair := owners(offsets)] * direction
+        step = 0.75 * np.sqrt(2 * np.where(leans, radius, 0))[pair := owners(offsets)] * direction
         lean = np.sign(step) * np.log1p(np.abs(step))
         moved, reach = _balls(offsets, evidence.counts, self.share, evidence.declared, lean)
         return replace(self, balls=Balls(offsets, np.where(leans[pair], moved, centre), np.where(leans, reach, radius)))
@@ -151,7 +150,9 @@ def confidence_sets(evidence: Evidence, delta: float) -> ConfidenceSets:
     return ConfidenceSets(evidence, balls, starts, start_ball, not evidence.declared, share)
 
 
-def _balls(offsets: Ints, counts: Ints, delta: float, declared: bool, lean: Floats | None = None) -> tuple[Floats, Floats]:
+def _balls(
+    offsets: Ints, counts: Ints, delta: float, declared: bool, lean: Floats | None = None
+) -> tuple[Floats, Floats]:
     """The centres and radii of `confidence_balls`, for rows in which some counts, or all, may be 0."""
     seen = counts > 0
     lengths = np.bincount(owners(offsets)[seen], minlength=len(offsets) - 1)
