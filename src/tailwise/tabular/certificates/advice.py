@@ -82,5 +82,5 @@ def shortages(certifier: Certifier, uncertainty: Counter[tuple[int, ...]], most:
             amount / total,
         )
         for (state, action), amount in by_pair.most_common(most)
-        if amount > 0.01 * total
+        if amount > 0.002 * total
     )

@@ -151,12 +151,12 @@ class Evidence:
         So a value that the table pays only on ending, or only at one step, is paid once.
         """
         keys = dict(zip(table.by, table.keys_among(self.data.states, self.data.actions).T, strict=True))
-        ends = keys.get("terminal", np.zeros(len(table.values))) > 0
-        if "terminal" not in keys and "next_state" in keys:
-            ends = np.append(end_states(self.data), False)[keys["next_state"]]
+        ends, over = keys.get("terminal", np.zeros(len(table.values))) > 0, self._pays_no_more(table, keys)
+        if "next_state" in keys:
+            ends |= (over if "terminal" in keys else over | np.append(end_states(self.data), False))[keys["next_state"]]
         layers = self.horizon if "step" in keys else 1
         # What the data show going on does so, whatever the table says.
-        going_on = self.keys[:, 4] == 0
+        going_on = (self.keys[:, 4] == 0) & ~over[self.keys[:, 3]]
         steps = np.concatenate((keys.get("step", 0 * ends), *2 * [self.keys[going_on, 0] * (layers > 1)]))
         values = np.concatenate((table.values, *(end[going_on] for end in self.bracket(table))))
         ranges = []
@@ -171,6 +171,17 @@ class Evidence:
         continuing[continuing[:, 0] > continuing[:, 1]] = 0
         continuing[unlisted] = every[unlisted] = table.possible_values[[0, -1]]
         return np.broadcast_to(continuing, (self.horizon, 2)), np.broadcast_to(every, (self.horizon, 2))
+
+    def _pays_no_more(self, table: Rewards, keys: dict[str, Ints]) -> Bools:
+        """(S + 1,): the states from which a table that lists its moves in full never pays again, as absorbing ones."""
+        over = np.zeros(len(self.data.states) + 1, np.bool_)
+        if table.default is None and {"state", "next_state"} <= set(keys):
+            goes_on = keys.get("terminal", 0) == 0
+            over[keys["state"]] = True
+            over[keys["state"][table.values != 0]] = over[-1] = False
+            while (leaving := over[keys["state"]] & goes_on & ~over[keys["next_state"]]).any():
+                over[keys["state"][leaving]] = False
+        return over
 
 
 def _offered(data: Dataset, rewards: Rewards) -> Ints | None:
