@@ -78,7 +78,7 @@ _DEEP_NAMES = {
     "tasks.table_env": ("TableEnv",),
     "tasks.gym_task": ("GymAgent", "gym_task"),
 }
-# Where each public name is defined.
+# Where each public name is defined. The pipeline reads this to tell which code a user's module depends on.
 HOMES = {
     name: f"{__name__}.{module}:{name.removesuffix('_deep')}"
     for module, names in (_NAMES | _DEEP_NAMES).items()

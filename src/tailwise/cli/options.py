@@ -220,8 +220,8 @@ def describe_totals(
 
 def describe_unfinished(chance: float) -> str:
     return (
-        f"The horizon cuts off {100 * chance:.3g}% of episodes before they end, and what they would pay later is not "
-        "counted.\nTo run each episode to its end, use --horizon inf."
+        f"The horizon cuts off {100 * chance:.3g}% of episodes before they end. If they really go on beyond it, use "
+        "--horizon inf."
     )
 
 
