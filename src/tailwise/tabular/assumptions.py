@@ -53,6 +53,8 @@ def check_data(
     """
     horizon = data.horizon if horizon is None else horizon
     tables = {signal: rewards, **(costs or {})}
+    for table in tables.values():
+        table.check_names(data.states, data.actions, complete=data.offered is not None)
     if not data.per_step and any(_changes_with_step(table, horizon) for table in tables.values()):
         if not data.is_logged:
             raise TailwiseError(

@@ -106,6 +106,8 @@ class Outcomes:
         self, outcome: Ints, level: Ints, count: Floats, ordered: bool, bias: Floats | float, learning: bool
     ) -> Finding:
         level = _coarse(level, count, ordered)
+        if not ordered and count[level == _COARSE_LEVELS - 1].sum() > 0.75 * count.sum():
+            return Finding()  # no level is common enough to be shared by many pairs
         width = int(level.max()) + 1
         contrasts = np.eye(width)
         if ordered:
@@ -168,12 +170,13 @@ def _running(group: Ints, values: Floats) -> Floats:
 
 def _log_likelihood_ratio(hits: Floats, trials: Floats, total: Floats, visits: Floats) -> Floats:
     """Half the G statistic of `hits` in `trials`, out of `total` in `visits`; 0 unless they are clearly too many."""
-    excess = hits - trials * total / visits - 1e-12 * visits  # less the rounding of huge counts
-    ratio = np.zeros(len(hits))
-    at = np.flatnonzero(
-        (excess > 0) & (excess**2 * visits > 4 * trials * total * (1 - total / visits) * (1 - trials / visits))
-    )
-    trials, total, visits, excess = trials[at], total[at], visits[at], excess[at]
+    ratio, at = np.zeros(len(hits)), np.flatnonzero(hits > 1)
+    share, total, visits = trials[at] / visits[at], total[at], visits[at]
+    excess = hits[at] - share * total - 1e-12 * visits  # less the rounding of huge counts
+    # The ratio is at most Pearson's χ², so where that is small the logarithms are spared.
+    large = (excess > 0) & (excess**2 > 8 * share * (1 - share) * total * (1 - total / visits))
+    at, total, visits, excess = at[large], total[large], visits[large], excess[large]
+    trials = trials[at]
     for row, row_sign in ((trials, 1), (visits - trials, -1)):
         for column, sign in ((total, row_sign), (visits - total, -row_sign)):
             expected = np.maximum(row * column / visits, 1e-100)
