@@ -73,7 +73,7 @@ def shortages(certifier: Certifier, uncertainty: Counter[tuple[int, ...]], most:
     data, counted = evidence.data, evidence.visits * ((evidence.pairs[:, 0] == 0) | (not evidence.copied))
     by_pair: Counter[tuple[int, ...]] = Counter()
     for key, amount in uncertainty.items():
-        by_pair[key[1:]] += amount  # type: ignore[assignment]
+        by_pair[key[1:]] += amount
     return tuple(
         Shortage(
             data.states[state],

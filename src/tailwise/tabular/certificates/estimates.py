@@ -7,11 +7,12 @@ import numpy as np
 from tailwise.arrays import Bools, Floats, Ints, group_starts, owners
 from tailwise.risk import REWARD
 from tailwise.tabular.certificates.evidence import Evidence
-from tailwise.tabular.certificates.possible import among, on_each_layer
+from tailwise.tabular.certificates.possible import on_each_layer
 from tailwise.tabular.certificates.smoothing import smoothed_outcomes
 from tailwise.tabular.dataset import Dataset
 from tailwise.tabular.model import Model
 from tailwise.tabular.rewards import Rewards
+from tailwise.tabular.sorting import among
 
 UNKNOWN = "(unknown)"
 

@@ -8,16 +8,10 @@ import numpy as np
 
 from tailwise.arrays import Bools, Floats, Ints, group_offsets
 from tailwise.errors import TailwiseError
-from tailwise.tabular.certificates.possible import (
-    Possible,
-    among,
-    as_table,
-    end_states,
-    on_each_layer,
-    possible_outcomes,
-)
+from tailwise.tabular.certificates.possible import Possible, as_table, end_states, on_each_layer, possible_outcomes
 from tailwise.tabular.dataset import Dataset
 from tailwise.tabular.rewards import Rewards
+from tailwise.tabular.sorting import among
 
 
 @dataclass(frozen=True, eq=False)

@@ -71,7 +71,8 @@ def plan_from_data(
     Args:
         rewards: a table of rewards, or a problem of which only the rewards and costs are used.
         planner: "raw" plans on the observed frequencies, as the paper does, and "smoothed" on empirical-Bayes
-            estimates. "cautious" takes the actions that are best in the worst case. `smooth` picks between the first two.
+            estimates. "cautious" takes the actions that are best in the worst case.
+        smooth: True is the planner "smoothed", and False is "raw".
         certify: False skips the certificates, for studies that know the true problem.
 
     Options:

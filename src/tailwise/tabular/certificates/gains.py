@@ -84,7 +84,7 @@ class Gains:
         low, high = sorted(sign * float(end) for end in return_range)
         evidence, seen = self.evidence, self.evidence.counts > 0
         paid = np.where(seen, self.greatest, np.inf), np.where(seen, self.least, -np.inf)
-        noise = 1e-9 * max(abs(low), abs(high))
+        noise = 1e-9 * max((abs(end) for end in (low, high) if abs(end) < np.inf), default=0)
         with np.errstate(invalid="ignore"):
             ranges = list(graph.total_ranges(*paid, self.discount, np.flatnonzero(evidence.data.start)))
         for h, (least, most) in reversed(list(enumerate(ranges))):

@@ -75,7 +75,7 @@ def action_graph(evidence: Evidence, starts: Ints) -> Graph:
     for h in range(min(evidence.layers, evidence.horizon)):
         offsets = evidence.offsets_at(h)
         pairs, untried = np.arange(offsets[0], offsets[-1]), evidence.has_untried[h * len(states) + states]
-        layers.append(_layer(evidence, states, owners(offsets), pairs, np.ones(len(pairs)), 1.0 * untried))
+        layers.append(_layer(evidence, states, owners(offsets), pairs, np.ones(len(pairs)), untried.astype(float)))
     return Graph([*layers * (evidence.horizon // len(layers)), _last_layer(evidence, states)], starts)
 
 

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from tailwise.arrays import Bools, Ints, group_offsets, owners
+from tailwise.arrays import Bools, Ints
 from tailwise.checks import require_memory
 from tailwise.errors import TailwiseError
 from tailwise.tabular.dataset import Dataset, tally
 from tailwise.tabular.model import Model
 from tailwise.tabular.rewards import Rewards
-from tailwise.tabular.sorting import row_order
+from tailwise.tabular.sorting import among
 
 # A problem, or a table with the keys state, action and next_state. Its probabilities and values are not used.
 Possible = Model | Rewards
@@ -71,15 +71,6 @@ def possible_outcomes(data: Dataset, table: Rewards, offered: Ints | None) -> tu
     if "terminal" not in columns:
         rows[end_states(data)[rows[:, 3]], 4] = 1
     return tally(np.vstack((data.keys, rows)), np.append(data.counts, np.zeros(len(rows), np.int64)))
-
-
-def among(rows: Ints, listed: Ints) -> Bools:
-    """Whether each of `rows` is a row of `listed`."""
-    both = np.vstack((rows, listed))
-    order = row_order(*both.T)
-    group = np.empty(len(both), np.int64)
-    group[order] = owners(group_offsets(*both[order].T))
-    return np.isin(group[: len(rows)], group[len(rows) :], kind="table")
 
 
 def on_each_layer(rows: Ints, layers: int) -> Ints:
