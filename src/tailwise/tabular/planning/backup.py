@@ -85,9 +85,8 @@ def lay_out(width: Ints, loss: Loss) -> tuple[Ints, Floats]:
     # NumPy, unlike numba, asks for huge pages, which scattered reads need.
     values = np.empty((2, 2, longest))
     values[:, :, : 2 * LANES + loss.reach] = 0
-    values[:, 0, LANES : 2 * LANES + loss.reach] = np.append(
-        loss.values, loss.beyond(loss.reach + np.arange(1.0, LANES))
-    )
+    values[:, 0, LANES : LANES + loss.reach] = loss.values[:-1]
+    values[:, 0, LANES + loss.reach : 2 * LANES + loss.reach] = loss.values[-1] + loss.slope * np.arange(LANES)
     return offsets, values
 
 

@@ -110,7 +110,8 @@ class Rounded:
     def budgets_within(self, span: tuple[float, float], loss: Loss) -> tuple[int, int]:
         """The first budgets that cover a `span` of returns, but for those beyond the windows, where none is best."""
         least, greatest = (end[0, self.problem.starts] for end in self.extremes(loss))
-        low, high = (min(max(end / self.lattice.step, least.min()), greatest.max() + loss.reach) for end in span)
+        bottom, top = float(least.min()), float(greatest.max()) + loss.reach
+        low, high = (min(max(end / self.lattice.step, bottom), top) for end in span)
         return math.floor(low), math.ceil(high)
 
     def policy(self, measure: Measure, table: WindowTable, first_budgets: Ints | int) -> Policy:
@@ -168,7 +169,7 @@ class BackwardPass:
         offsets, values = lay_out(windows[1], loss)
         choices = np.empty(self._cells, greedy.actions.dtype)
         rows = model.state_offsets, model.pair_action, model.pair_offsets, model.successor, model.probability
-        line = loss.slope, float(loss.beyond(np.zeros(()))), loss.mean_weight
+        line = loss.slope, loss.intercept, loss.mean_weight
         tables = *line, greedy.moments[0], windows, offsets, values, choices
         with Cores() as cores, progress("Planning", problem.horizon) as advance:
             for first, end in reversed(problem.stages(self._work.sum(axis=1).max())):
@@ -182,16 +183,18 @@ class BackwardPass:
         """After `run`: what each first budget gives from this start. `trim` drops those beyond its windows."""
         best_mean, ends = self.rounded.greedy.moments[0, 0, states], (self.lowest, self.highest)
         least, greatest = (end[0, states] for end in self.rounded.extremes(self.loss))
-        lowest, highest = np.clip((least.min(), greatest.max() + self.loss.reach), *ends) if trim else ends
-        budgets = np.arange(int(lowest), int(highest) + 1)
+        if trim:
+            ends = tuple(int(min(max(end, ends[0]), ends[1])) for end in (least.min(), greatest.max() + self.loss.reach))
+        budgets = np.arange(ends[0], ends[1] + 1)
         loss, gain = np.zeros((2, len(budgets)))
         for at, (state, weight) in enumerate(zip(states, weights, strict=True)):
-            mine = self.loss.beyond(budgets - best_mean[at]) * (budgets > least[at])
-            first, width = self._windows[:, 0, state]
-            inside = np.arange(max(first, budgets[0]), min(first + width, budgets[-1] + 1))
-            stored = self._start_values[:, self._starts_at[state] + inside - first]
-            mine[inside - budgets[0]] = stored[0]
-            gain[inside - budgets[0]] += weight * stored[1]
+            mine = (self.loss.intercept + self.loss.slope * (budgets - best_mean[at])) * (budgets > least[at])
+            first, width = self._windows[:, 0, state].tolist()
+            low, high = max(first, ends[0]), min(first + width, ends[1] + 1)
+            if low < high:
+                stored = self._start_values[:, self._starts_at[state] + low - first :][:, : high - low]
+                mine[low - ends[0] : high - ends[0]] = stored[0]
+                gain[low - ends[0] : high - ends[0]] += weight * stored[1]
             loss += weight * mine
         return FirstBudgets(budgets, loss, gain, float(weights @ best_mean))
 

@@ -23,9 +23,10 @@ class Loss:
     def reach(self) -> int:
         return len(self.values) - 1
 
-    def beyond(self, short: Floats) -> Floats:
-        """ℓ on its last straight piece, continued in both directions."""
-        return np.asarray(self.values[-1] + self.slope * (short - self.reach))
+    @property
+    def intercept(self) -> float:
+        """Where the last straight piece, continued back, is at 0."""
+        return float(self.values[-1]) - self.slope * self.reach
 
 
 def shortfall(mean_weight: float = 0.0) -> Loss:

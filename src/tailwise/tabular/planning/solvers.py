@@ -65,7 +65,7 @@ def is_mean(measure: Measure) -> bool:
 
 
 def with_objective(plan: Plan, objective: Objective) -> Plan:
-    return replace(plan, policy=replace(plan.policy, objective=objective))
+    return plan if plan.objective.measure is objective.measure else replace(plan, policy=replace(plan.policy, objective=objective))
 
 
 def plan_mean(problem: PlanningProblem) -> Plan:

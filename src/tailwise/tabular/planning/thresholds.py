@@ -50,7 +50,7 @@ def true_totals(problem: PlanningProblem, policy: Policy) -> Totals:
 
 def cantelli(mean: Floats, deviation: Floats, odds: float) -> Floats:
     """How far from its mean a return may lie, on one side, with the chance 1 / (1 + `odds`); with room for rounding."""
-    return np.asarray(1.001 * deviation * math.sqrt(odds) + 1e-9 * np.abs(mean))
+    return 1.001 * math.sqrt(odds) * deviation + 1e-9 * abs(mean)
 
 
 @dataclass(frozen=True)
