@@ -184,7 +184,9 @@ class BackwardPass:
         best_mean, ends = self.rounded.greedy.moments[0, 0, states], (self.lowest, self.highest)
         least, greatest = (end[0, states] for end in self.rounded.extremes(self.loss))
         if trim:
-            ends = tuple(int(min(max(end, ends[0]), ends[1])) for end in (least.min(), greatest.max() + self.loss.reach))
+            ends = tuple(
+                int(min(max(end, ends[0]), ends[1])) for end in (least.min(), greatest.max() + self.loss.reach)
+            )
         budgets = np.arange(ends[0], ends[1] + 1)
         loss, gain = np.zeros((2, len(budgets)))
         for at, (state, weight) in enumerate(zip(states, weights, strict=True)):

@@ -17,9 +17,13 @@ from tailwise.tabular.policy import Memory, Policy, Table
 from tailwise.tabular.result import Plan
 
 # Work is counted in updates of one (step, outcome, budget), and never timed, so that results repeat everywhere.
-# One unit of effort is some tens of seconds on a laptop, and no single pass may take more than about an hour.
-EFFORT_WORK, EFFORT_MEMORY = 1e11, 1.5e9
+# An effort of 1 allows this many, which is some tens of seconds on a laptop, and besides them this many plans for the
+# mean; and this many bytes for the budgets of one pass.
+_EFFORT_WORK, _EFFORT_SWEEPS, _EFFORT_MEMORY = 1e11, 25, 1.5e9
+# No single pass may take more than about an hour.
 MAX_WORK = 2e13
+# From about this many states on, the values of successors no longer stay in the processor's cache.
+_UNCACHED_STATES = 5e5
 _BYTES_PER_STEP_AND_STATE = 200
 
 
@@ -77,7 +81,15 @@ class PlanningProblem:
     @property
     def sweep_work(self) -> float:
         """The cost, in updates, of visiting every outcome at every step with no budgets."""
-        return 10.0 * self.horizon * self.outcomes
+        return self.horizon * self.outcomes * (10 + 140 * min(1.0, len(self.model.states) / _UNCACHED_STATES))
+
+    @property
+    def allowed_work(self) -> float:
+        return self.effort * (_EFFORT_WORK + _EFFORT_SWEEPS * self.sweep_work)
+
+    @property
+    def allowed_memory(self) -> float:
+        return max(self.effort, 1) * _EFFORT_MEMORY
 
     def discounted(self, h: int) -> Floats:
         return self.model.reward * self.discount**h

@@ -2,14 +2,14 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tailwise.errors import TailwiseError
 from tailwise.tabular.lattice import Lattice, finest_step
 from tailwise.tabular.planning.backward import BackwardPass, Greedy, Rounded, greedy_policy
-from tailwise.tabular.planning.problem import EFFORT_MEMORY, EFFORT_WORK, PlanningProblem
+from tailwise.tabular.planning.problem import PlanningProblem
 from tailwise.tabular.result import Plan
 
 Span = tuple[float, float]
@@ -20,6 +20,8 @@ _INSTANT_WORK, _INSTANT_MEMORY = 3e8, 5e7
 _FIRST_BUDGETS = 256
 # Each lattice is at most this many times as fine as the last, and is worth a pass if at least the second.
 _MOST_REFINEMENT, _LEAST_REFINEMENT = 16, 1.5
+# Besides its budgets, a pass off the exact lattice costs about this many plans for the mean.
+_SWEEPS_PER_PASS = 12
 # A value within this share of the returns' scale counts as near zero.
 _NEAR_ZERO = 0.01
 
@@ -57,50 +59,39 @@ def gap_ratio(value: float, bound: float, scale: float, tolerance: float, *, len
     return gap and (gap / (tolerance * size) if size else math.inf)
 
 
-def refine(problem: PlanningProblem, search: Search) -> tuple[list[Plan], Rounded]:
-    """The plans of `search`, and the lattice that they were made on.
-
-    Each pass narrows the first budgets that the next, finer one must consider.
-    """
-
-    def lay_out(lattice: Lattice, span: Span | None = None) -> BackwardPass:
-        rounded = Rounded(problem, lattice)
-        return search.lay_out(rounded, span or search.span(problem, rounded.greedy, lattice.step))
-
-    def finish(backward: BackwardPass) -> tuple[list[Plan], Rounded]:
-        return [each.plan for each in search.run(backward)], backward.rounded
-
-    def load(backward: BackwardPass, work: float) -> float:
-        """How many times too large a pass is. A plan from data is only as fine as can be certified."""
-        memory = EFFORT_MEMORY * max(problem.effort, 1)
-        return max(backward.cost / work, backward.memory / memory, backward.certificate_load)
-
+def refine(problem: PlanningProblem, search: Search) -> list[Plan]:
+    """The plans of `search`. Each pass narrows the first budgets that the next, finer one must consider."""
+    exact, finest, left = problem.exact, finest_step(problem.rewards, problem.horizon), problem.allowed_work
     if problem.eta is not None:
-        return finish(lay_out(Lattice(problem.eta, problem.discount)))
-    exact, finest, left = problem.exact, finest_step(problem.rewards, problem.horizon), EFFORT_WORK * problem.effort
-    backward = lay_out(exact or Lattice(max(float(np.abs(problem.rewards).max()) / 2**30, finest), problem.discount))
-    coarser = max(1, backward.widest / _FIRST_BUDGETS / math.sqrt(problem.horizon), load(backward, left))
+        return _plans(search.run(_lay_out(problem, search, problem.eta)))
+    step = exact.step if exact else max(float(np.abs(problem.rewards).max()) / 2**30, finest)
+    backward = _lay_out(problem, search, step)
+    coarser = max(1, backward.widest / _FIRST_BUDGETS / math.sqrt(problem.horizon), _load(backward, left / 3))
     quick = backward.work <= _INSTANT_WORK and backward.memory <= _INSTANT_MEMORY
-    if exact and load(backward, left) <= 1 and (quick or coarser < _MOST_REFINEMENT):
-        return finish(backward)
+    if exact and _load(backward, left) <= 1 and (quick or coarser < _MOST_REFINEMENT):
+        return _plans(search.run(backward))
 
-    step = backward.rounded.lattice.step * coarser
-    span = search.span(problem, greedy_policy(problem, problem.discounted), 1.0)
-    backward = lay_out(Lattice(step, problem.discount), span)
+    # On a large problem a layout is itself large, so each is dropped before the next is made.
+    del backward
+    span, greatest_mean = _first_span(problem, search)
+    step *= coarser
+    backward = _lay_out(problem, search, step, span)
     while True:
-        found, work, cost = search.run(backward), backward.work, backward.cost
-        so_far = [each.plan for each in found], backward.rounded
+        found, work = search.run(backward), backward.work
+        left = max(left - backward.cost - _SWEEPS_PER_PASS * problem.sweep_work, 1.0)
+        del backward
         span = max(span[0], min(each.span[0] for each in found)), min(span[1], max(each.span[1] for each in found))
-        left = max(left - cost - 10 * problem.sweep_work, 1.0)
-        if exact and load(backward := lay_out(exact, span), left) <= 1:
-            return finish(backward)
+        if exact:
+            if _load(backward := _lay_out(problem, search, exact.step, span), left) <= 1:
+                return _plans(search.run(backward))
+            del backward
         lenient = step <= finest or work > _INSTANT_WORK / _MOST_REFINEMENT
         excess = max(
             gap_ratio(each.plan.value, each.plan.bound, each.scale, problem.tolerance, lenient=lenient)
             for each in found
         )
         if excess <= 1:
-            return so_far
+            return _plans(found)
         if step <= finest:
             raise TailwiseError(
                 f"Rewards as large as {np.abs(problem.rewards).max():.3g} leave too few digits to plan the others "
@@ -110,9 +101,38 @@ def refine(problem: PlanningProblem, search: Search) -> tuple[list[Plan], Rounde
         wanted = 1.4 * min(excess, 1e12)
         finer = wanted ** (1 / math.ceil(math.log(wanted, _MOST_REFINEMENT)))
         earlier, step = step, max(step / finer, finest, exact.step if exact else 0)
-        backward = lay_out(Lattice(step, problem.discount), span)
-        if (over := load(backward, left)) > 1:
+        backward = _lay_out(problem, search, step, span)
+        if (over := _load(backward, left)) > 1:
+            del backward
             step *= over
             if step > earlier / _LEAST_REFINEMENT:
-                return so_far
-            backward = lay_out(Lattice(step, problem.discount), span)
+                return [_capped(plan, greatest_mean) for plan in _plans(found)]
+            backward = _lay_out(problem, search, step, span)
+
+
+def _lay_out(problem: PlanningProblem, search: Search, step: float, span: Span | None = None) -> BackwardPass:
+    rounded = Rounded(problem, Lattice(step, problem.discount))
+    return search.lay_out(rounded, span or search.span(problem, rounded.greedy, step))
+
+
+def _first_span(problem: PlanningProblem, search: Search) -> tuple[Span, float]:
+    """The span for the true rewards, and their greatest mean."""
+    greedy = greedy_policy(problem, problem.discounted)
+    return search.span(problem, greedy, 1.0), float(greedy.moments[0, 0, :-1] @ problem.model.start)
+
+
+def _load(backward: BackwardPass, work: float) -> float:
+    """How many times too large a pass is. A plan from data is only as fine as can be certified."""
+    memory = backward.rounded.problem.allowed_memory
+    return max(backward.cost / work, backward.memory / memory, backward.certificate_load)
+
+
+def _plans(found: list[Candidate]) -> list[Plan]:
+    return [each.plan for each in found]
+
+
+def _capped(plan: Plan, greatest_mean: float) -> Plan:
+    """No convex measure exceeds the mean, which on a very coarse lattice is the better bound."""
+    if not plan.objective.measure.convex:
+        return plan
+    return replace(plan, bound=max(plan.value, min(plan.bound, greatest_mean)))

@@ -15,20 +15,20 @@ from tailwise.risk import Chance, Entropic, EVaR, Measure, Objective, Spectrum, 
 from tailwise.tabular.lattice import Lattice, finest_step
 from tailwise.tabular.planning.backward import greedy_policy, without_windows
 from tailwise.tabular.planning.entropic import plan_entropic, plan_evar
-from tailwise.tabular.planning.problem import EFFORT_WORK, PlanningProblem
+from tailwise.tabular.planning.problem import PlanningProblem
 from tailwise.tabular.planning.refinement import refine
 from tailwise.tabular.planning.spectra import plan_spectrum
 from tailwise.tabular.planning.thresholds import BadChance, Quantiles, TailMeans, mean_weight
 from tailwise.tabular.policy import Budget
 from tailwise.tabular.result import Plan
 
-# What one step of a pass for entropic risk costs, in updates: for each outcome, and besides.
-_ENTROPIC_OUTCOME_WORK, _ENTROPIC_STEP_WORK = 25, 2e5
+# What a step of a pass for entropic risk costs in updates, besides visiting its outcomes.
+_ENTROPIC_STEP_WORK = 2e5
 
 
 def solve(problem: PlanningProblem, objectives: Sequence[Objective]) -> list[Plan]:
     """A plan for the measure of each objective, taken of the model's reward. Those that can share a pass do."""
-    measures = [Worst(each) if isinstance(each, float) else each.measure for each in objectives]
+    measures = [objective.measure for objective in objectives]
     plans: dict[Measure, Plan] = {}
     tails: defaultdict[float, list[Steps]] = defaultdict(list)
     quantiles: list[VaR] = []
@@ -40,7 +40,7 @@ def solve(problem: PlanningProblem, objectives: Sequence[Objective]) -> list[Pla
         elif isinstance(measure, VaR):
             quantiles.append(measure)
         elif isinstance(measure, Chance):
-            plans[measure] = refine(problem, BadChance(measure))[0][0]
+            plans[measure] = refine(problem, BadChance(measure))[0]
         elif isinstance(measure, Entropic):
             plans[measure] = plan_entropic(problem, measure.theta)
         elif problem.per_start and len(problem.starts) > 1:
@@ -53,7 +53,7 @@ def solve(problem: PlanningProblem, objectives: Sequence[Objective]) -> list[Pla
             raise TailwiseError(f"The planner has no method for {measure}.")
     for search in (*map(TailMeans, tails.values()), Quantiles(quantiles)):
         if search.measures:
-            plans.update(zip(search.measures, refine(problem, search)[0], strict=True))
+            plans.update(zip(search.measures, refine(problem, search), strict=True))
     return [with_objective(plans[measure], Objective(measure)) for measure in measures]
 
 
@@ -65,7 +65,9 @@ def is_mean(measure: Measure) -> bool:
 
 
 def with_objective(plan: Plan, objective: Objective) -> Plan:
-    return plan if plan.objective.measure is objective.measure else replace(plan, policy=replace(plan.policy, objective=objective))
+    if plan.objective.measure is objective.measure:
+        return plan
+    return replace(plan, policy=replace(plan.policy, objective=objective))
 
 
 def plan_mean(problem: PlanningProblem) -> Plan:
@@ -85,6 +87,5 @@ def _plan_evar(problem: PlanningProblem, measure: EVaR) -> Plan:
     mean, deviation = greedy_policy(problem, problem.discounted).mean_and_deviation(replace(problem, per_start=False))
     if not deviation:
         return plan_mean(problem)
-    work = problem.horizon * (_ENTROPIC_OUTCOME_WORK * problem.outcomes + _ENTROPIC_STEP_WORK)
-    solves = int(EFFORT_WORK * problem.effort / work)
+    solves = int(problem.allowed_work / (1.5 * problem.sweep_work + problem.horizon * _ENTROPIC_STEP_WORK))
     return plan_evar(partial(plan_entropic, problem), measure, float(mean), float(deviation), problem.tolerance, solves)

@@ -25,10 +25,10 @@ from tailwise.tabular.evaluation.totals import Distribution
 from tailwise.tabular.planning.backward import BackwardPass, Rounded
 from tailwise.tabular.planning.branching import BranchAndBound
 from tailwise.tabular.planning.loss import shortfalls
-from tailwise.tabular.planning.problem import EFFORT_WORK, PlanningProblem
+from tailwise.tabular.planning.problem import PlanningProblem
 from tailwise.tabular.planning.refinement import gap_ratio, refine
 from tailwise.tabular.planning.thresholds import TailMeans, true_totals
-from tailwise.tabular.policy import Policy
+from tailwise.tabular.policy import Budget, Policy
 from tailwise.tabular.result import Plan
 
 # A curved spectrum stands as this many steps, and is dealt into this many parts.
@@ -44,8 +44,9 @@ def plan_spectrum(problem: PlanningProblem, spectrum: Spectrum) -> Plan:
     mixture = _Mixture.of(spectrum)
     # Half of the tolerance is left for rounding, and half for the search over thresholds.
     share = replace(problem, tolerance=problem.tolerance / 2, effort=problem.effort / _LEAST_PASSES)
-    rounded = refine(share, TailMeans([Worst(mixture.pivot)]))[1]
-    return _Search(problem, rounded, spectrum, mixture).run()
+    memory = refine(share, TailMeans([Worst(mixture.pivot)]))[0].policy.memory
+    assert isinstance(memory, Budget)
+    return _Search(problem, Rounded(problem, memory.lattice), spectrum, mixture).run()
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,7 @@ class _Search:
         self._problem, self._rounded, self._spectrum, self._mixture = problem, rounded, spectrum, mixture
         self._start = problem.starts, problem.model.start[problem.starts]
         self._mean = float(rounded.greedy.moments[0, 0, problem.starts] @ self._start[1])
-        self._left = EFFORT_WORK * problem.effort
+        self._left = problem.allowed_work
         # The best policy so far, its score, how much of that is owed to rounding, and its distribution.
         self._policy: Policy
         self._best, self._drift, self._returns = -math.inf, 0.0, (np.zeros(1), np.ones(1))
@@ -190,7 +191,7 @@ class _Search:
         loss = shortfalls(top - kinks, -np.diff(slopes), float(slopes[-1]))
         backward = BackwardPass(rounded, loss, span[0] + top, span[1] + top)
         table, first = backward.run(), backward.from_starts(*self._start)
-        self._left -= 2 * backward.work
+        self._left -= 2 * backward.work + 4 * self._problem.sweep_work
         scores = first.budgets - top + slopes[-1] * (self._mean - first.budgets) - first.regret
         at = int(np.argmax(scores))
         return scores, self._follow(rounded.policy(self._spectrum, table, first.budgets[at]), first.means[at])

@@ -31,6 +31,8 @@ from tailwise.tabular.policy import NO_ACTION, Policy
 _SMALL_CHANCE = 1e-4
 # Only a problem with few paths gains by aiming right at the threshold, and its passes cost less than this.
 _SMALL_PASS = 1e8
+# With more outcomes than this in a step, there are too many paths to keep apart by how much they were rounded.
+_MANY_OUTCOMES = 1e4
 
 
 def tail_share(measure: Steps) -> float:
@@ -45,6 +47,8 @@ def mean_weight(measure: Steps) -> float:
 
 def true_totals(problem: PlanningProblem, policy: Policy) -> Totals:
     """The return of a policy that acts on a budget, under the rewards as they are."""
+    if problem.outcomes > _MANY_OUTCOMES:
+        return push_forward(policy, problem.model, problem.horizon, 0).totals[REWARD]
     return push_forward(policy, problem.model, problem.horizon).totals[REWARD]
 
 

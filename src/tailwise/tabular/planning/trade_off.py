@@ -17,7 +17,7 @@ from tailwise.tabular.planning.backward import BackwardPass, Rounded, best_case,
 from tailwise.tabular.planning.envelope import Envelope, Trade, sizes_of, trace
 from tailwise.tabular.planning.loss import shortfall
 from tailwise.tabular.planning.planner import finite_problem, in_own_sign
-from tailwise.tabular.planning.problem import EFFORT_MEMORY, EFFORT_WORK, PlanningProblem
+from tailwise.tabular.planning.problem import PlanningProblem
 from tailwise.tabular.planning.thresholds import TailMeans, true_totals
 from tailwise.tabular.policy import Policy
 from tailwise.tabular.result import Plan
@@ -124,7 +124,7 @@ class _Trader:
     def __init__(self, problem: PlanningProblem, tau: float) -> None:
         self._problem, self._tau, self._tails = problem, tau, TailMeans([Worst(tau)])
         self._start = problem.starts, problem.model.start[problem.starts]
-        work, memory = EFFORT_WORK * problem.effort / _USUAL_PASSES, EFFORT_MEMORY * max(problem.effort, 1)
+        work, memory = problem.allowed_work / _USUAL_PASSES, problem.allowed_memory
         self._lay_out(problem.exact or self._lattice(float(np.abs(problem.rewards).max()) / 2**30))
         if not self._backward.rounded.exact or self._backward.work > min(_SMALL_PASS, work) or self._budgets > 1e5:
             # The ends, roughly, tell how fine the lattice must be.
@@ -187,7 +187,7 @@ class _Trader:
             at = picked - skipped
             return Trade(trade.rate, trade.cvar[at], trade.mean[at], trade.line[at] + (stride - 1) * self._step)
 
-        passes = EFFORT_WORK * problem.effort / (self._backward.work + problem.sweep_work)
+        passes = problem.allowed_work / (self._backward.work + 3 * problem.sweep_work)
         return trace(
             (thinned(ends[0], 0), thinned(ends[1], 0)),
             lambda rate: thinned(self._trade(rate), first),
