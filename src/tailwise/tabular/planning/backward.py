@@ -24,11 +24,10 @@ from tailwise.risk import Measure
 from tailwise.tabular.lattice import Frame, Lattice
 from tailwise.tabular.planning.backup import LANES, lay_out, loss_steps
 from tailwise.tabular.planning.loss import Loss
-from tailwise.tabular.planning.problem import PlanningProblem, certificate_cost, certificate_load, check_work  # noqa: F401
+from tailwise.tabular.planning.problem import PlanningProblem, certificate_load, check_work
 from tailwise.tabular.planning.windows import best_case_steps, greedy_steps, window_steps
 from tailwise.tabular.policy import NO_ACTION, Actions, Budget, Policy, WindowTable, action_type
 
-Task = PlanningProblem
 _FAR = 2**62
 # What following a policy costs for each of its cells, in updates.
 _FOLLOWING_WORK = 60
@@ -175,7 +174,8 @@ class BackwardPass:
             for first, end in reversed(problem.stages(self._work.sum(axis=1).max())):
                 cores.run(loss_steps, self._work[first], first, end, *rows, rounded.units_at(first), *tables)
                 advance(end - first)
-        self._start_values, self._starts_at = values[0], offsets[1, 0]
+        places = zip(problem.starts.tolist(), offsets[1, 0, problem.starts], windows[1, 0, problem.starts], strict=True)
+        self._start_values = {state: values[0, :, at : at + width].copy() for state, at, width in places}
         first_budgets, widths = (each[:-1, :-1].copy() for each in windows)
         return WindowTable(greedy.actions, first_budgets, widths, choices)
 
@@ -194,7 +194,7 @@ class BackwardPass:
             first, width = self._windows[:, 0, state].tolist()
             low, high = max(first, ends[0]), min(first + width, ends[1] + 1)
             if low < high:
-                stored = self._start_values[:, self._starts_at[state] + low - first :][:, : high - low]
+                stored = self._start_values[state][:, low - first : high - first]
                 mine[low - ends[0] : high - ends[0]] = stored[0]
                 gain[low - ends[0] : high - ends[0]] += weight * stored[1]
             loss += weight * mine

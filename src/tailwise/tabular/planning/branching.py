@@ -96,7 +96,7 @@ class BranchAndBound:
         scores += ((band.edges[:-1] >= 0) - intercept[1:-1]) @ np.diff(band.edges)
         self.best = max(self.best, self.spectrum.lower_risk(*returns))
         bound, rivals = min(float(scores.max()), -inherited), band.span[0] + np.flatnonzero(scores > self.best)
-        relative = np.rint(returns[0]).astype(np.int64) - band.span[0] - int(np.argmax(scores))
+        relative = returns[0].astype(np.int64) - band.span[0] - int(np.argmax(scores))
         if rivals.size and (cut := self._cut(band, relative, returns[1])):
             for half in band.split(*cut, (int(rivals[0]), int(rivals[-1]))):
                 heapq.heappush(self._waiting, (-bound, next(self._order), half))

@@ -7,8 +7,6 @@ from typing import Any, TypedDict, Unpack, overload
 
 import numpy as np
 
-from tailwise.checks import check_tau
-from tailwise.errors import TailwiseError
 from tailwise.risk import REWARD, Chance, Measure, Objective, as_objectives
 from tailwise.tabular.evaluation.binding import as_gains
 from tailwise.tabular.final import Final, with_final
@@ -112,11 +110,3 @@ def in_own_sign(found: Plan, objective: Objective, model: Model) -> Plan:
     value, bound = (end if isinstance(objective.measure, Chance) else 0.0 - end for end in (found.value, found.bound))
     policy = replace(found.policy, objective=objective, memory=memory)
     return replace(found, policy=policy, model=model, value=value, bound=bound, mean=0.0 - found.mean)
-
-
-def tau_list(tau: float | Sequence[float]) -> list[float]:
-    """One τ or several, checked, as a list."""
-    taus = [check_tau(level) for level in np.atleast_1d(tau).tolist()]
-    if not taus:
-        raise TailwiseError("Give at least one tau.")
-    return taus

@@ -63,9 +63,9 @@ def refine(problem: PlanningProblem, search: Search) -> list[Plan]:
     """The plans of `search`. Each pass narrows the first budgets that the next, finer one must consider."""
     exact, finest, left = problem.exact, finest_step(problem.rewards, problem.horizon), problem.allowed_work
     if problem.eta is not None:
-        return _plans(search.run(_lay_out(problem, search, problem.eta)))
+        return _plans(search.run(lay_out(problem, search, problem.eta)))
     step = exact.step if exact else max(float(np.abs(problem.rewards).max()) / 2**30, finest)
-    backward = _lay_out(problem, search, step)
+    backward = lay_out(problem, search, step)
     coarser = max(1, backward.widest / _FIRST_BUDGETS / math.sqrt(problem.horizon), _load(backward, left / 3))
     quick = backward.work <= _INSTANT_WORK and backward.memory <= _INSTANT_MEMORY
     if exact and _load(backward, left) <= 1 and (quick or coarser < _MOST_REFINEMENT):
@@ -75,14 +75,14 @@ def refine(problem: PlanningProblem, search: Search) -> list[Plan]:
     del backward
     span, greatest_mean = _first_span(problem, search)
     step *= coarser
-    backward = _lay_out(problem, search, step, span)
+    backward = lay_out(problem, search, step, span)
     while True:
         found, work = search.run(backward), backward.work
         left = max(left - backward.cost - _SWEEPS_PER_PASS * problem.sweep_work, 1.0)
         del backward
         span = max(span[0], min(each.span[0] for each in found)), min(span[1], max(each.span[1] for each in found))
         if exact:
-            if _load(backward := _lay_out(problem, search, exact.step, span), left) <= 1:
+            if _load(backward := lay_out(problem, search, exact.step, span), left) <= 1:
                 return _plans(search.run(backward))
             del backward
         lenient = step <= finest or work > _INSTANT_WORK / _MOST_REFINEMENT
@@ -101,16 +101,17 @@ def refine(problem: PlanningProblem, search: Search) -> list[Plan]:
         wanted = 1.4 * min(excess, 1e12)
         finer = wanted ** (1 / math.ceil(math.log(wanted, _MOST_REFINEMENT)))
         earlier, step = step, max(step / finer, finest, exact.step if exact else 0)
-        backward = _lay_out(problem, search, step, span)
+        backward = lay_out(problem, search, step, span)
         if (over := _load(backward, left)) > 1:
             del backward
             step *= over
             if step > earlier / _LEAST_REFINEMENT:
                 return [_capped(plan, greatest_mean) for plan in _plans(found)]
-            backward = _lay_out(problem, search, step, span)
+            backward = lay_out(problem, search, step, span)
 
 
-def _lay_out(problem: PlanningProblem, search: Search, step: float, span: Span | None = None) -> BackwardPass:
+def lay_out(problem: PlanningProblem, search: Search, step: float, span: Span | None = None) -> BackwardPass:
+    """The pass of `search` on the multiples of `step`; by default, for all first budgets that may be best there."""
     rounded = Rounded(problem, Lattice(step, problem.discount))
     return search.lay_out(rounded, span or search.span(problem, rounded.greedy, step))
 

@@ -19,24 +19,24 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tailwise.arrays import Floats, Ints
-from tailwise.risk import REWARD, Objective, Spectrum, Steps, Worst
-from tailwise.tabular.evaluation.flow import push_forward
+from tailwise.risk import Objective, Spectrum, Steps, Worst
 from tailwise.tabular.evaluation.totals import Distribution
-from tailwise.tabular.planning.backward import BackwardPass, Rounded
+from tailwise.tabular.planning.backward import BackwardPass, Rounded, greedy_policy
 from tailwise.tabular.planning.branching import BranchAndBound
+from tailwise.tabular.planning.forward import rounded_returns
 from tailwise.tabular.planning.loss import shortfalls
 from tailwise.tabular.planning.problem import PlanningProblem
-from tailwise.tabular.planning.refinement import gap_ratio, refine
+from tailwise.tabular.planning.refinement import gap_ratio, lay_out, refine
 from tailwise.tabular.planning.thresholds import TailMeans, true_totals
-from tailwise.tabular.policy import Budget, Policy
+from tailwise.tabular.policy import Budget, Policy, WindowTable
 from tailwise.tabular.result import Plan
 
 # A curved spectrum stands as this many steps, and is dealt into this many parts.
 _LEVELS, _PARTS = 256, 12
 # The lattice is chosen so that the effort pays for about this many passes, or more.
 _LEAST_PASSES = 40
-# What following a policy costs in updates, besides a pass's worth: once, for each step, and for each outcome of one.
-_SETUP_WORK, _STEP_WORK, _OUTCOME_WORK = 2e7, 2e6, 300
+# What a pass costs in updates, besides its budgets and its visits to outcomes; and what one update forward costs.
+_SETUP_WORK, _FORWARD_WORK = 3e7, 10
 _MOST_CLIMBS = 12
 
 
@@ -46,7 +46,13 @@ def plan_spectrum(problem: PlanningProblem, spectrum: Spectrum) -> Plan:
     share = replace(problem, tolerance=problem.tolerance / 2, effort=problem.effort / _LEAST_PASSES)
     memory = refine(share, TailMeans([Worst(mixture.pivot)]))[0].policy.memory
     assert isinstance(memory, Budget)
-    return _Search(problem, Rounded(problem, memory.lattice), spectrum, mixture).run()
+    # The spectrum reaches further into both tails than that one CVaR, so its passes may need a coarser lattice.
+    tails = TailMeans([Worst(float(tau)) for tau in mixture.taus[[0, -1]]])
+    backward = lay_out(problem, tails, memory.lattice.step)
+    over = max(4 * backward.work / problem.allowed_work, 2 * backward.memory / problem.allowed_memory)
+    if over > 1 and problem.eta is None:
+        backward = lay_out(problem, tails, memory.lattice.step * over)
+    return _Search(backward.rounded, spectrum, mixture).run(backward)
 
 
 @dataclass(frozen=True)
@@ -101,18 +107,22 @@ class _Mixture:
 class _Search:
     """The search on one lattice. Scores are in its units, and for its rounded rewards."""
 
-    def __init__(self, problem: PlanningProblem, rounded: Rounded, spectrum: Spectrum, mixture: _Mixture) -> None:
+    def __init__(self, rounded: Rounded, spectrum: Spectrum, mixture: _Mixture) -> None:
+        problem = rounded.problem
         self._problem, self._rounded, self._spectrum, self._mixture = problem, rounded, spectrum, mixture
         self._start = problem.starts, problem.model.start[problem.starts]
         self._mean = float(rounded.greedy.moments[0, 0, problem.starts] @ self._start[1])
         self._left = problem.allowed_work
-        # The best policy so far, its score, how much of that is owed to rounding, and its distribution.
+        # The best policy so far, with its score and distribution; and about how much of a score is owed to rounding.
         self._policy: Policy
-        self._best, self._drift, self._returns = -math.inf, 0.0, (np.zeros(1), np.ones(1))
+        self._best, self._returns, self._drift = -math.inf, (np.zeros(1), np.ones(1)), 0.0
+        if not rounded.exact:
+            true_mean = greedy_policy(problem, problem.discounted).moments[0, 0, problem.starts] @ self._start[1]
+            self._drift = max(0.0, self._mean - true_mean / rounded.lattice.step)
 
-    def run(self) -> Plan:
-        bound = self._begin()
-        whole = BranchAndBound(self._spectrum, self._mixture.pivot, self._mean, self._best - self._drift, bound)
+    def run(self, first_pass: BackwardPass) -> Plan:
+        bound = self._begin(first_pass)
+        whole = BranchAndBound(self._spectrum, self._mixture.pivot, self._mean, self._best, bound)
         for breaks in itertools.count(2):
             # The whole spectrum closes the bracket soonest where it has few breaks, or the return few values.
             few = len(self._mixture.taus) <= 2 * breaks
@@ -132,8 +142,8 @@ class _Search:
         return self._problem.plan(self._policy, value, value if proved else bound, real.mean)
 
     def _score(self, part: _Mixture) -> float:
-        """What the best policy so far is sure to score on a part."""
-        return part.steps.lower_risk(*self._returns) - self._drift
+        """What the best policy so far scores on a part."""
+        return part.steps.lower_risk(*self._returns)
 
     def _done(self, bound: float) -> bool:
         """Whether the effort is used up, or a bound is as near as the tolerance asks or the rounding allows."""
@@ -155,11 +165,9 @@ class _Search:
             bound, passes = min(bound, sum(share * part.bound for share, part in parts)), passes - 1
         return bound
 
-    def _begin(self) -> float:
+    def _begin(self, backward: BackwardPass) -> float:
         """Plan for every CVaR of the mixture in one pass, climb from a few of those policies, and give the bound."""
-        mixture, rounded = self._mixture, self._rounded
-        tails = TailMeans([Worst(float(tau)) for tau in mixture.taus[[0, -1]]])
-        backward = tails.lay_out(rounded, tails.span(self._problem, rounded.greedy, rounded.lattice.step))
+        mixture = self._mixture
         table, first = backward.run(), backward.from_starts(*self._start)
         self._left -= backward.work
         chosen = [int(np.argmax(first.budgets - first.regret / tau)) for tau in mixture.taus]
@@ -167,7 +175,7 @@ class _Search:
         bound = float(mixture.weights @ cvars + mixture.slopes[-1] * self._mean)
         picks = np.searchsorted(np.cumsum(mixture.weights), np.array([0.5, 0.1, 0.9]) * mixture.weights.sum())
         for at in dict.fromkeys(chosen[pick] for pick in picks):
-            self._climb(self._follow(rounded.policy(self._spectrum, table, first.budgets[at]), first.means[at]))
+            self._climb(self._follow(table, int(first.budgets[at])))
             if self._done(bound):
                 break
         return bound
@@ -178,7 +186,7 @@ class _Search:
             if self._left <= 0:
                 return
             at = np.searchsorted(np.cumsum(returns[1])[:-1], self._mixture.taus)
-            quantiles = np.rint(returns[0][at]).astype(np.int64)
+            quantiles = returns[0][at].astype(np.int64)
             near = max(1, int(quantiles[-1] - quantiles[0]) // 16)
             returns = self._maximise(quantiles, self._mixture.slopes, (-near, near))[1]
             earlier, score = score, self._spectrum.lower_risk(*returns)
@@ -191,23 +199,19 @@ class _Search:
         loss = shortfalls(top - kinks, -np.diff(slopes), float(slopes[-1]))
         backward = BackwardPass(rounded, loss, span[0] + top, span[1] + top)
         table, first = backward.run(), backward.from_starts(*self._start)
-        self._left -= 2 * backward.work + 4 * self._problem.sweep_work
+        self._left -= _SETUP_WORK + backward.work + 5 * self._problem.sweep_work
         scores = first.budgets - top + slopes[-1] * (self._mean - first.budgets) - first.regret
         at = int(np.argmax(scores))
-        return scores, self._follow(rounded.policy(self._spectrum, table, first.budgets[at]), first.means[at])
+        return scores, self._follow(table, int(first.budgets[at]))
 
-    def _follow(self, policy: Policy, rounded_mean: float) -> Distribution:
-        """The distribution of a policy's return. The policy is kept if it is the best so far.
-
-        Off an exact lattice this is the true return plus its mean rounding: an estimate, which only steers the search.
-        """
-        problem = self._problem
-        values, chances = push_forward(policy, problem.model, problem.horizon, 0).totals[REWARD].distribution
-        self._left -= _SETUP_WORK + problem.horizon * (_STEP_WORK + _OUTCOME_WORK * problem.outcomes)
-        values = values / self._rounded.lattice.step
-        drift = 0.0 if self._rounded.exact else rounded_mean - float(values @ chances)
-        returns = np.rint(values) if self._rounded.exact else values + drift, chances
-        score = self._spectrum.lower_risk(*returns)
-        if score - drift > self._best - self._drift:
-            self._policy, self._best, self._drift, self._returns = policy, score, drift, returns
+    def _follow(self, table: WindowTable, budget: int) -> Distribution:
+        """The distribution of a policy's return. The policy is kept if it is the best so far."""
+        returns, work = rounded_returns(self._rounded, table, budget)
+        self._left -= _FORWARD_WORK * work
+        if (score := self._spectrum.lower_risk(*returns)) > self._best:
+            self._policy, self._best, self._returns = (
+                self._rounded.policy(self._spectrum, table, budget),
+                score,
+                returns,
+            )
         return returns

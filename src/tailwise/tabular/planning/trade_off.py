@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from tailwise.errors import TailwiseError
-from tailwise.risk import Limit, Mean, Objective, Worst
+from tailwise.risk import Blend, Limit, Mean, Objective, Worst
 from tailwise.tabular.evaluation.binding import as_gains
 from tailwise.tabular.final import Final, with_final
 from tailwise.tabular.lattice import Lattice, finest_step
@@ -17,10 +17,12 @@ from tailwise.tabular.planning.backward import BackwardPass, Rounded, best_case,
 from tailwise.tabular.planning.envelope import Envelope, Trade, sizes_of, trace
 from tailwise.tabular.planning.loss import shortfall
 from tailwise.tabular.planning.planner import finite_problem, in_own_sign
-from tailwise.tabular.planning.problem import PlanningProblem
+from tailwise.tabular.planning.problem import PlanningProblem, check_options
 from tailwise.tabular.planning.thresholds import TailMeans, true_totals
+from tailwise.tabular.planning.unending import plan_unending
 from tailwise.tabular.policy import Policy
 from tailwise.tabular.result import Plan
+from tailwise.tabular.stationary.problem import UnendingProblem
 
 # The lattice is chosen so that the effort pays for the first number of passes; the second is never exceeded.
 _USUAL_PASSES, _MOST_PASSES = 20, 100
@@ -105,9 +107,14 @@ def frontier(
     if final is not None:
         model = with_final(model, horizon, final, discount=discount, signal=objective.signal)
     gains = as_gains(model, objective.signal)
-    trader = _Trader(
-        finite_problem(gains, horizon, {"discount": discount, "tolerance": tolerance, "effort": effort}), tau
-    )
+    trader: _Trader | _Blends
+    if horizon == math.inf:
+        check_options(discount, tolerance, effort)
+        trader = _Blends(UnendingProblem(gains, discount, tolerance, effort / 4, False), tau, effort)
+    else:
+        trader = _Trader(
+            finite_problem(gains, horizon, {"discount": discount, "tolerance": tolerance, "effort": effort}), tau
+        )
     found, sign = trader.envelope(), objective.sign
     columns = (sign * found.cvar + 0.0).tolist(), (sign * found.mean + 0.0).tolist(), found.randomised.tolist()
     planner = partial(_plan_in_own_sign, trader.plan, objective, model)
@@ -116,6 +123,31 @@ def frontier(
 
 def _plan_in_own_sign(planner: Callable[[float], Plan], objective: Objective, model: Model, cvar: float) -> Plan:
     return in_own_sign(planner(cvar), objective, model)
+
+
+class _Blends:
+    """With no horizon a plan serves one first budget only, so the frontier is traced by plans for blends.
+
+    Those find just its convex hull, and the gap is as wide as the spaces between them.
+    """
+
+    def __init__(self, problem: UnendingProblem, tau: float, effort: float) -> None:
+        self._problem, self._measure, self._passes = problem, Worst(tau), min(_USUAL_PASSES * effort, _MOST_PASSES)
+        self._plans: list[tuple[float, Plan]] = []  # each with its CVaR
+
+    def _trade(self, rate: float) -> Trade:
+        found = plan_unending(self._problem, Blend(1 / (1 + rate), self._measure.level))
+        cvar, mean = found.evaluation.value(self._measure), found.evaluation.value(Mean())
+        self._plans.append((cvar, replace(found, mean=mean)))
+        return Trade(rate, *np.array([[cvar], [mean], [(1 + rate) * found.bound]]))
+
+    def envelope(self) -> Envelope:
+        ends = self._trade(0.0), self._trade(_TOP_RATE)
+        greatest, tolerance = plan_unending(self._problem, Mean()).bound, self._problem.tolerance
+        return trace(ends, self._trade, greatest, tolerance=tolerance, passes=int(self._passes), chords=False)
+
+    def plan(self, cvar: float) -> Plan:
+        return max((found for reached, found in self._plans if reached >= cvar), key=lambda found: found.mean)
 
 
 class _Trader:

@@ -1,0 +1,105 @@
+"""A quick estimate of the distribution of a policy's rounded return, by which a search is steered.
+
+A search follows hundreds of policies, and needs no proof about them, so this drops negligible probabilities and very
+distant returns. What a plan reports comes from `evaluation/`.
+"""
+
+import numpy as np
+
+from tailwise.arrays import Floats, Ints
+from tailwise.compiled import kernel
+from tailwise.tabular.evaluation.totals import Distribution
+from tailwise.tabular.planning.backward import Rounded
+from tailwise.tabular.policy import Actions, WindowTable
+
+_NEGLIGIBLE = 1e-15
+
+
+def rounded_returns(rounded: Rounded, table: WindowTable, budget: int) -> tuple[Distribution, float]:
+    """The return in lattice units, from this first budget; and how many (outcome, budget) updates that took."""
+    problem, (_, least, greatest, _) = rounded.problem, rounded.greedy.moments
+    model, count = problem.model, len(problem.model.states)
+    lowest, offsets = np.full(count + 1, budget), np.append(0, np.cumsum(np.append(model.start > 0, False)))
+    chances, work = model.start[problem.starts], 0.0
+    margin = 2 * int(max(greatest[0, problem.starts].max(), budget) - min(least[0, problem.starts].min(), budget))
+    rows = model.state_offsets, model.pair_action, model.pair_offsets, model.successor, model.probability
+    policy = table.greedy, table.first, table.offsets, table.choices
+    for first, end in problem.stages():
+        paid = rounded.units_at(first), least, greatest, margin
+        lowest, offsets, chances, done = _steps(first, end, *rows, *paid, *policy, lowest, offsets, chances)
+        work += done
+    held = np.flatnonzero(chances)[::-1]
+    return (budget - lowest[-1] - held.astype(float), chances[held]), work
+
+
+@kernel
+def _steps(
+    first_step: int,
+    end_step: int,
+    state_offsets: Ints,
+    pair_action: Ints,
+    pair_offsets: Ints,
+    successor: Ints,
+    probability: Floats,
+    units: Floats,
+    least: Floats,
+    greatest: Floats,
+    margin: int,
+    greedy: Actions,
+    first: Ints,
+    windows: Ints,
+    choices: Actions,
+    lowest: Ints,
+    offsets: Ints,
+    chances: Floats,
+) -> tuple[Ints, Ints, Floats, float]:
+    """Each state has the `chances` from its offset on, of the budgets from its `lowest` up. State S has ended.
+
+    Budgets are kept within `margin` of the range from `least` to `greatest`. The first of two rounds only finds the
+    range that each state will need.
+    """
+    horizon, ended = greedy.shape
+    work = 0.0
+    for h in range(first_step, end_step):
+        row = h * ended if len(state_offsets) > ended + 1 else 0
+        low, high = np.full(ended + 1, 2**62), np.full(ended + 1, -(2**62))
+        later, moved = np.zeros(ended + 2, np.int64), chances
+        if offsets[ended + 1] > offsets[ended]:
+            low[ended], high[ended] = lowest[ended], lowest[ended] + offsets[ended + 1] - offsets[ended] - 1
+        for filling in (False, True):
+            for state in range(ended):
+                at, end, shift = offsets[state], offsets[state + 1], lowest[state] - offsets[state]
+                while at < end and chances[at] < _NEGLIGIBLE:
+                    at += 1
+                while at < end and chances[end - 1] < _NEGLIGIBLE:
+                    end -= 1
+                window = choices[windows[h * ended + state] : windows[h * ended + state + 1]]
+                while at < end:
+                    # A run of budgets that all take one action.
+                    cell, begin = at + shift - first[h, state], at
+                    action = window[cell] if 0 <= cell < len(window) else greedy[h, state]
+                    while at < end and action == (window[cell] if 0 <= cell < len(window) else greedy[h, state]):
+                        at, cell = at + 1, cell + 1
+                    pair = state_offsets[row + state]
+                    while pair_action[pair] != action:
+                        pair += 1
+                    for o in range(pair_offsets[pair], pair_offsets[pair + 1]):
+                        target, move = ended if h == horizon - 1 else successor[o], shift - np.int64(units[o])
+                        floor = np.int64(least[h + 1, target]) - margin
+                        ceiling = np.int64(greatest[h + 1, target]) + margin
+                        if filling:
+                            place, chance = later[target] - low[target], probability[o]
+                            for j in range(begin, at):
+                                moved[np.uint64(place + min(max(j + move, floor), ceiling))] += chance * chances[j]
+                            work += at - begin
+                        else:
+                            low[target] = min(low[target], min(max(begin + move, floor), ceiling))
+                            high[target] = max(high[target], min(max(at - 1 + move, floor), ceiling))
+            if not filling:
+                for state in range(ended + 1):
+                    later[state + 1] = later[state] + (high[state] - low[state] + 1 if high[state] >= low[state] else 0)
+                moved = np.zeros(later[-1])
+                for j in range(offsets[ended + 1] - offsets[ended]):
+                    moved[later[ended] + lowest[ended] - low[ended] + j] = chances[offsets[ended] + j]
+        lowest, offsets, chances = low, later, moved
+    return lowest, offsets, chances, work
