@@ -156,7 +156,7 @@ def test_reward_rises_and_a_binding_limit_holds_it_back(gamble, tmp_path, name):
     free, bound = reports
     assert free.reward > 4.9
     assert bound.feasible
-    assert 0.5 < bound.reward < 3.3
+    assert 1 < bound.reward < 3.3
 
 
 class EarlyFall:

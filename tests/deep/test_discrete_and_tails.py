@@ -120,3 +120,26 @@ def test_every_discrete_action_has_one_number(space):
     actions = translator.actions(np.arange(translator.action_size)[:, None])
     assert all(action in space for action in actions)
     assert [translator.flat_action(action)[0] for action in actions] == list(range(translator.action_size))
+
+
+class Throttle:
+    """Ten steps, each earning and costing the action plus 1."""
+
+    def __init__(self, count):
+        pass
+
+    def reset(self, rows, seeds):
+        return np.zeros((len(rows), 1))
+
+    def step(self, actions):
+        return Step(0 * actions, actions[:, 0] + 1, actions + 1, np.zeros(len(actions), bool))
+
+
+def test_a_chance_limit_is_reached_from_where_every_episode_breaks_it(tmp_path):
+    task = Task("throttle", Throttle, 1, 1, 10, [("heat", "chance:6", 0.1)], 1.0)
+    sizes = {"steps": 20_000, "environments": 50, "segment": 10, "width": 8, "critic_width": 16, "critic_steps": 8}
+    policy = train(
+        task, tmp_path, settings_for(task, noise=(0.15, 0.1), validations=2, validation_episodes=100, **sizes)
+    )
+    assert policy.safe
+    assert 4.5 < policy.validation["reward"] <= 6

@@ -101,10 +101,10 @@ def command(
 
 
 def _report(policy: "DeepPolicy", out: Path, as_json: bool) -> None:
-    judgement, episodes = policy.validation["judgement"], policy.validation["episodes"]
+    judgement = policy.validation["judgement"]
     advice = judgement["advice"]
     if needed := judgement["episodes_needed"]:
-        share = 1.1 * policy.settings.verdict_share * needed / episodes
+        share = 1.1 * needed * policy.validation["length"] / policy.settings.steps
         advice += f" For that, run this command again with --set verdict_share={share:.3g}; it will not train again."
     if as_json:
         summary = {"run": str(out), "task": policy.task["name"], "seed": policy.seed, "steps": policy.steps}

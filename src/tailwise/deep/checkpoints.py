@@ -91,5 +91,4 @@ def _from_format_1(header: dict[str, Any], arrays: State, learner: Learner) -> t
         "leader": {},
         "selection": {"candidates": candidates, "seen": {}},
     }
-    added = {"returns": np.zeros(0), "history": np.zeros((0, 2))}
-    return header, arrays | added | nest(**{"candidates.0": part_of(arrays, "chosen.actor")})
+    return header, arrays | nest(**{"candidates.0": part_of(arrays, "chosen.actor")})

@@ -36,9 +36,10 @@ class CostReport:
 
 @dataclass(frozen=True)
 class Report:
-    """`reward` is the mean undiscounted sum, and `value` is the `objective`'s measure of that sum."""
+    """`reward` is the mean undiscounted sum, `value` the `objective`'s measure of it, and `length` the mean steps."""
 
     episodes: int
+    length: float
     reward: float
     reward_interval: tuple[float, float]
     objective: str
@@ -101,11 +102,17 @@ def report(task: Task, samples: Samples, judgement: Judgement | None = None, to_
         limit.signal: _cost_report(limit, samples, cost, None if to_come is None else to_come[:, cost])
         for cost, limit in enumerate(task.limits)
     }
-    reward, objective = estimate_upper_risk(samples.rewards, "mean"), task.objective
-    value = objective.value(samples.rewards)
-    interval = reward.low, reward.high
+    reward = estimate_upper_risk(samples.rewards, "mean")
     return Report(
-        len(samples.rewards), reward.value, interval, objective.measure.spec, value, costs, judgement, samples
+        episodes=len(samples.rewards),
+        length=float(samples.lengths.mean()),
+        reward=reward.value,
+        reward_interval=(reward.low, reward.high),
+        objective=task.objective.measure.spec,
+        value=task.objective.value(samples.rewards),
+        costs=costs,
+        judgement=judgement,
+        samples=samples,
     )
 
 

@@ -119,7 +119,7 @@ class Learner:
         self._selection.seen.add(self._task, episodes.samples)
         moved = 0.5 * (self.updates % timetable.race_length) / timetable.race_length if racing else progress
         share = moved / _TAIL_BY if self._starts[self._start].mean_first else 1.0
-        batch = self._utilities.applied_to(batch, episodes.rewards, share, progress)
+        batch = self._utilities.applied_to(batch, episodes, share, progress)
         timetable.tick()
         self.steps += self._method.settings.batch
         learning = self._learn(batch, episodes, progress)
@@ -182,11 +182,12 @@ class Learner:
         if state is not None:
             self._method.restore(part_of(state, "method"))
             self._collector.restore(part_of(state, "collector"))
-            self._utilities.returns, self._history = state["returns"], state["history"]
+            self._history = state.get("history", self._history)  # format 1 had neither of these
+            self._utilities.latest = state.get("latest", self._utilities.latest)
 
     def _start_state(self) -> State:
         parts = nest(method=self._method.state(), collector=self._collector.state())
-        return parts | {"returns": self._utilities.returns, "history": self._history}
+        return parts | {"latest": self._utilities.latest, "history": self._history}
 
     def _learn(self, batch: Batch, episodes: Episodes, progress: float) -> Row:
         method, actor = self._method, self._method.actor

@@ -7,6 +7,7 @@ import numpy as np
 
 from tailwise.arrays import Floats
 
+_SHORTEST_LAP = 10  # updates
 _FLAT = 0.01  # of all that a run has gained
 
 
@@ -32,7 +33,7 @@ class Timetable:
 
     def plan_race(self, starts: int, length: int) -> None:
         """A race takes at most a third of the run, and is left out if that would make it too short to tell."""
-        if starts > 1 and (affordable := min(length, self.last // (3 * starts))) >= min(length, 5):
+        if starts > 1 and (affordable := min(length, self.last // (3 * starts))) >= min(length, _SHORTEST_LAP):
             self.race_length, self.race_end = affordable, affordable * starts
 
     def tick(self) -> None:

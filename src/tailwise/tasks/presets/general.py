@@ -46,6 +46,8 @@ def general_tuning(task: Task, rows: int) -> dict[str, Any]:
         "validations": 10,
         "validation_episodes": max(judging_episodes(length) // 4, 32),
         "confirmation": 4,
+        # The worst episode of early training is often very bad, and it takes many episodes to rule out its like.
+        "verdict_share": 1.0,
         "wcsac": from_visited,
         "sdpo": from_visited,
     }
