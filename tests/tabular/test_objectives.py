@@ -67,6 +67,7 @@ def check_bracket(measure, gains, horizon, minimise=None, **options):
     objective, atoms = Objective(measure, minimise), played(plan, gains)
     best = optimum(objective, gains, horizon, options.get("discount", 1.0))
     assert plan.objective == objective
+    assert plan.unfinished == pytest.approx(plan.evaluation.unfinished, abs=1e-12)
     assert (objective.direction * np.diff([plan.value, score(objective, atoms), best, plan.bound]) >= -1e-8).all()
     assert plan.mean == pytest.approx(objective.sign * oracles.mean(atoms), abs=1e-9)
     assert plan.evaluation.value(measure) == pytest.approx(score(objective, atoms), abs=1e-7)
@@ -205,6 +206,14 @@ def test_final_payoffs_in_every_form(tmp_path):
         with_final(model, 2, {"of": 1})
     with pytest.raises(tw.TailwiseError, match="'off' is not a finite number"):
         with_final(model, 2, {"off": math.nan})
+
+
+@settings(max_examples=20)
+@given(SEEDS, st.sampled_from(["worst:30%", "var:0.7", "chance:30"]), st.booleans(), st.sampled_from([1, 0.9]))
+def test_the_quick_chance_of_being_cut_off_is_that_of_an_evaluation(seed, measure, per_start, discount):
+    model = random_model(seed, states=5, actions=3, rewards="wide", starts=2)
+    plan = tw.plan(model, 9, objective=measure, per_start=per_start, discount=discount, eta=1.5)
+    assert plan.unfinished == pytest.approx(plan.evaluation.unfinished, abs=1e-12)
 
 
 @pytest.mark.parametrize("final", [None, {1: 5}])

@@ -13,7 +13,8 @@ from tailwise.errors import TailwiseError, TooLargeError
 from tailwise.risk import Measure, Objective
 from tailwise.tabular.lattice import Lattice, exact_lattice, finest_step
 from tailwise.tabular.model import Model
-from tailwise.tabular.policy import Memory, Policy, Table
+from tailwise.tabular.planning.unfinished import WindowPlan
+from tailwise.tabular.policy import Memory, Policy, Table, WindowTable
 from tailwise.tabular.result import Plan
 
 # Work is counted in updates of one (step, outcome, budget), and never timed, so that results repeat everywhere.
@@ -123,7 +124,9 @@ class PlanningProblem:
         )
 
     def plan(self, policy: Policy, value: float, bound: float, mean: float) -> Plan:
-        return Plan(policy=policy, model=self.model, value=float(value), bound=float(bound), mean=float(mean))
+        assert isinstance(policy.table, WindowTable)
+        value, bound, mean = float(value), float(bound), float(mean)
+        return WindowPlan(policy=policy, model=self.model, windows=policy.table, value=value, bound=bound, mean=mean)
 
 
 def check_options(discount: float, tolerance: float, effort: float) -> None:
