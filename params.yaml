@@ -117,6 +117,83 @@ study:
     methods: [srcpo, wcsac]
     seed: 5
 
+# The same number of trials for each method of the study, on a seed that it does not report. Only `snakemake tuning`
+# trains these. To use the best of them, add `tuned: results/tuning/chosen.json` to the study.
+tuning:
+  trials: 6
+  seeds: 1000
+  tasks:
+    point-goal: {also: car-goal}
+    point-button: {also: car-button}
+    laikago: {also: cassie, steps: 1e6}
+  candidates:
+    srcpo:
+      <<: &any
+        risk_aim: [0.5, 0.65, 0.8]
+        leniency: [1, 3, 6]
+        critic_rate: [3e-4, 1e-3]
+      radius: &radii [[0.01, 0.003], [0.02, 0.005], [0.04, 0.01]]
+    sdac: {<<: *any, radius: *radii}
+    cvar-cpo: {<<: *any, radius: *radii}
+    cppo: {<<: *any, multiplier_rate: [0.05, 0.2, 0.5]}
+    sdpo: {<<: *any, barrier: [0.05, 0.2, 0.8]}
+    wcsac: {<<: *any, multiplier_rate: [1e-3, 3e-3, 1e-2]}
+
+# The default learner on other people's environments; see docs/study.md. Only `snakemake benchmark` trains these.
+# The first five need the extra `mujoco`, and the landers `box2d`. `published` is shown beside our result.
+benchmark:
+  hopper:
+    task: gym:benchmarks.outside_envs:HopperSpeed-v0
+    limits: cost cvar:0.75 25
+    seeds: &fresh [101, 102, 103]
+    published: 1716
+  walker:
+    task: gym:benchmarks.outside_envs:WalkerSpeed-v0
+    limits: cost cvar:0.75 25
+    seeds: *fresh
+    published: 3207
+  cheetah:
+    task: gym:benchmarks.outside_envs:CheetahSpeed-v0
+    limits: cost cvar:0.75 25
+    seeds: *fresh
+    published: 2965
+  ant:
+    task: gym:benchmarks.outside_envs:AntSpeed-v0
+    limits: cost cvar:0.75 25
+    seeds: *fresh
+    published: 3262
+  swimmer:
+    task: gym:benchmarks.outside_envs:SwimmerSpeed-v0
+    limits: cost cvar:0.75 25
+    seeds: *fresh
+    published: 91
+  lander:
+    task: gym:benchmarks.outside_envs:LanderCrash-v0
+    limits: cost mean 0.05
+    seeds: *fresh
+  discrete-lander:
+    task: gym:benchmarks.outside_envs:DiscreteLanderCrash-v0
+    limits: cost mean 0.05
+    seeds: *fresh
+  hill:
+    task: gym:benchmarks.outside_envs:HillSpeed-v0
+    limits: cost cvar:0.9 5
+    seeds: *fresh
+  pendulum:
+    task: gym:benchmarks.outside_envs:PendulumSpin-v0
+    limits: cost cvar:0.9 5
+    seeds: *fresh
+  cart:
+    task: gym:benchmarks.outside_envs:CartDrift-v0
+    limits: cost cvar:0.9 5
+    seeds: *fresh
+  point-goal:
+    task: gym:tailwise.tasks.environments:tailwise/PointGoal-v0
+    episode_length: 1000
+    limits: cost mean 25
+    seeds: *fresh
+    published: 24.4
+
 # Our navigation tasks beside the real Safety-Gymnasium; see docs/navigation.md. Only `snakemake transfer` starts this.
 transfer:
   tasks: [point-goal, car-goal, point-button, car-button]

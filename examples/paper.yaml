@@ -1,6 +1,7 @@
 # The study at the published sizes and steps, on five seeds. List its jobs and their cost with:
 #   snakemake study --dry-run --configfile examples/paper.yaml
 # Its reports go under scratch/. For a GPU, add `settings: {device: cuda}` beside `preset`.
+tuning: null
 study:
   preset: paper
   speeds: examples/paper-speeds.csv

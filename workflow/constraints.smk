@@ -13,11 +13,13 @@ def constraints_study():
         if entry is None:
             continue
         methods = list(dict.fromkeys([entry.method, *(["lp", "srcpo"] if entry.convergence else [])]))
-        solved[name] = study.job("constrain", name, methods=methods, **entry.arguments())
+        given = {"case": entry.cases()["reward"], "limits": entry.limits, "empirical": transitions_job(study, name, entry)}
+        solved[name] = study.job("constrain", name, methods=methods, policy_table=entry.policy_table, **given)
         if entry.frontier:
-            swept[name] = study.job("sweep_limit", name, frontier=entry.frontier, **entry.arguments())
+            swept[name] = study.job("sweep_limit", name, frontier=entry.frontier, **given)
     grid = study.job("routes", "hazard-grid", settings=settings.routes) if settings.routes else None
-    study.job("constraint_reports", "all", settings=settings, solved=solved, swept=swept, grid=grid)
+    drawn = {"spectra": settings.spectra, "size": settings.routes and settings.routes.size}
+    study.job("constraint_reports", "all", **drawn, solved=solved, swept=swept, grid=grid)
     return study
 
 
@@ -30,7 +32,8 @@ rule constraints:
 rule constrain:
     """Find the best policy within limits on the risks of costs."""
     input:
-        problem=files("problem"),
+        tables=files("case"),
+        models=made(rules.transitions.output.models),
     output:
         policy="data/{study}/constrain/{job}/policy.npz",
         rows="data/{study}/constrain/{job}/rows.json",
@@ -43,7 +46,8 @@ rule constrain:
 rule sweep_limit:
     """Find the best reward as the first limit varies."""
     input:
-        problem=files("problem"),
+        tables=files("case"),
+        models=made(rules.transitions.output.models),
     output:
         rows="data/{study}/sweep_limit/{job}/rows.json",
         record="data/{study}/sweep_limit/{job}/job.json",

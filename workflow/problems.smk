@@ -1,6 +1,7 @@
 """Your own problems, the section `problems` of params.yaml: explore → transitions → plan → evaluate → tables and plot."""
 
 from tailwise.studies.problems.settings import Problems
+from tailwise.studies.problems.sources import Reading
 
 
 def exploration_jobs(study, name, entry):
@@ -11,8 +12,9 @@ def exploration_jobs(study, name, entry):
     if explore.stop == "pac":
         return [study.job("explore", name, budgets=[], pac=(explore.epsilon, explore.tau), **shared)]
     if explore.stop == "certified":
-        goal = {"cases": list(entry.cases().values()), "taus": entry.taus, "epsilon": explore.epsilon}
-        return [study.job("explore_certified", name, max_transitions=explore.max_transitions, **goal, **shared)]
+        until = explore.model_dump(include={"epsilon", "focus", "max_transitions"})
+        cases = list(entry.cases().values())
+        return [study.job("explore_certified", name, cases=cases, goals=entry.goals, **until, **shared)]
     # Each budget adds to the data of the one before.
     jobs = [None]
     for budget in explore.transitions:
@@ -25,17 +27,19 @@ def transitions_job(study, name, entry):
     if not (entry.explore or entry.logs):
         return None
     given = {"logs": entry.logs, "horizon": entry.horizon, "per_step": entry.per_step, "start": entry.start}
-    return study.job("transitions", name, explored=exploration_jobs(study, name, entry), problem=entry.source(), **given)
+    given |= {"problem": entry.source(), "tables": entry.pick(Reading)}
+    return study.job("transitions", name, explored=exploration_jobs(study, name, entry), **given)
 
 
-def experiment_jobs(study, name, entry, taus):
-    """The `evaluate` jobs: for each reward, a list with one for each τ."""
-    data = {"empirical": transitions_job(study, name, entry), "delta": entry.delta, "smooth": entry.smooth}
+def experiment_jobs(study, name, entry, goals):
+    """The `evaluate` jobs: for each reward, a list with one for each τ and each objective."""
+    given = {"empirical": transitions_job(study, name, entry), "planners": entry.chosen_planners}
+    given |= {"against": entry.against, "policy_table": entry.policy_table}
     evaluations = {reward: [] for reward in entry.cases()}
     for reward, case in entry.cases().items():
-        for tau in taus:
-            label = f"{name}-{reward}-tau-{tau}"
-            plans = study.job("plan", label, case=case, tau=tau, **data)
+        for goal in goals:
+            label = f"{name}-{reward}-{goal}"
+            plans = study.job("plan", label, case=case, goal=goal, **given)
             evaluations[reward].append(study.job("evaluate", label, case=case, plans=plans))
     return evaluations
 
@@ -43,9 +47,13 @@ def experiment_jobs(study, name, entry, taus):
 def problems_study():
     entries = {name: entry for name, entry in (pipeline.section("problems", Problems) or {}).items() if entry}
     study = pipeline.study("problems", entries)
-    evaluations = {name: experiment_jobs(study, name, entry, entry.taus) for name, entry in entries.items()}
+    evaluations = {name: experiment_jobs(study, name, entry, entry.goals) for name, entry in entries.items()}
     for name, entry in entries.items():
-        study.job("plot", name, problem=name, cases=entry.cases(), evaluations=evaluations[name])
+        shared = {"problem": name, "against": entry.against}
+        study.job("plot", name, cases=entry.cases(), evaluations=evaluations[name], **shared)
+        for reward, case in entry.cases().items() if entry.frontier else ():
+            least_tau = evaluations[name][reward][0]
+            study.job("frontier", f"{name}-{reward}", reward=reward, case=case, evaluated=least_tau, **shared)
     if entries:
         study.job("tables", "all", evaluations=evaluations, deltas={name: entries[name].delta for name in entries})
     return study
@@ -100,6 +108,7 @@ rule plan:
     """Find the best policy for one reward and one objective: on the known table, and on each empirical model."""
     input:
         tables=files("case"),
+        user_rule=files("against"),
         models=made(rules.transitions.output.models),
     output:
         policies=directory("data/{study}/plan/{job}/policies"),
@@ -140,6 +149,7 @@ rule plot:
     """Draw one problem's figures."""
     input:
         tables=files("cases"),
+        user_rule=files("against"),
         true_values=made(rules.evaluate.output.true_values),
     output:
         figures=directory("data/{study}/plot/{job}/figures"),
@@ -147,3 +157,18 @@ rule plot:
     params: order=pipeline.order
     log: LOG
     shell: call("tailwise.studies.problems.figures:run")
+
+
+rule frontier:
+    """Find the best mean for each value of the CVaR."""
+    input:
+        tables=files("case"),
+        user_rule=files("against"),
+        true_values=made(rules.evaluate.output.true_values),
+    output:
+        results=directory("data/{study}/frontier/{job}/results"),
+        figures=directory("data/{study}/frontier/{job}/figures"),
+        record="data/{study}/frontier/{job}/job.json",
+    params: order=pipeline.order
+    log: LOG
+    shell: call("tailwise.studies.problems.figures:frontier")

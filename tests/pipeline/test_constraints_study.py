@@ -22,10 +22,11 @@ def test_the_jobs_make_their_reports(press_csv, tmp_path):
     solved, swept, routes, out = (tmp_path / name for name in ("solved", "swept", "routes", "out"))
     out.mkdir()
     entry = settings.problems["press"]
-    solve.solve(solved, methods=["lp", "srcpo"], **entry.arguments())
-    solve.sweep(swept, frontier=entry.frontier, **entry.arguments())
+    given = {"case": entry.cases()["reward"], "limits": entry.limits, "empirical": None}
+    solve.solve(solved, methods=["lp", "srcpo"], policy_table=False, **given)
+    solve.sweep(swept, frontier=entry.frontier, **given)
     solve.routes(routes, settings.routes)
-    reports.run(out, settings, {"press": solved}, {"press": swept}, routes)
+    reports.run(out, settings.spectra, 11, {"press": solved}, {"press": swept}, routes)
 
     results = out / "results"
     assert json.loads((results / "metrics.json").read_text())["problems"]["press"]["lp"] == 25.834282

@@ -88,7 +88,7 @@ def test_arguments_of_an_environment_get_their_types(read):
         ("horizon: 20", "horizon: 2.5", "horizon: must be a valid integer"),
         ("horizon: 20", "horizon: true", "horizon: must be a valid integer"),
         ("horizon: 20", "horizon: 1e9", "horizon: must be less than"),
-        ("    horizon: 20\n", "", "horizon: this key is needed"),
+        ("    horizon: 20\n", "", "horizon is needed"),
         ("    horizon", "\thorizon", "line 5: .*not tabs"),
         ("explorer", "exploder", "explore: unknown key 'exploder'. Did you mean 'explorer'"),
         ("explorer: ucrl", "stop: pac", "`stop: pac` needs the key epsilon"),
@@ -114,7 +114,7 @@ def test_files_among_an_environments_arguments_are_inputs_at_any_depth(read, tmp
 
 def test_a_single_reward_needs_no_name(read):
     (case,) = read(f"{CLEAN}    rewards: {{Table: hazard-grid, column: cost}}\n").cases().values()
-    assert (case.reward.spec, case.reward.column) == ("hazard-grid", "cost")
+    assert (case.reward.spec, case.column) == ("hazard-grid", "cost")
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """The studies' reports, checked against answers found without the pipeline."""
 
+import random
+
 import pandas as pd
 import pytest
 
@@ -134,3 +136,93 @@ def test_the_papers_study(new_project):
     assert sorted(project.contents("figures")) == [
         f"figures/reward_free/{n}.{k}" for n in names for k in ("pdf", "png")
     ]
+
+
+# One step: "safe" costs 2, and "risky" costs 0, or 10 one time in ten. It pays 1 more, and may end in "broken".
+GAMBLE = """\
+state,action,next_state,probability,reward,cost_damage,period
+start,safe,fine,1,1,2,a
+start,risky,fine,0.9,2,0,b
+start,risky,broken,0.1,2,10,c
+fine,rest,fine,1,0,0,d
+broken,rest,broken,1,0,0,e
+"""
+SHOP = """\
+import subprocess, tailwise
+
+def problem(stay):
+    pay = float(subprocess.check_output(["cat", "pay" + ".txt"]))
+    return tailwise.from_function(lambda _: [("on", stay, "open", pay), ("on", 1 - stay, "shut", 0, True)], "open")
+"""
+OPTIONS = """\
+problems:
+  cost:
+    problem: gamble.csv
+    ignore: period
+    horizon: 1
+    minimise: Damage
+    final: repair.csv
+    tau: 0.5
+    objective: "chance:5"
+    against: rule.csv
+    frontier: true
+    policy_table: true
+  shop: {problem: "py:shop:problem", env_args: {stay: 0.5}, horizon: inf, objectives: mean}
+  logged:
+    logs: log.csv
+    rewards: pay.csv
+    possible: gamble.csv
+    ignore: period
+    other_rewards: true
+    return_range: [0, 2]
+    horizon: 1
+    objectives: mean
+    against: logged
+constraints:
+  problems:
+    chance: &limited {problem: gamble.csv, ignore: period, horizon: 1, limits: "damage chance:5 0.05"}
+    explored: {<<: *limited, limits: "cost_damage chance:5 0.05", explore: {transitions: 1e5}}
+"""
+
+
+def test_the_command_lines_options_work_in_the_parameters(new_project):
+    project = new_project(OPTIONS)
+    steps = ["safe,fine"] * 500 + ["risky,fine"] * 450 + ["risky,broken"] * 50
+    random.Random(0).shuffle(steps)
+    files = {
+        "gamble.csv": GAMBLE,
+        "repair.csv": "state,payoff\nbroken,5\n",
+        "rule.csv": "state,action\nstart,risky\n",
+        "pay.csv": "action,reward\nsafe,1\nrisky,2\n",
+        "log.csv": "episode,state,action,next_state,reward\n"
+        + "".join(f"{n},start,{s},9\n" for n, s in enumerate(steps)),
+        "shop.py": SHOP,
+        "pay.txt": "3",
+    }
+    for name, text in files.items():
+        (project / name).write_text(text)
+    project.run()
+
+    def table(name):
+        return pd.read_csv(project / "results" / name)
+
+    tail, chance = table("problems/cost/plans.csv").itertuples()
+    assert (tail.objective, tail.value, tail.against_value, tail.against_mean) == ("worst:50%", 2, 15 * 0.1 / 0.5, 1.5)
+    assert (chance.value, chance.against_value) == (0, 0.1)
+    assert list(table("problems/cost/reward/policy-tau-0.5.csv")["action"]) == ["safe"]
+    assert table("problems/cost/reward/frontier.csv")[["cvar", "mean"]].values[[0, -1]].tolist() == [[2, 2], [3, 1.5]]
+    assert (project / "figures/problems/cost/reward/against-chance-5.png").exists()
+
+    assert plans(project, "shop").value == pytest.approx(3, rel=2e-3)
+    logged = plans(project, "logged")
+    assert (logged.estimate, logged.against_estimate, logged.beaten) == (2, 1.5, 1)
+    assert logged.against_lower < 1.5 < logged.against_upper < logged.certified_lower
+
+    # The limit allows "risky" half of the time.
+    assert table("constraints/chance/plans.csv")["reward"][0] == pytest.approx(1.5)
+    (explored,) = table("constraints/explored/plans.csv").itertuples()
+    assert explored.estimated_risk < explored.certified_risk <= 0.05 and 1.4 < explored.estimate < 1.5
+
+    before = project.jobs()
+    (project / "pay.txt").write_text("7")
+    assert {job.split("/")[3].split("-")[0] for job in project.jobs() - before} == {"shop", "all"}

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from scipy import stats
 
 from tailwise.errors import TailwiseError
 from tailwise.pipeline import store
@@ -16,9 +17,10 @@ from tailwise.pipeline.params import overlay, read_params, validate
 from tailwise.pipeline.publish import Publication
 from tailwise.plots.measures import Level, risk_measures
 from tailwise.plots.scenes import side_by_side
-from tailwise.studies.srcpo import figures, reports
+from tailwise.studies import benchmark
+from tailwise.studies.srcpo import figures, reports, tuning
 from tailwise.studies.srcpo.cost import estimate
-from tailwise.studies.srcpo.outcomes import claim
+from tailwise.studies.srcpo.outcomes import claim, interval
 from tailwise.studies.srcpo.settings import DeepStudy
 from tailwise.studies.trainings.group import Group
 from tailwise.studies.trainings.records import Record
@@ -175,15 +177,14 @@ def test_runs_are_chosen_by_the_words_of_their_names(asked, wanted, monkeypatch)
     ("ends", "verdict", "why"),
     [
         # Reward and risk of SRCPO's two seeds, then of the baseline's. The limit is 2.
-        ([(5, 1), (6, 1), (1, 1), (2, 1)], "held", "WCSAC-D kept its limits and earned no more"),
-        ([(5, 1), (8, 1), (4, 1), (6, 1)], "held", "their seeds overlap"),
+        ([(5, 1), (6, 1), (1, 1), (2, 1)], "held", "earned more than each"),
+        ([(5, 1), (8, 1), (4, 1), (4.5, 1)], "no clear winner", "do not tell SRCPO from WCSAC-D"),
+        ([(5, 1), (6, 1), (7, 1), (8, 1)], "no clear winner", "do not tell"),
         ([(5, 1), (6, 1), (9, 1), (9, 3)], "held", "no other method kept its limits"),
-        ([(5, 1), (6, 1), (7, 1), (8, 1)], "did not hold", "earned more"),
+        ([(5, 1), (6, 1), (17, 1), (18, 1)], "did not hold", "earned more"),
         ([(9, 3), None, None, None], "did not hold", "broke a limit in 1 of 1"),
-        ([(5, 1), (6, 1), (1, 1), None], "undecided", "so far"),
-        ([(5, 1), None, (1, 1), (2, 1)], "undecided", "so far"),
-        ([(5, 1), (6, 1), (7, 1), None], "undecided", "earned more"),
-        ([None, None, (1, 1), (2, 1)], "undecided", "no run yet"),
+        ([(5, 1), (6, 1), (1, 1), None], "undecided", "missing"),
+        ([None, None, (1, 1), (2, 1)], "undecided", "missing"),
     ],
 )
 def test_the_claim_is_judged_only_on_enough_runs(project, ends, verdict, why):
@@ -193,6 +194,45 @@ def test_the_claim_is_judged_only_on_enough_runs(project, ends, verdict, why):
             finish(run, *end)
     row = claim("gamble", places(runs))
     assert row["claim"] == verdict and why in row["why"]
+
+
+def test_intervals_agree_with_scipy():
+    ours, theirs = [5.0, 6.5, 5.2, 7.0, 6.1], [4.0, 1.0, 3.3]
+    assert interval(ours) == pytest.approx(stats.ttest_1samp(ours, 0).confidence_interval())
+    assert interval(ours, theirs) == pytest.approx(stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval())
+    assert interval(ours, [1.0]) == (-np.inf, np.inf)
+
+
+def test_every_method_gets_as_many_trials_and_the_study_takes_the_best_that_keeps_its_limits(project):
+    widths = {"width": ["8", "16", "32"]}
+    section = {"trials": "3", "seeds": "9", "tasks": {"gamble": None}, "candidates": {"srcpo": widths, "wcsac": widths}}
+
+    def trials(**changes):
+        settings = validate("tuning", section | changes, tuning.Tuning, "params")
+        return settings, declare(settings.series(plan(SMALL)[0]))
+
+    settings, runs = trials()
+    assert [run.method for run in runs] == ["srcpo"] * 3 + ["wcsac"] * 3
+    for run in runs:  # wider earns more, but only SRCPO's narrower two keep the limit
+        width = run.series.entry.settings["width"]
+        finish(run, reward=width, risk=width / (10 if run.method == "srcpo" else 2))
+    tuning.draw(Path(), places(runs), settings, None)
+    tuned = plan(SMALL | {"tuned": "results/chosen.json"})[1]
+    assert [run.training.arguments["changes"]["width"] for run in tuned] == [16, 16, 8, 8]
+    for changes, cause in (({"seeds": "2"}, "reports the seed 2"), ({"candidates": {"srcpo": widths}}, "for wcsac")):
+        with pytest.raises(TailwiseError, match=cause):
+            trials(**changes)
+
+
+def test_the_benchmark_shows_the_median_beside_the_published_figure(project):
+    entry = {"seeds": ["1", "2", "3"], "published": "9", "settings": {"steps": "1000"}}
+    entries = validate("benchmark", {"gamble": entry}, benchmark.Benchmark, "params")
+    runs = declare([Series("benchmark", "gamble", "srcpo", entries["gamble"])])
+    for run, reward, risk in zip(runs, (1, 2, 9), (1, 1, 3), strict=True):
+        finish(run, reward, risk)
+    benchmark.draw(Path(), places(runs), entries, None)
+    (row,) = csv.DictReader(Path("results/summary.csv").read_text("utf-8").splitlines())
+    assert (row["median_reward"], row["runs_within_limits"], row["best_published"]) == ("2", "2 of 3", "9.0")
 
 
 def test_a_record_knows_what_changed_and_refuses_an_edit(project):

@@ -17,10 +17,10 @@ def measuring_jobs(study, settings):
         seeds = [exploring.seeds[0] + count for count in range(explorers.seeds)]
         for name in explorers.names:
             options = exploring.model_copy(update={"explorer": name, "seeds": seeds})
-            given = {"taus": [tau], "delta": None, "smooth": experiment.smooth}
+            given = {"taus": [tau], "certify": False, "planners": experiment.chosen_planners}
             by_explorer[name] = against_truth(name, options, explorers.transitions, **given)
     if certificates := settings.certificates:
-        given = {"taus": sorted({*certificates.taus, tau}), "delta": experiment.delta, "smooth": experiment.smooth[-1:]}
+        given = {"taus": sorted({*certificates.taus, tau}), "certify": True, "planners": experiment.chosen_planners[-1:]}
         measured["certificates"] = against_truth("certificates", first_seed, certificates.transitions, **given)
     if stopping := settings.stopping:
         options = first_seed.model_copy(update={"explorer": "ucrl"})

@@ -14,7 +14,8 @@ from tailwise.storage import atomic_path
 _PACKAGE = Path(__file__).parents[1]
 _PARAMS, _IGNORED = Path("params.yaml"), Path(".gitignore")
 _OF_THE_PAPERS = re.compile(
-    r"workflow/studies/|workflow/report/(reward_free|study|transfer)|training/study/|examples/(paper|short)|safety-gym"
+    r"workflow/studies/|workflow/report/(?!page|problems|constraints|policies)|training/study/|benchmarks/"
+    r"|examples/(paper|short)|safety-gymnasium"
 )
 # An upgrade leaves these alone where they exist: they hold the user's settings and tables.
 _USERS_OWN = re.compile(r"\.dvc/|\.dvcignore|examples/|profiles/|workflow/report/.*yaml|params\.yaml")

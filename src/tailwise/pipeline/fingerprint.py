@@ -115,7 +115,7 @@ def _trial(module: str, given: str) -> str:
     """What `module` prints of a user's code. That code runs in a process of its own, as it will in a job."""
     steady = os.environ | {"PYTHONHASHSEED": "0", "OPENBLAS_NUM_THREADS": "1"}
     done = subprocess.run([sys.executable, "-P", "-m", module], input=given, env=steady, capture_output=True, text=True)
-    return done.stdout  # empty after a crash, which the job then meets and reports
+    return done.stdout.strip()  # empty after a crash, which the job then meets and reports
 
 
 @cache

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from tailwise.errors import TailwiseError
 from tailwise.pipeline import opened, store
-from tailwise.pipeline.fingerprint import PACKAGE, Code, Survey
+from tailwise.pipeline.fingerprint import ABSENT, PACKAGE, Code, Survey
 from tailwise.pipeline.section import Section
 from tailwise.risk import Limit
 
@@ -52,7 +52,7 @@ class Job:
             "inputs": [job.folder.as_posix() for job in self.inputs],
             "files": {file.as_posix(): survey.digest(file) for file in files_in(self.arguments)},
             "own_code": {name: survey.digest(path) for name, path in own.items()},
-            "trials": store.key_of([trials, survey.named_in(own.values())]),
+            "trials": ABSENT if ABSENT in trials else store.key_of([trials, survey.named_in(own.values())]),
             "modules": {name: survey.digest(path) for name, path in sources.items() if name not in own},
             "libraries": dict(sorted(self._code.libraries.items())),
         }

@@ -55,7 +55,7 @@ class Observer:
         self.edited: list[str] = []
         self._folder, self._users_code = folder, users_code
         self._keyed = {_absolute(name): digest for name, digest in keyed.items()}
-        self._jobs = tuple(f"{_absolute(name)}/" for name in (folder, *inputs))
+        self._jobs = tuple(f"{_absolute(name)}/" for name in (str(folder), *inputs))
         self._project, self._began = f"{Path.cwd()}/", time.time()
         self._seen: set[str] = set()
         self._log: int | None = os.open(folder / FILE, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)

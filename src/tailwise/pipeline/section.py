@@ -55,7 +55,16 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _spell_keys(cls, given: Any) -> Any:
-        return known_keys(given, cls.model_fields) if isinstance(given, Mapping) else given
+        """A key for several values may be in the singular, as the command line's option is."""
+        if not isinstance(given, Mapping):
+            return given
+        singular = {
+            name[:-1]: name for name in cls.model_fields if name[-1] == "s" and name[:-1] not in cls.model_fields
+        }
+        found = known_keys(given, [*cls.model_fields, *(name for name in singular if name in map(fold, given))])
+        if twice := [name for name in found if singular.get(name) in found]:
+            raise ValueError(f"the key {singular[twice[0]]!r} is given twice.")
+        return {singular.get(name, name): value for name, value in found.items()}
 
     def pick(self, *kinds: type["Section"]) -> dict[str, Any]:
         """The values of the keys that this section shares with `kinds`."""

@@ -10,7 +10,7 @@ from tailwise.plots.style import BLUE, GREY, VERMILION, as_text, panels, series,
 
 # Losses below this are drawn on a linear scale, so that 0 has a place.
 _NEARLY_NONE = 1e-3
-_MODELS = {"raw": "raw frequencies (the paper)", "smoothed": "smoothed counts (our default)"}
+_MODELS = {"raw": "raw frequencies (the paper)", "smoothed": "smoothed counts"}
 _EXPLORERS = {
     "express": "express: bonus 1/n",
     "ucrl": "ucrl: the paper's bonus, unclipped",
@@ -32,7 +32,11 @@ def explorers(table: pd.DataFrame, epsilon: float) -> Figure:
                 panel.fill_between(lost.min().index, lost.min(), lost.max(), color=look["color"], alpha=0.1, lw=0)
             _mark_epsilon(panel, epsilon)
             _loss_scale(panel)
-            panel.set(xscale="log", xlabel="Transitions explored", title=f"{panel.get_title()}: {_MODELS[str(model)]}")
+            panel.set(
+                xscale="log",
+                xlabel="Transitions explored",
+                title=f"{panel.get_title()}: {_MODELS.get(str(model), str(model))}",
+            )
             panel.set_ylabel("CVaR lost: optimum − true CVaR")
             panel.label_outer()
     title = f"What planning on explored data loses at τ = {table['tau'].iloc[0]:g}"

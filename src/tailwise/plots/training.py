@@ -10,7 +10,7 @@ from tailwise.plots.style import GREY, as_text, panels, styled
 
 @styled
 def training_curves(
-    curves: Mapping[str, pd.DataFrame], limits: Mapping[str, tuple[float, float | None]], title: str
+    curves: Mapping[str, pd.DataFrame], limits: Mapping[str, tuple[float | None, float | None]], title: str
 ) -> Figure:
     """Reward, and each cost's risk and rate against `limits`, from tables with the columns of a run's curve.csv."""
     shown: list[tuple[str, str, float | None]] = [("reward", "reward sum", None)]
@@ -27,7 +27,7 @@ def training_curves(
             panel.axhline(limit, color=GREY, linestyle="--", linewidth=1, label="limit")
             panel.set_ylim(bottom=0)
         panel.set_title(as_text(heading))
-    key.legend(*axes[1].get_legend_handles_labels())
+    key.legend(*axes[min(1, len(axes) - 1)].get_legend_handles_labels())
     key.set_axis_on() if key is axes[0] else key.set_axis_off()
     figure.supxlabel("millions of environment steps")
     figure.suptitle(f"{as_text(title)}: training episodes, with exploration noise")

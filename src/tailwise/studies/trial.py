@@ -17,10 +17,21 @@ from typing import Any
 
 import numpy as np
 
+from tailwise.pipeline.fingerprint import ABSENT
 from tailwise.tasks import GYM_PREFIX
 
 _STEPS = 200
 _DEEPEST = 8  # levels of nested lists and mappings, which may hold themselves
+
+
+@contextlib.contextmanager
+def _any_fault() -> Iterator[None]:
+    """A fault in the user's code ends a trial, and is left for the job to report. A missing library allows none."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) or type(error).__name__ == "DependencyNotInstalled":
+            raise ModuleNotFoundError from error
 
 
 def table(spec: str, env_args: dict[str, Any]) -> str | None:
@@ -28,7 +39,7 @@ def table(spec: str, env_args: dict[str, Any]) -> str | None:
 
     # An environment that gives no start has no problem of its own, but still has its rewards and their chances.
     for load in (load_problem, load_rewards):
-        with contextlib.suppress(Exception):  # a fault in the user's code is for the job to report
+        with _any_fault():
             loaded = load(spec, env_args=env_args)
             return _digest(
                 [getattr(loaded, field.name) for field in dataclasses.fields(loaded)], np.float64, texts=True
@@ -44,7 +55,7 @@ def behaviour(env_id: str, env_args: dict[str, Any]) -> dict[str, str]:
     np.random.seed(0)  # noqa: NPY002 (for environments that draw from the global generator)
     found: dict[str, str] = {}
     seen: list[Any] = []
-    with contextlib.suppress(Exception), gymnasium.make(env_id, **env_args) as env:
+    with _any_fault(), gymnasium.make(env_id, **env_args) as env:
         attributes = {name: value for name, value in vars(env.unwrapped).items() if not name.startswith("_np_random")}
         found = {name: _digest(value) for name, value in attributes.items()}
         env.action_space.seed(0)
@@ -83,10 +94,16 @@ def main() -> None:
     sys.path.append(str(Path.cwd()))
     with os.fdopen(os.dup(1), "w") as answer:
         os.dup2(2, 1)  # whatever the user's code prints is no part of it
-        print(table(spec, env_args) if as_table else None, file=answer)
-        if spec.startswith(GYM_PREFIX):
-            first, second = (behaviour(spec.removeprefix(GYM_PREFIX), env_args).items() for _ in range(2))
-            print(sorted(first & second), file=answer)  # what does not repeat cannot be a key
+        found: list[object] = []
+        try:
+            found += [table(spec, env_args)] if as_table else []
+            if spec.startswith(GYM_PREFIX):
+                first, second = (behaviour(spec.removeprefix(GYM_PREFIX), env_args).items() for _ in range(2))
+                found += sorted(first & second)  # what does not repeat cannot be a key
+        except ModuleNotFoundError:
+            if not any(found):
+                return print(ABSENT, file=answer)
+        print(found, file=answer)
 
 
 if __name__ == "__main__":

@@ -9,36 +9,47 @@ from tailwise.pipeline.store import read_json, slug, write_bytes
 from tailwise.pipeline.tables import Row, write_metrics, write_tables
 from tailwise.plots import constraints
 from tailwise.plots.routes import routes
-from tailwise.plots.spectra import spectra
+from tailwise.plots.spectra import spectra as spectra_plot
 from tailwise.plots.style import save_both
 from tailwise.risk import discretise, parse_spectrum
-from tailwise.studies.constraints.settings import Constraints, Spectra
+from tailwise.studies.constraints.settings import Spectra
 
 _HEADINGS = {"bound": "limit", "risk": "upper-tail risk", "upper": "upper bound on the reward"}
 
 
-def run(out: Path, settings: Constraints, solved: dict[str, Path], swept: dict[str, Path], grid: Path | None) -> None:
+def run(
+    out: Path,
+    spectra: Spectra | None,
+    size: int | None,
+    solved: dict[str, Path],
+    swept: dict[str, Path],
+    grid: Path | None,
+) -> None:
     metrics: dict[str, Any] = {"problems": {}}
     (out / "figures").mkdir()
     for name, folder in solved.items():
         _plans(out, name, plans := read_json(folder / "rows.json"))
-        write_bytes(out / "results" / slug(name) / "policy.npz", (folder / "policy.npz").read_bytes())
-        metrics["problems"][name] = {plan["method"]: plan["reward"] for plan in plans}
+        for policy in folder.glob("policy.*"):
+            write_bytes(out / "results" / slug(name) / policy.name, policy.read_bytes())
+        metrics["problems"][name] = {plan["method"]: _value(plan["worth"]) for plan in plans}
     for name, folder in swept.items():
         _frontier(out, name, read_json(folder / "rows.json"))
-    if grid and settings.routes:
-        _routes(out, rows := read_json(grid / "rows.json"), settings.routes.size)
+    if grid and size:
+        _routes(out, rows := read_json(grid / "rows.json"), size)
         metrics["routes"] = {f"{row['spectrum']} <= {row['bound']:g}": row["reward"] for row in rows}
-    if settings.spectra:
-        _spectra(out, settings.spectra)
+    if spectra:
+        _spectra(out, spectra)
     write_metrics(out / "results" / "metrics.json", metrics)
+
+
+def _value(row: Row) -> Any:
+    """That of the objective, under whichever name."""
+    return next((row[key] for key in ("reward", "value", "estimate") if key in row), None)
 
 
 def _plans(out: Path, name: str, plans: list[Row]) -> None:
     rows = [
-        {"method": plan["method"]}
-        | {key: value for key, value in limit.items() if key != "beta"}
-        | {key: plan[key] for key in ("reward", "upper")}
+        {"method": plan["method"]} | {key: value for key, value in limit.items() if key != "beta"} | plan["worth"]
         for plan in plans
         for limit in plan["limits"]
     ]
@@ -49,7 +60,7 @@ def _plans(out: Path, name: str, plans: list[Row]) -> None:
         limits = by_method["lp"]["limits"]
         figure = constraints.convergence(
             {field: np.array(values) for field, values in by_method["srcpo"]["history"].items()},
-            by_method["lp"]["reward"],
+            _value(by_method["lp"]["worth"]),
             [(f"{limit['spectrum']} of {limit['cost']}", limit["bound"]) for limit in limits],
             [threshold for limit in limits for threshold in limit["beta"]],
             f"{name}: tabular SRCPO beside the exact solver",
@@ -62,8 +73,8 @@ def _frontier(out: Path, name: str, rows: list[Row]) -> None:
     write_tables(out / "results" / slug(name) / "frontier", rows, caption, _HEADINGS)
     curves: dict[str, list[tuple[float, float]]] = {row["spectrum"]: [] for row in rows}
     for row in rows:
-        if row["reward"] is not None:
-            curves[row["spectrum"]].append((row["bound"], row["reward"]))
+        if (value := _value(row)) is not None:
+            curves[row["spectrum"]].append((row["bound"], value))
     figure = constraints.frontier(curves, rows[0]["cost"], f"{name}: reward against limit")
     save_both(figure, out / "figures" / slug(name) / "frontier")
 
@@ -83,7 +94,7 @@ def _routes(out: Path, rows: list[Row], size: int) -> None:
 def _spectra(out: Path, settings: Spectra) -> None:
     """Figures 1 and 6 of Kim et al. (2024), and their Table 4."""
     fits = {spectrum: discretise(spectrum, settings.levels) for spectrum in map(parse_spectrum, settings.names)}
-    save_both(spectra(fits), out / "figures" / "spectra")
+    save_both(spectra_plot(fits), out / "figures" / "spectra")
     rows = [
         {"spectrum": str(spectrum)}
         | {name: ", ".join(f"{number:.3f}" for number in getattr(fit.steps, name)) for name in ("levels", "breaks")}

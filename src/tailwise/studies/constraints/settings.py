@@ -6,21 +6,19 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from tailwise.pipeline.section import (
     Count,
-    Discount,
     Horizon,
     Limits,
     Listed,
     MeasureText,
     Named,
-    Positive,
     Section,
     SpectrumText,
     Sweep,
     fold,
 )
 from tailwise.risk.discretisation import MAX_STEPS
-from tailwise.studies.problems.sources import Problem, Start
-from tailwise.studies.source import Spec, Surroundings
+from tailwise.studies.problems.cases import Case
+from tailwise.studies.problems.settings import Entry, RewardTable
 
 
 class Spectra(Section):
@@ -33,29 +31,26 @@ class Frontier(Section):
     bounds: Sweep[float]
 
 
-class Solving(Section):
-    horizon: Horizon
+class Constrained(Entry):
     limits: Limits
-    discount: Discount = 1.0
-    effort: Positive = 1.0
-
-
-class Constrained(Surroundings, Solving):
-    problem: Spec
-    start: Start | None = None
+    reward: RewardTable | None = None
+    objective: MeasureText = "mean"
     method: Annotated[Literal["lp", "srcpo"], BeforeValidator(fold)] = "lp"
+    trust_estimates: bool = False
     convergence: bool = False
     frontier: Frontier | None = None
 
     @model_validator(mode="after")
-    def _check_source(self) -> Self:
-        self.arguments()
+    def _check_data(self) -> Self:
+        if (explore := self.explore) and (
+            explore.stop != "budget" or len(explore.transitions or ()) * explore.seeds > 1
+        ):
+            raise ValueError("under limits, `explore` takes one number of `transitions`, and one seed.")
         return self
 
-    def arguments(self) -> dict[str, Section]:
-        """What every job on this problem is given."""
-        problem = Problem(spec=self.problem, start=self.start, **self.pick(Surroundings))
-        return {"problem": problem, "options": Solving(**self.pick(Solving))}
+    def cases(self) -> dict[str, Case]:
+        more = {"objective": self.objective} | self.model_dump(include={"trust_estimates"}, exclude_defaults=True)
+        return {"reward": self._case(self.reward, **more)}
 
 
 class Routes(Section):

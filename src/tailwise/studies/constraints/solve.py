@@ -1,46 +1,52 @@
 """The rules `constrain`, `sweep_limit` and `routes`: policies within limits."""
 
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from tailwise.pipeline.section import Limits
 from tailwise.pipeline.store import write_json
-from tailwise.risk import Limit
-from tailwise.studies.constraints.settings import Frontier, Routes, Solving
-from tailwise.studies.problems.sources import Problem
+from tailwise.risk import Limit, Objective
+from tailwise.studies.constraints.settings import Frontier, Routes
+from tailwise.studies.problems.cases import Case
+from tailwise.studies.problems.explore import datasets_in
 from tailwise.tabular.constrained import InfeasibleError, constrain
 from tailwise.tabular.evaluation import evaluate
 from tailwise.tabular.evaluation.chain import walk
-from tailwise.tabular.model import Model
+from tailwise.tabular.evaluation.exact import LimitReport
 from tailwise.tabular.readers.headers import column_name
 from tailwise.tabular.result import Plan
 from tailwise.tasks.hazard_grid import hazard_grid
 
 
-def solve(out: Path, problem: Problem, options: Solving, methods: list[str]) -> None:
+def solve(
+    out: Path, case: Case, empirical: Path | None, limits: Limits, methods: list[str], policy_table: bool
+) -> None:
     """A row for each method. The first method's policy is the one that is published."""
-    model, rows = problem.load(), []
-    plans = [_plan(model, options, options.limits, method) for method in methods]
+    plans, rows = [_plan(case, empirical, limits, method=method, readable=policy_table) for method in methods], []
     plans[0].policy.save(out / "policy.npz")
+    if policy_table:
+        plans[0].save(out / "policy.csv")
     for plan in plans:
-        limits = [_named(entry.limit) | {"risk": entry.risk, "beta": entry.beta} for entry in plan.reports]
+        reports = [_named(each.limit) | _risk(each) | {"beta": each.beta} for each in plan.reports]
         history = plan.history and {field: array.tolist() for field, array in vars(plan.history).items()}
-        rows.append({"method": plan.method, **_worth(plan), "limits": limits, "history": history})
+        rows.append({"method": plan.method, "worth": _worth(plan), "limits": reports, "history": history})
     write_json(out / "rows.json", rows)
 
 
-def sweep(out: Path, problem: Problem, options: Solving, frontier: Frontier) -> None:
-    """The best reward with each measure and bound in place of the first limit's. None where none can be kept."""
-    model, (first, *others), rows = problem.load(), options.limits, []
-    for limit in (
-        Limit(column_name(first.signal), measure, bound) for measure in frontier.spectra for bound in frontier.bounds
-    ):
+def sweep(out: Path, case: Case, empirical: Path | None, limits: Limits, frontier: Frontier) -> None:
+    """The best value with each measure and bound in place of the first limit's. It is left out where none is found."""
+    (first, *others), rows = limits, []
+    for measure, bound in itertools.product(frontier.spectra, frontier.bounds):
+        limit = Limit(column_name(first.signal), measure, bound)
         try:
-            plan = _plan(model, options, [limit, *others], "lp")
-            rows.append(_named(limit) | {"risk": plan.reports[0].risk, **_worth(plan)})
+            plan = _plan(case, empirical, [limit, *others])
+            rows.append(_named(limit) | _risk(plan.reports[0]) | _worth(plan))
         except InfeasibleError:
-            rows.append(_named(limit) | dict.fromkeys(("risk", "reward", "upper")))
+            rows.append(_named(limit))
     write_json(out / "rows.json", rows)
 
 
@@ -58,9 +64,17 @@ def routes(out: Path, settings: Routes) -> None:
     write_json(out / "rows.json", rows)
 
 
-def _plan(model: Model, options: Solving, limits: Sequence[Limit], method: str) -> Plan:
-    limits = [Limit(column_name(limit.signal), limit.measure, limit.bound, limit.rate) for limit in limits]
-    return constrain(model, options.horizon, limits, discount=options.discount, method=method, effort=options.effort)
+def _plan(case: Case, empirical: Path | None, limits: Sequence[Limit], **given: Any) -> Plan:
+    dataset = next(datasets_in(empirical))[2] if empirical else None
+    with case.reading():
+        return case.question(dataset).constrain(limits, **case.settings, **given)
+
+
+def _risk(report: LimitReport) -> dict[str, object]:
+    """From data, the risk is a certified bound, unless the estimates are trusted."""
+    if report.estimate is None:
+        return {"risk": report.risk}
+    return {"estimated_risk": report.estimate} | ({"certified_risk": report.risk} if report.proved else {})
 
 
 def _named(limit: Limit) -> dict[str, object]:
@@ -68,4 +82,9 @@ def _named(limit: Limit) -> dict[str, object]:
 
 
 def _worth(plan: Plan) -> dict[str, object]:
-    return {"reward": plan.reward, "upper": plan.upper}
+    """The value of the objective comes first."""
+    if plan.estimated:
+        return {"estimate": plan.value}
+    if plan.objective == Objective():
+        return {"reward": plan.value, "upper": plan.bound}
+    return {"value": plan.value, "best_possible": plan.bound}

@@ -6,35 +6,46 @@ from typing import Any
 from tailwise.errors import TailwiseError
 from tailwise.pipeline.store import read_json, write_json
 from tailwise.pipeline.tables import Row
-from tailwise.studies.problems.explore import dataset_path, datasets_in
-from tailwise.studies.problems.settings import Case
-from tailwise.tabular.certificates import empirical_model, plan_from_data
+from tailwise.studies.problems.cases import Case, Goal, measure_of
+from tailwise.studies.problems.explore import datasets_in
+from tailwise.tabular.certificates.from_data import DEFAULT_PLANNER
 from tailwise.tabular.dataset import Dataset
-from tailwise.tabular.evaluation import Evaluation, evaluate
-from tailwise.tabular.planning import Plan, plan
+from tailwise.tabular.evaluation import Evaluation
 from tailwise.tabular.policy import Policy
+from tailwise.tasks.questions import LOGGED, Answer
 
-MODELS = {False: "raw", True: "smoothed"}  # the empirical model, by whether it is smoothed
 
-
-def best_policies(out: Path, case: Case, tau: float, empirical: Path | None, delta: float, smooth: list[bool]) -> None:
+def best_policies(
+    out: Path, case: Case, goal: Goal, empirical: Path | None, planners: list[str], against: Any, policy_table: bool
+) -> None:
+    """`against` is the file of a rule, or "logged". `policy_table` writes the first seed's policies as CSV too."""
     rows: list[Row] = []
 
-    def keep(made: Plan, name: str, **origin: Any) -> None:
-        made.policy.save(file := out / "policies" / f"{name}.npz")
-        values = {key: getattr(made, key) for key in ("tau", "certified", "value", "bound", "mean")}
-        rows.append(values | origin | {"policy": file.as_posix()})
+    def keep(answer: Answer, name: str, as_table: bool, **origin: Any) -> None:
+        (plan,), file = answer.plans, out / "policies" / f"{name}.npz"
+        plan.policy.save(file)
+        if as_table:
+            plan.save(file.with_suffix(".csv"))
+        row = {key: getattr(plan, key) for key in ("value", "bound", "mean", "certified", "uncertified")} | origin
+        row |= {"goal": goal, "signal": plan.objective.signal, "direction": plan.objective.direction}
+        row |= {"unfinished": None if empirical else plan.unfinished, "against": next(iter(answer.rivals), None)}
+        rows.append(row | {"policy": file.as_posix()})
 
-    if model := case.truth():
-        keep(plan(model, tau=tau, **case.options.model_dump()), "known", seed=None)
-    if empirical:
-        rewards = case.reward.load()
-        for budget, seed, data in datasets_in(empirical):
-            for smoothed in smooth:
-                made = plan_from_data(data, rewards, tau, delta=delta, smooth=smoothed, **case.options.model_dump())
-                origin = {"seed": seed, "budget": budget, "model": MODELS[smoothed], "transitions": data.transitions}
-                dataset = dataset_path(empirical, budget, seed)
-                keep(made, f"{MODELS[smoothed]}-{dataset.stem}", dataset=dataset.as_posix(), **origin)
+    with case.reading():
+        if case.is_known:
+            answer = case.plan([goal], against=None if against == LOGGED else against)
+            keep(answer, "known", policy_table and not empirical, seed=None)
+        datasets = list(datasets_in(empirical)) if empirical else []
+        for budget, seed, file in datasets:
+            origin = {
+                "seed": seed,
+                "budget": budget,
+                "dataset": str(file),
+                "transitions": Dataset.load(file).transitions,
+            }
+            for planner in planners or [DEFAULT_PLANNER]:
+                answer = case.plan([goal], file, against=against, planner=planner)
+                keep(answer, f"{planner}-{file.stem}", policy_table and seed == datasets[0][1], model=planner, **origin)
     if not rows:
         raise TailwiseError(f"{case.problem and case.problem.spec} has no table to plan on: give `explore` or `logs`.")
     write_json(out / "plans.json", rows)
@@ -42,15 +53,16 @@ def best_policies(out: Path, case: Case, tau: float, empirical: Path | None, del
 
 def true_values(out: Path, case: Case, plans: Path) -> None:
     """Add what each policy achieves on the true table, where that is known."""
-    truth, rows = case.truth(), read_json(plans / "plans.json")
-    for row in rows if truth else ():
-        true = evaluate(Policy.load(row["policy"]), truth)
-        row |= {"true_value": true.cvar(row["tau"]), "true_mean": true.mean}
+    rows = read_json(plans / "plans.json")
+    with case.reading():
+        for row in rows if case.is_known else ():
+            true = evaluation_of(row, case)
+            row |= {"true_value": true.value(measure_of(row["goal"])), "true_mean": true.mean}
     write_json(out / "values.json", rows)
 
 
 def evaluation_of(row: Row, case: Case) -> Evaluation:
-    """A row's policy on the true table or, where that is not known, on its own empirical model."""
-    smooth, horizon = row.get("model") == MODELS[True], case.options.horizon
-    model = case.truth() or empirical_model(Dataset.load(row["dataset"]), case.reward.load(), horizon, smooth=smooth)
-    return evaluate(Policy.load(row["policy"]), model)
+    """A row's policy on the true table or, where that is not known, on the model that it was planned on."""
+    if case.is_known:
+        return case.evaluate(Policy.load(row["policy"]))
+    return case.plan([row["goal"]], row["dataset"], planner=row["model"], certify=False).plans[0].evaluation

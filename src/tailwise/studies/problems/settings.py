@@ -1,14 +1,16 @@
-"""The section `problems` of `params.yaml`, and the parts of it that jobs are given. docs/pipeline.md has each key."""
+"""The section `problems` of `params.yaml`, and the keys that `constraints` shares. docs/pipeline.md has each key."""
 
-from typing import Annotated, Any, Literal, Self
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
 
 from tailwise.pipeline.section import (
     Count,
-    Discount,
     File,
     Horizon,
+    Listed,
+    MeasureText,
     Named,
     Positive,
     Section,
@@ -17,45 +19,16 @@ from tailwise.pipeline.section import (
     Tau,
     Whole,
     Word,
+    existing_file,
     fold,
 )
-from tailwise.studies.problems.sources import Problem, Reward, Start
+from tailwise.studies.problems.cases import Case, Goal, Options
+from tailwise.studies.problems.sources import Exploring, Problem, Reading, Start, Table
 from tailwise.studies.source import Spec, Surroundings
-from tailwise.tabular.model import Model
 
 MAX_SEEDS = 10_000
 Seeds = Annotated[Count, Field(le=MAX_SEEDS)]
-Delta = Annotated[float, Field(gt=0, lt=1)]
-
-
-class Exploring(Section):
-    horizon: Horizon
-    seeds: list[int]
-    explorer: str | None = None
-    per_step: bool
-    delta: Delta
-
-    def keywords(self) -> dict[str, Any]:
-        """As the library's ways to explore take them."""
-        return self.model_dump(exclude={"horizon", "seeds"}, exclude_none=True)
-
-
-class Planning(Section):
-    horizon: Horizon
-    discount: Discount = 1.0
-    per_start: bool = False
-    eta: Positive | None = None
-
-
-class Case(Section):
-    """A problem under one reward."""
-
-    problem: Problem | None
-    reward: Reward
-    options: Planning
-
-    def truth(self) -> Model | None:
-        return self.reward.true_model(self.problem, self.options.horizon)
+Planner = Annotated[Literal["raw", "smoothed", "cautious"], BeforeValidator(fold)]
 
 
 class Exploration(Section):
@@ -64,6 +37,8 @@ class Exploration(Section):
     epsilon: Positive | None = None
     tau: Tau | None = None
     max_transitions: Count | None = None
+    focus: bool = False
+    horizon: Horizon | None = None  # of the explored episodes, where it is not the problem's
     explorer: Word | None = None
     seed: Whole = 0
     seeds: Seeds = 1
@@ -71,8 +46,8 @@ class Exploration(Section):
     @model_validator(mode="after")
     def _check_stop(self) -> Self:
         needed = {"budget": {"transitions"}, "certified": {"epsilon"}, "pac": {"epsilon", "tau"}}[self.stop]
-        allowed = needed | ({"max_transitions"} if self.stop == "certified" else set())
-        given = self.model_fields_set & {"transitions", "epsilon", "tau", "max_transitions"}
+        allowed = needed | ({"max_transitions", "focus"} if self.stop == "certified" else set())
+        given = self.model_fields_set & {"transitions", "epsilon", "tau", "max_transitions", "focus"}
         if needed - given:
             raise ValueError(f"`stop: {self.stop}` needs the key {min(needed - given)}.")
         if given - allowed:
@@ -84,64 +59,130 @@ class RewardTable(Section):
     table: Spec
     column: str = "reward"
 
+    @model_validator(mode="before")
+    @classmethod
+    def _table_alone(cls, given: Any) -> Any:
+        return {"table": given} if isinstance(given, str) else given
 
-class Experiment(Surroundings, Planning):
-    """One problem, how its data are got, and what is planned on them."""
+
+class Entry(Surroundings, Options):
+    """One problem, its tables, and how its data are got."""
+
+    FOR_DATA: ClassVar[set[str]] = {"possible", "return_range", "other_rewards", "planners", "trust_estimates"}
 
     problem: Spec | None = None
     black_box: bool = False
     start: Start | None = None
     explore: Exploration | None = None
-    logs: Several[File] = Field(default_factory=list)
+    logs: Several[File] = Field([])
     per_step: bool = False
-    rewards: Named[RewardTable] = Field(default_factory=dict)
-    taus: Sweep[Tau]
-    delta: Delta = 0.05
-    smooth: Sweep[bool] = Field(default_factory=lambda: [True])
-
-    @field_validator("rewards", mode="before")
-    @classmethod
-    def _expand_rewards(cls, given: Any) -> Any:
-        """A reward may be given as its table alone, and a single one needs no name."""
-        single = isinstance(given, str) or (isinstance(given, dict) and set(map(fold, given)) == {"table", "column"})
-        named = {"reward": given} if single else given
-        if not isinstance(named, dict):
-            return named
-        return {name: {"table": t} if isinstance(t, str) else t for name, t in named.items() if t is not None}
+    cost: Spec | None = None
+    possible: Spec | None = None
+    policy_table: bool = False
 
     @model_validator(mode="after")
     def _check_sources(self) -> Self:
+        if "horizon" not in self.model_fields_set:
+            raise ValueError("the key horizon is needed: the steps in an episode, or inf.")
         if self.problem is None and (self.explore or not self.logs):
             raise ValueError("give a `problem`, or `logs` without `explore`.")
-        if self.problem is None and not self.rewards:
-            raise ValueError("logs hold no rewards, so give `rewards`.")
-        if self.black_box and not (self.explore or self.logs):
-            raise ValueError("a black box has no table to plan on, so give `explore` or `logs`.")
+        if self.explore and not (self.horizon or self.explore.horizon):
+            raise ValueError("with `horizon: inf`, `explore` needs a `horizon` of its own, at which it cuts episodes.")
+        if not (self.explore or self.logs):
+            if self.black_box:
+                raise ValueError("a black box has no table to plan on, so give `explore` or `logs`.")
+            if unused := self.FOR_DATA & self.model_fields_set:
+                raise ValueError(f"the key {min(unused)} is for data, so give `explore` or `logs`.")
         try:
-            self.cases()
+            cases = self.cases()
         except ValidationError as error:
             raise ValueError(error.errors()[0]["ctx"]["error"]) from error
+        if not all(case.problem or case.reward or (case.cost and self.minimise) for case in cases.values()):
+            raise ValueError("only the transitions of logs are used, so give a table of `rewards`.")
         return self
+
+    def cases(self) -> dict[str, Case]:
+        """By the name of the reward."""
+        raise NotImplementedError
 
     def source(self) -> Problem | None:
         if self.problem is None:
             return None
         return Problem(spec=self.problem, start=self.start, black_box=self.black_box, **self.pick(Surroundings))
 
-    def cases(self) -> dict[str, Case]:
-        """By the name of the reward; by default, there is only the problem's own."""
-        cases, options = {}, Planning(**self.pick(Planning))
-        for name, given in (self.rewards or {"reward": RewardTable(table=str(self.problem))}).items():
-            around = {} if Reward(spec=given.table).is_file else self.pick(Surroundings)
-            reward = Reward(spec=given.table, column=given.column, **around)
-            cases[name] = Case(problem=self.source(), reward=reward, options=options)
-        return cases
-
     def exploring(self, explore: Exploration) -> Exploring:
-        seeds = list(range(explore.seed, explore.seed + explore.seeds))
-        return Exploring(
-            horizon=self.horizon, seeds=seeds, explorer=explore.explorer, per_step=self.per_step, delta=self.delta
-        )
+        seeds, horizon = list(range(explore.seed, explore.seed + explore.seeds)), explore.horizon or self.horizon
+        shared: dict[str, Any] = self.pick(Reading) | {
+            "horizon": horizon,
+            "per_step": self.per_step,
+            "delta": self.delta,
+        }
+        return Exploring(seeds=seeds, explorer=explore.explorer, **shared)
+
+    def _case(self, reward: RewardTable | None, **more: Any) -> Case:
+        is_own = reward is None or (reward.table, reward.column) == (self.problem, "reward")
+        specs = {
+            "reward": reward.table if reward and not is_own else None,
+            "cost": self.cost,
+            "possible": self.possible,
+        }
+        tables: dict[str, Any] = {
+            key: Table(spec=spec, **self.pick(Surroundings)) for key, spec in specs.items() if spec
+        }
+        column = reward.column if reward else "reward"
+        return Case(problem=self.source(), column=column, more=more, **tables, **self.pick(Options))
+
+
+def _rule(given: Any) -> Any:
+    return "logged" if fold(given) == "logged" else existing_file(Path(given))
+
+
+class Experiment(Entry):
+    """An entry of `problems`."""
+
+    rewards: Named[RewardTable] = Field({})
+    taus: Sweep[Tau] = Field([])
+    objectives: Listed[MeasureText] = Field([])
+    per_start: bool = False
+    eta: Positive | None = None
+    smooth: Sweep[bool] = Field([])
+    planners: Listed[Planner] = Field([])
+    against: Annotated[Literal["logged"] | Path, BeforeValidator(_rule)] | None = None
+    frontier: bool = False
+
+    @field_validator("rewards", mode="before")
+    @classmethod
+    def _expand_rewards(cls, given: Any) -> Any:
+        """A single reward needs no name."""
+        single = isinstance(given, str) or (isinstance(given, dict) and set(map(fold, given)) == {"table", "column"})
+        named = {"reward": given} if single else given
+        return {name: table for name, table in named.items() if table is not None} if isinstance(named, dict) else named
+
+    @model_validator(mode="after")
+    def _check_goals(self) -> Self:
+        if not self.goals:
+            raise ValueError("say what to optimise, with `taus` or `objectives`.")
+        if self.smooth and self.planners:
+            raise ValueError("give `planners` or `smooth`, not both.")
+        if self.against == "logged" and not self.logs:
+            raise ValueError("`against: logged` needs `logs`.")
+        if self.frontier and (min(self.taus, default=1) == 1 or self.per_start or self.eta):
+            raise ValueError("the `frontier` needs one of `taus` to be below 1, and takes no `per_start` or `eta`.")
+        return self
+
+    @property
+    def goals(self) -> list[Goal]:
+        return [*self.taus, *self.objectives]
+
+    @property
+    def chosen_planners(self) -> list[str]:
+        """No name at all stands for the library's default."""
+        return [*self.planners, *("smoothed" if smooth else "raw" for smooth in self.smooth)]
+
+    def cases(self) -> dict[str, Case]:
+        more = self.model_dump(include={"per_start", "eta"}, exclude_defaults=True)
+        named = {name: self._case(reward, **more) for name, reward in self.rewards.items()}
+        return named or {"reward": self._case(None, **more)}
 
 
 Problems = Named[Experiment | None]

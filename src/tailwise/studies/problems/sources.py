@@ -1,18 +1,21 @@
-"""How jobs load a problem and a reward."""
+"""How jobs are told a problem, its tables, and how to read and explore it."""
 
-from dataclasses import replace
+import re
+from contextlib import AbstractContextManager, closing
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from tailwise.pipeline.section import existing_file
+from tailwise.pipeline.section import Horizon, Section, Several, existing_file
 from tailwise.studies.source import Source
 from tailwise.tabular.model import Model
 from tailwise.tabular.names import name_of
-from tailwise.tabular.rewards import Rewards
+from tailwise.tabular.reading import reading
 from tailwise.tasks import GYM_PREFIX
-from tailwise.tasks.problems import BUILT_INS, load_problem, load_rewards
+from tailwise.tasks.problems import BUILT_INS, load_problem
+
+_EXPORTED = re.compile(r"(?i)\.(lab|sta|[st]?rew|chlab)(\.gz)?$")
 
 
 def _state(value: Any) -> Any:
@@ -21,6 +24,7 @@ def _state(value: Any) -> Any:
 
 
 Start = Annotated[dict[str, float] | str, BeforeValidator(_state)]
+Delta = Annotated[float, Field(gt=0, lt=1)]
 
 
 class Table(Source):
@@ -42,7 +46,13 @@ class Table(Source):
         return not self.is_code and self.spec not in BUILT_INS
 
     def files(self) -> list[Path]:
-        return [Path(self.spec)] if self.is_file else super().files()
+        if not self.is_file:
+            return super().files()
+        # PRISM and Storm export one model as several files, whose names begin alike.
+        file = Path(self.spec)
+        stem = re.sub(r"(?i)\.tra(\.gz)?$", "", file.name)
+        beside = sorted(file.parent.iterdir()) if stem != file.name else []
+        return [file, *(part for part in beside if part.name.startswith(stem) and _EXPORTED.search(part.name))]
 
     def modules(self) -> list[str]:
         return [f"tailwise.tasks.{BUILT_INS[self.spec][0]}"] if self.spec in BUILT_INS else super().modules()
@@ -52,36 +62,36 @@ class Problem(Table):
     start: Start | None = None
     black_box: bool = False
 
-    def load(self, need_reward: bool = True) -> Model:
-        return load_problem(self.spec, start=self.start, env_args=self.env_args, need_reward=need_reward)
+    def has_table(self) -> bool:
+        """Whether the true dynamics are known, and not only to be sampled."""
+        if self.black_box or not self.spec.startswith(GYM_PREFIX):
+            return not self.black_box
+        from tailwise.tasks.gym_tables import has_table, make_env
 
-    def table(self) -> Model | None:
-        """The true dynamics, unless they can only be sampled."""
-        if self.black_box:
-            return None
-        if self.spec.startswith(GYM_PREFIX):
-            from tailwise.tasks.gym_tables import has_table, make_env
+        with closing(make_env(self.spec.removeprefix(GYM_PREFIX), self.env_args)) as env:
+            return has_table(env)
 
-            with make_env(self.spec.removeprefix(GYM_PREFIX), self.env_args) as env:
-                if not has_table(env):
-                    return None
-        return self.load(need_reward=False)
+    def dynamics(self) -> Model:
+        return load_problem(self.spec, start=self.start, env_args=self.env_args, need_reward=False)
 
 
-class Reward(Table):
-    column: str = "reward"
+class Reading(Section):
+    """What settles a doubt about a table."""
 
-    def load(self) -> Rewards:
-        return load_rewards(self.spec, column=self.column, env_args=self.env_args)
+    ignore: Several[str] = Field([])
+    exact_names: bool = False
 
-    def true_model(self, problem: Problem | None, horizon: int) -> Model | None:
-        """`problem` under this reward, where its table is known."""
-        if problem is None or (model := problem.table()) is None:
-            return None
-        # The problem's own columns may pay one transition in several ways, which a reward table cannot say.
-        if (self.spec, self.env_args) == (problem.spec, problem.env_args):
-            if self.column == "reward":
-                return problem.load()
-            if self.column in model.costs:
-                return replace(model, reward=model.costs[self.column])
-        return self.load().applied_to(model, horizon)
+    def reading(self) -> AbstractContextManager[object]:
+        return reading(self.ignore, self.exact_names)
+
+
+class Exploring(Reading):
+    horizon: Horizon
+    seeds: list[int]
+    explorer: str | None = None
+    per_step: bool
+    delta: Delta
+
+    def keywords(self) -> dict[str, Any]:
+        """As the library's ways to explore take them."""
+        return self.model_dump(include={"explorer", "per_step", "delta"}, exclude_none=True)

@@ -10,37 +10,42 @@ import numpy as np
 from tailwise.arrays import group_starts, owners
 from tailwise.errors import TailwiseError
 from tailwise.pipeline.tables import write_csv
-from tailwise.storage import is_archive
+from tailwise.storage import archive_kind
 from tailwise.studies.problems.explore import dataset_path, datasets_in
-from tailwise.studies.problems.sources import Problem, Start
+from tailwise.studies.problems.sources import Problem, Reading, Start
 from tailwise.tabular.dataset import Dataset
 from tailwise.tabular.model import SUM_TOLERANCE
 from tailwise.tabular.names import positions, suggest
-from tailwise.tabular.readers import read_dataset, read_log
+from tailwise.tabular.readers import read_log
 
 
 def run(
     out: Path,
     explored: list[Path],
     logs: list[Path],
-    horizon: int,
+    horizon: int | None,
     per_step: bool,
     problem: Problem | None,
     start: Start | None,
+    tables: Reading,
 ) -> None:
     """P̂ for each explored dataset, with the logs added. It is stored as counts, which certificates need."""
-    if not explored:
-        _save(_from_logs(logs, horizon, per_step, problem, start), dataset_path(out, None, 0), readable=True)
     read = cache(_read)
-    for folder in explored:
-        for position, (budget, seed, data) in enumerate(datasets_in(folder)):
-            logged = [read(log, horizon, data.per_step) for log in logs]
-            _save(reduce(operator.add, logged, data), dataset_path(out, budget, seed), readable=position == 0)
+    with tables.reading():
+        if not explored:
+            _save(_from_logs(logs, horizon, per_step, problem, start), dataset_path(out, None, 0), readable=True)
+        for folder in explored:
+            for position, (budget, seed, file) in enumerate(datasets_in(folder)):
+                data = Dataset.load(file)
+                logged = [read(log, data.horizon, data.per_step) for log in logs]
+                _save(reduce(operator.add, logged, data), dataset_path(out, budget, seed), readable=position == 0)
 
 
-def _from_logs(logs: list[Path], horizon: int, per_step: bool, problem: Problem | None, start: Start | None) -> Dataset:
+def _from_logs(
+    logs: list[Path], horizon: int | None, per_step: bool, problem: Problem | None, start: Start | None
+) -> Dataset:
     """P̂ from logs alone. The start is the one given, else the known table's, else estimated from the logs."""
-    table = problem.table() if problem else None
+    table = problem.dynamics() if problem and problem.has_table() else None
     per_step = per_step or bool(table and table.layers > 1)
     data = reduce(operator.add, (_read(log, horizon, per_step) for log in logs))
     if problem and table:
@@ -56,8 +61,8 @@ def _from_logs(logs: list[Path], horizon: int, per_step: bool, problem: Problem 
     return data
 
 
-def _read(log: Path, horizon: int, per_step: bool) -> Dataset:
-    return read_dataset(log) if is_archive(log) else read_log(log, per_step=per_step, horizon=horizon)
+def _read(log: Path, horizon: int | None, per_step: bool) -> Dataset:
+    return Dataset.load(log) if archive_kind(log) else read_log(log, per_step=per_step, horizon=horizon)
 
 
 def _starting_from(data: Dataset, chances: dict[str, float]) -> Dataset:

@@ -5,31 +5,25 @@ from pathlib import Path
 from typing import Any
 
 from tailwise.pipeline.store import write_json
+from tailwise.studies.problems.cases import Case
 from tailwise.studies.problems.explore import datasets_in
-from tailwise.studies.problems.plan import MODELS
-from tailwise.studies.problems.settings import Case, Exploring
-from tailwise.studies.problems.sources import Problem
+from tailwise.studies.problems.sources import Exploring, Problem
 from tailwise.studies.problems.tables import shortfall
-from tailwise.tabular.certificates import plan_from_data
-from tailwise.tabular.evaluation import evaluate
+from tailwise.tabular.certificates.from_data import DEFAULT_PLANNER
 from tailwise.tabular.exploration import stopping_times
-from tailwise.tabular.planning import plan
 
 
 def against_truth(
-    out: Path, cases: dict[str, Case], taus: list[float], explored: Path, delta: float | None, smooth: list[bool]
+    out: Path, cases: dict[str, Case], taus: list[float], explored: Path, certify: bool, planners: list[str]
 ) -> None:
-    """A row for each reward, dataset, model and τ. Certificates are made only if there is a `delta`."""
-    datasets, rows = list(datasets_in(explored)), []
+    """A row for each reward, dataset, planner and τ."""
+    rows = []
     for name, case in cases.items():
-        truth, table, options = case.truth(), case.reward.load(), case.options.model_dump()
-        assert truth
-        optima = plan(truth, tau=taus, **options)
-        options |= {"delta": delta} if delta else {"certify": False}
-        for (budget, seed, data), smoothed in itertools.product(datasets, smooth):
-            for best, made in zip(optima, plan_from_data(data, table, taus, smooth=smoothed, **options), strict=True):
-                true = evaluate(made.policy, truth).cvar(made.tau)
-                row: dict[str, Any] = {"reward": name, "transitions": budget, "seed": seed, "model": MODELS[smoothed]}
+        optima = case.plan(taus).plans
+        for (budget, seed, file), planner in itertools.product(datasets_in(explored), planners or [DEFAULT_PLANNER]):
+            for best, made in zip(optima, case.plan(taus, file, planner=planner, certify=certify).plans, strict=True):
+                true = case.evaluate(made.policy).cvar(made.tau)
+                row: dict[str, Any] = {"reward": name, "transitions": budget, "seed": seed, "model": planner}
                 row |= {"tau": made.tau, "optimum": best.upper}
                 if made.certified:
                     row |= {"certified_lower": made.certified[0], "certified_upper": made.certified[1]}
@@ -41,12 +35,10 @@ def discretisation(out: Path, cases: dict[str, Case], tau: float, etas: list[flo
     """CVaR-VI-DISC at each step η, beside the optimum."""
     rows = []
     for name, case in cases.items():
-        truth, options = case.truth(), case.options.model_dump(exclude={"eta"})
-        assert truth
-        best = plan(truth, tau=tau, **options).upper
+        best = case.plan([tau], eta=None).plans[0].upper
         for eta in etas:
-            made = plan(truth, tau=tau, eta=eta, **options)
-            true = evaluate(made.policy, truth).cvar(tau)
+            (made,) = case.plan([tau], eta=eta).plans
+            true = case.evaluate(made.policy).cvar(tau)
             rows.append(
                 {"reward": name, "tau": tau, "eta": eta, "optimum": best, "cvar": made.cvar, "upper": made.upper}
                 | {"gap": shortfall(made.upper, made.cvar), "cvar_lost": shortfall(best, true)}
@@ -58,6 +50,8 @@ def stopping(out: Path, problem: Problem, options: Exploring, epsilons: list[flo
     """When the paper's stopping rule fires. One exploration passes every threshold ετ/3 in turn."""
     pairs = list(itertools.product(epsilons, taus))
     thresholds = [epsilon * tau / 3 for epsilon, tau in pairs]
-    episodes = stopping_times(problem.load(), options.horizon, thresholds, seed=options.seeds[0], **options.keywords())
+    episodes = stopping_times(
+        problem.dynamics(), options.horizon, thresholds, seed=options.seeds[0], **options.keywords()
+    )
     rows = [{"epsilon": e, "tau": tau, "episodes": n} for (e, tau), n in zip(pairs, episodes.tolist(), strict=True)]
     write_json(out / "rows.json", rows)

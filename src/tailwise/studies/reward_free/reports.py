@@ -9,10 +9,10 @@ from tailwise.pipeline.tables import Row, write_csv, write_metrics, write_tables
 from tailwise.plots import theory
 from tailwise.plots.style import save_both
 from tailwise.plots.visits import grid_visits
+from tailwise.studies.problems.cases import Case
 from tailwise.studies.problems.figures import draw_returns
 from tailwise.studies.problems.plan import evaluation_of
-from tailwise.studies.problems.settings import Case
-from tailwise.studies.problems.tables import HEADINGS, Results, metrics_of
+from tailwise.studies.problems.tables import HEADINGS, Results
 from tailwise.studies.reward_free.settings import RewardFree
 
 _PAY = {1: "The goal pays 1, and other cells 0", 2: "The goal pays 1, obstacles 0, and other cells 0.5"}
@@ -40,8 +40,8 @@ def paper(out: Path, settings: RewardFree, cases: dict[str, Case], evaluations: 
     for reward, folders in evaluations.items():
         by_tau, setup = list(map(Results, folders)), settings.setups().get(reward)
         _draw_paper(out / "figures", settings, cases[reward], reward, by_tau)
-        rows = [row for results in by_tau for row in results.rows()]
-        metrics[reward] = metrics_of(rows)
+        rows = [row for results in by_tau for row in results.rows(for_tau=True)]
+        metrics[reward] = {key: found for results in by_tau for key, found in results.metrics().items()}
         caption = (
             f"CVaR under {reward}: means of {rows[0]['seeds']} seeds. The raw P̂ is the paper's, and the smoothed one "
             "adds a prior. The error of the estimate is its distance from "
@@ -72,7 +72,7 @@ def measurements(out: Path, settings: RewardFree, explorers: dict[str, Path], me
             save_both(theory.larger_taus(table[table["tau"] >= tau], epsilon), out / "figures" / "larger-taus")
             figure = theory.certificate_width(table[table["tau"] == tau], epsilon, experiment.delta)
         elif name == "discretisation":
-            figure = theory.discretisation(table, experiment.horizon)
+            figure = theory.discretisation(table, experiment.horizon or 0)
         else:
             figure = theory.explorers(table, epsilon) if name == "explorers" else theory.stopping_time(table)
         save_both(figure, out / "figures" / name)
@@ -80,7 +80,7 @@ def measurements(out: Path, settings: RewardFree, explorers: dict[str, Path], me
 
 def _draw_paper(figures: Path, settings: RewardFree, case: Case, reward: str, by_tau: list[Results]) -> None:
     setup = settings.setups().get(reward)
-    known, first, *others = next(results.plans for results in by_tau if results.final["tau"] == settings.tau)
+    known, first, *others = next(results.plans for results in by_tau if results.goal == settings.tau)
     # The first seed's policies are shown, on the paper's raw model if there is one.
     shown = [known, first, *(row for row in others if (row["seed"], row["model"]) == (first["seed"], first["model"]))]
     visits = {_heading(row): evaluation_of(row, case).visits for row in shown}

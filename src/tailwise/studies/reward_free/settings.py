@@ -44,9 +44,12 @@ class RewardFree(Section):
         problem = self.experiment.source()
         if not problem or problem.spec not in ("grid:1", "grid:2") or problem.black_box or not self.experiment.explore:
             raise ValueError("the experiment needs `problem: grid:1` and `explore`. Put others under `problems`.")
+        if self.experiment.objectives or self.experiment.minimise or not self.experiment.horizon:
+            raise ValueError("the paper's experiment is for `taus`, of a reward, over a fixed horizon.")
         return self
 
     def setups(self) -> dict[str, int]:
         """The paper's number for each reward that is one of its two setups."""
-        names = {case.reward.spec: name for name, case in reversed(self.experiment.cases().items())}
+        tables = {name: case.reward or case.problem for name, case in self.experiment.cases().items()}
+        names = {table.spec: name for name, table in reversed(tables.items()) if table}
         return {names[f"grid:{setup}"]: setup for setup in (1, 2) if f"grid:{setup}" in names}

@@ -1,7 +1,10 @@
 """The tables of how the runs ended, and of whether the paper's claim held."""
 
+import math
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, variance
+
+from scipy.special import stdtrit
 
 from tailwise.pipeline.tables import Row, write_csv, write_metrics, write_tables
 from tailwise.studies.trainings.group import Group, largest_share, listed
@@ -34,71 +37,63 @@ def write_outcomes(study: Group, results: Path) -> None:
         _method_row(task, method, group) for task, runs in tasks.items() for method, group in runs.methods().items()
     ]
     caption = (
-        "Each method on fresh episodes: the mean and range over seeds. A run keeps its limits up to a share of 1. "
-        "The last column is the largest share for the risk from all visited states, which the limits leave free."
+        "Each method on fresh episodes: the mean reward over seeds, its 95% interval, and their range. A run keeps "
+        "its limits up to a share of 1. The last column is the largest share for the risk from all visited states."
     )
     write_tables(results / "methods", rows, f"{caption} {warning}")
     if any(place.run.method == PROPOSED for place in study.part("methods").places):
         caption = (
             "Does SRCPO earn the most reward among the methods that keep their limits? A method keeps them if every "
-            "one of its runs does, on fresh episodes. Rewards are means over seeds."
+            "one of its runs does, on fresh episodes. A lead counts only if its 95% interval over seeds excludes 0."
         )
         write_tables(results / "claims", [claim(task, runs) for task, runs in tasks.items()], f"{caption} {warning}")
 
 
 def claim(task: str, runs: Group) -> Row:
-    """A verdict needs every run of the task, unless no missing run could change it."""
+    """SRCPO wins if it is ahead of each method that keeps its limits. A verdict needs every run, or a broken limit."""
     methods = runs.methods()
     own = methods.pop(PROPOSED)
-    keeping = {
-        method: group for method, group in methods.items() if group.records and _kept(group) == len(group.records)
-    }
-    rival = max(keeping, key=lambda method: _reward(keeping[method]), default=None)
-    if not own.records:
-        settled, held, reason = False, False, "SRCPO has no run yet"
-    elif broken := len(own.records) - _kept(own):
-        settled, held, reason = True, False, f"SRCPO broke a limit in {broken} of {len(own.records)} runs"
-    elif rival is None:
-        settled, held = not _missing(runs), True
-        others = any(group.records for group in methods.values())
-        reason = "no other method kept its limits" if others else "no other method has a run"
+    rivals = {method_title(name): group for name, group in methods.items() if 0 < group.feasible == len(group.records)}
+    leads = {name: interval(own.rewards, group.rewards) for name, group in rivals.items()}
+    if broken := len(own.records) - own.feasible:
+        verdict, reason = "did not hold", f"SRCPO broke a limit in {broken} of {len(own.records)} runs"
+    elif runs.statuses["missing"] or not methods:
+        verdict, reason = "undecided", "some runs are missing" if methods else "no other method is compared"
+    elif ahead := [name for name, (_, high) in leads.items() if high < 0]:
+        verdict, reason = "did not hold", f"{listed(ahead)} kept the limits and earned more"
+    elif level := [name for name, (low, _) in leads.items() if low <= 0]:
+        verdict, reason = "no clear winner", f"the seeds do not tell SRCPO from {listed(level)}"
     else:
-        held = _reward(own) >= _reward(keeping[rival])
-        settled = not (_missing(runs) if held else _missing(own) or _missing(keeping[rival]))
-        reason = f"{method_title(rival)} kept its limits and earned {'no more' if held else 'more'}"
-        ours, theirs = own.rewards, keeping[rival].rewards
-        if min(len(ours), len(theirs)) == 1:
-            reason += ", on a single seed"
-        elif max(min(ours), min(theirs)) <= min(max(ours), max(theirs)):
-            reason += ", but their seeds overlap"
-    if not methods:
-        settled = settled and not held
-    verdict = ("held" if held else "did not hold") if settled else "undecided"
+        verdict, reason = "held", "SRCPO earned more than each" if rivals else "no other method kept its limits"
     return {
         "task": task,
         "claim": verdict + "".join(f" ({status} runs)" for status in ("stale", "unverified") if runs.statuses[status]),
-        "why": reason if settled or not own.records else f"so far, {reason}",
-        "SRCPO_reward": _reward(own) if own.records else None,
-        "others_within_limits": listed(f"{method_title(name)} {_reward(group):.2f}" for name, group in keeping.items()),
+        "why": reason,
+        "SRCPO_reward": fmean(own.rewards) if own.records else None,
+        "others_within_limits": listed(f"{name} {fmean(group.rewards):.2f}" for name, group in rivals.items()),
+        "SRCPO's_lead": listed(f"{name} {_shown(lead)}" for name, lead in leads.items()),
         "steps": runs.steps(),
         "runs": f"{len(runs.records)} of {len(runs.places)}",
     }
 
 
-def _missing(group: Group) -> int:
-    return group.statuses["missing"]
+def interval(*samples: list[float]) -> tuple[float, float]:
+    """The 95% interval of a mean (Student's), or of the first mean less the second (Welch's). One seed gives none."""
+    if min(map(len, samples)) < 2:
+        return -math.inf, math.inf
+    centre = fmean(samples[0]) - sum(map(fmean, samples[1:]))
+    errors = [variance(sample) / len(sample) for sample in samples]
+    spread = sum(error**2 / (len(sample) - 1) for error, sample in zip(errors, samples, strict=True))
+    margin = float(stdtrit(sum(errors) ** 2 / spread, 0.975)) * math.sqrt(sum(errors)) if spread else 0.0
+    return centre - margin, centre + margin
 
 
-def _reward(group: Group) -> float:
-    return fmean(group.rewards)
-
-
-def _kept(group: Group) -> int:
-    return sum(run["feasible"] for run in group.evaluations)
+def _shown(ends: tuple[float, float]) -> str:
+    return "needs two seeds" if math.isinf(ends[0]) else f"({ends[0]:.2f} to {ends[1]:.2f})"
 
 
 def _score(group: Group) -> dict[str, object]:
-    return {"reward": _reward(group), "runs": len(group.records), "feasible": _kept(group)}
+    return {"reward": fmean(group.rewards), "runs": len(group.records), "feasible": group.feasible}
 
 
 def _status(place: Record) -> Row:
@@ -114,9 +109,10 @@ def _method_row(task: str, method: str, group: Group) -> Row:
         "steps": group.steps(),
         "seeds": group.seeds(),
         "reward": fmean(rewards) if rewards else None,
+        "interval": _shown(interval(rewards)),
         "least": min(rewards, default=None),
         "most": max(rewards, default=None),
-        "runs_within_limits": f"{_kept(group)} of {len(rewards)}" if rewards else None,
+        "runs_within_limits": f"{group.feasible} of {len(rewards)}" if rewards else None,
         "largest_share_of_a_limit": max(map(largest_share, group.evaluations), default=None),
         "from_all_states": max(visited, default=None),
     }

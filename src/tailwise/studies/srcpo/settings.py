@@ -1,6 +1,7 @@
 """The section `study` of params.yaml. docs/study.md describes each key."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from importlib.util import find_spec
 from typing import Annotated, Any, Self
 
@@ -9,6 +10,7 @@ from pydantic import AfterValidator, Field, model_validator
 from tailwise.deep.methods import METHODS, load_method
 from tailwise.errors import TailwiseError
 from tailwise.pipeline.section import Count, File, Listed, Named, Positive, Section, SpectrumText, Sweep, Whole, fold
+from tailwise.pipeline.store import read_json
 from tailwise.risk import Limit
 from tailwise.studies.trainings.runs import Series
 from tailwise.studies.trainings.settings import Changes, Episodes, Method, Preset, Runs, TaskEntry, with_tasks
@@ -80,6 +82,7 @@ class DeepStudy(Section):
     ablation: Ablation | None = None
     animation: Animation | None = None
     speeds: File | None = None
+    tuned: File | None = None  # settings by task and method, as `snakemake tuning` chose them
 
     @model_validator(mode="after")
     def _check_tasks(self) -> Self:
@@ -88,7 +91,7 @@ class DeepStudy(Section):
                 self.name_of(part.task)
         if film := self.animation:
             for method in film.methods:
-                if method not in self.methods or film.seed not in self._runs(self.name_of(film.task), method).seeds:
+                if method not in self.methods or film.seed not in self.runs(self.name_of(film.task), method).seeds:
                     raise ValueError(f"the animation needs a run of {method} on {film.task} with seed {film.seed}.")
         return self
 
@@ -98,7 +101,7 @@ class DeepStudy(Section):
 
     def name_of(self, typed: str) -> str:
         if not (found := [name for name in self.tasks if fold(name) == fold(typed)]):
-            raise ValueError(f"{typed!r} is not among the study's `tasks`: {', '.join(self.tasks)}.")
+            raise TailwiseError(f"{typed!r} is not among the study's `tasks`: {', '.join(self.tasks)}.")
         return found[0]
 
     def check_names(self) -> None:
@@ -116,7 +119,7 @@ class DeepStudy(Section):
         for name in self.tasks:
             for method in self.methods:
                 filmed = [film.seed] if film and self.name_of(film.task) == name and method in film.methods else []
-                yield Series("methods", name, method, self._runs(name, method), self.common(name), filmed)
+                yield Series("methods", name, method, self.runs(name, method), self.common(name), filmed)
         if measures := self.measures:
             name, runs = self._further(measures)
             others = [limit for limit in runs.limits if limit.signal != measures.cost]
@@ -136,21 +139,26 @@ class DeepStudy(Section):
         """The settings for every method on a task that has them."""
         return self.settings | self.compared[name].settings
 
-    def _runs(self, name: str, method: str) -> Runs:
+    def runs(self, name: str, method: str, tuned: bool = True) -> Runs:
         task = self.compared[name]
         everywhere, here = (
             entries.get(method) or MethodEntry(settings={}) for entries in (self.by_method, task.by_method)
         )
+        chosen = self._tuned.get(fold(name), {}).get(method, {}) if tuned else {}
         return Runs.model_construct(
             **task.pick(TaskEntry),
             method=method,
             seeds=here.seeds or everywhere.seeds or task.seeds,
             preset=self.preset,
-            settings=everywhere.settings | here.settings | {"steps": task.steps},
+            settings=everywhere.settings | here.settings | chosen | {"steps": task.steps},
         )
 
+    @cached_property
+    def _tuned(self) -> dict[str, Any]:
+        return {fold(task): by_method for task, by_method in (read_json(self.tuned) if self.tuned else {}).items()}
+
     def _further(self, part: Ablation) -> tuple[str, Runs]:
-        runs = self._runs(name := self.name_of(part.task), "srcpo")
+        runs = self.runs(name := self.name_of(part.task), "srcpo")
         own = {
             "seeds": part.seeds,
             "settings": runs.settings | part.settings,

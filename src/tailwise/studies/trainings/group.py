@@ -35,6 +35,11 @@ class Group:
         return [run["reward"] for run in self.evaluations]
 
     @property
+    def feasible(self) -> int:
+        """How many of the runs keep their limits on fresh episodes."""
+        return sum(run["feasible"] for run in self.evaluations)
+
+    @property
     def statuses(self) -> Counter[str]:
         return Counter(place.status for place in self.places)
 

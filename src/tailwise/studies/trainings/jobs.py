@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import platform
 import re
 import subprocess
@@ -17,11 +18,12 @@ from pydantic import validate_call
 
 import tailwise
 from tailwise.deep import training
+from tailwise.deep.checkpoints import CHECKPOINT_FILE
 from tailwise.deep.evaluation import evaluate as play
 from tailwise.deep.learner import Learner
 from tailwise.deep.methods import load_method
 from tailwise.deep.monitor import monitor
-from tailwise.deep.policy import POLICY_FILE, DeepPolicy
+from tailwise.deep.policy import DeepPolicy
 from tailwise.deep.settings import Settings, settings_for
 from tailwise.deep.task import Task
 from tailwise.errors import TailwiseError
@@ -47,7 +49,9 @@ def train(
             show(learner)
             stopwatch.note(_SECONDS_BETWEEN_NOTES)
 
-        training.train(task, out, settings, seed, watch=watch)
+        # A run's bytes do not depend on its cores, so it takes as many as its rule was given threads for.
+        cores = max(int(os.environ.get("NUMBA_NUM_THREADS", 1)) // settings.threads, 1)
+        training.train(task, out, settings, seed, watch=watch, cores=cores)
     stopwatch.note()
 
 
@@ -56,12 +60,12 @@ def evaluate(out: Path, source: TaskSource, trained: Path, episodes: int | None,
     _copy_code(out / "code.zip")
     policy = DeepPolicy.load(trained)
     report = play(policy, source.load(), episodes, seed)
-    summary = {"seed": policy.seed, "steps": policy.actor.settings.steps, "steps_run": policy.steps}
+    summary = {"seed": policy.seed, "steps": policy.settings.steps, "steps_run": policy.steps_run}
     summary |= {"policy_steps": policy.steps, **report.as_dict()}
-    judged = {"safe": policy.safe, "merit": policy.merit}
+    judged = {"safe": policy.safe, "verdict": policy.verdict, "merit": policy.merit}
     setup = {
         "task": policy.task,
-        "settings": policy.actor.settings.model_dump(mode="json"),
+        "settings": policy.settings.model_dump(mode="json"),
         "networks": _networks(trained),
     }
     store.write_json(out / "evaluation.json", summary | judged | setup)
@@ -92,16 +96,15 @@ def behaviour(source: TaskSource, method: str, preset: str, common: Any, changes
     """Digests of a whole training and evaluation, shrunk to a few seconds, and the sizes that it was shrunk from."""
     task = source.load()
     settings = _settings(task, method, preset, common, changes)
-    small = settings.model_copy(update={"steps": 2000, "environments": 4, "segment": 100, "validation_episodes": 4})
+    small = settings.miniature()
     found = {f"the setting {name}": repr(value) for name, value in settings if value != getattr(small, name)}
     found["the evaluation's episodes"] = repr(task.evaluation_episodes)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         training.train(task, folder, small, 0)
         evaluate(folder, source, folder, _MINIATURE_EPISODES, 0)
-        # Headers are left out: a new setting whose default changes nothing would change them.
-        with np.load(folder / POLICY_FILE) as policy:
-            weights = b"".join(sorted(policy[name].tobytes() for name in policy.files if name != "header"))
+        # The header is left out: a new setting whose default changes nothing would change it.
+        weights = b"".join(sorted(each.tobytes() for each in DeepPolicy.load(folder).weights.values()))
         evaluation = store.read_json(folder / "evaluation.json")
         found |= {f"the evaluation's {name}": repr(value) for name, value in evaluation.items() if name != "settings"}
         found |= {table.name: store.file_digest(table) for table in folder.glob("*.csv")}
@@ -126,7 +129,7 @@ def _copy_code(file: Path) -> None:
 def _networks(trained: Path) -> dict[str, Any]:
     """The size of each ensemble of perceptrons that the method trained, read from its weights."""
     shapes: dict[str, list[tuple[int, ...]]] = {}
-    with np.load(trained / training.CHECKPOINT_FILE) as checkpoint:
+    with np.load(trained / CHECKPOINT_FILE) as checkpoint:
         for array in checkpoint.files:
             if found := re.fullmatch(r"method\.modules\.(.+)\.weights\.\d+", array):
                 shapes.setdefault(found[1], []).append(checkpoint[array].shape)

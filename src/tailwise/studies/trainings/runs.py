@@ -40,11 +40,11 @@ class Series:
         entry, source = self.entry, self.entry.source()
         changes, common = dict(sorted(entry.settings.items())), dict(sorted(self.common.items()))
         settings = common | changes
-        threads = next((settings[key] for key in ("cores", "threads") if isinstance(settings.get(key), int)), 1)
+        threads = entry.cores * (given if isinstance(given := settings.get("threads"), int) else 1)
         needs = _NEEDS[entry.preset] | {"threads": max(threads, 1), "gpu": int("cuda" in str(settings.get("device")))}
         shared: dict[str, Any] = {"source": source, "imports": [method_address(entry.method).partition(":")[0]]}
         learner = shared | {"method": entry.method, "preset": entry.preset, "common": common, "changes": changes}
-        judging = shared | {"episodes": entry.episodes, "seed": entry.evaluation_seed}
+        judging: dict[str, Any] = shared | {"episodes": entry.episodes, "seed": entry.evaluation_seed}
         for seed in entry.seeds:
             label = f"{entry.task}-{entry.method}-seed-{seed}"
             training = study.job("srcpo_train", label, resumable=True, needs=needs, **learner, seed=seed)

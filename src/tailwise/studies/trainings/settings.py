@@ -2,13 +2,25 @@
 
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter
 
 from tailwise.deep.methods import method_name
-from tailwise.pipeline.section import Discount, Horizon, Limits, MeasureText, Named, Section, Sweep, Whole, fold, typed
+from tailwise.pipeline.section import (
+    Count,
+    Discount,
+    Horizon,
+    Limits,
+    MeasureText,
+    Named,
+    Section,
+    Sweep,
+    Whole,
+    fold,
+    typed,
+)
 from tailwise.studies.source import Source, Spec, Surroundings
 from tailwise.tasks import GYM_PREFIX
-from tailwise.tasks.control import load_task, task_address, task_name
+from tailwise.tasks.control import make_task, task_address, task_name
 
 if TYPE_CHECKING:
     from tailwise.deep.task import Task
@@ -16,7 +28,7 @@ if TYPE_CHECKING:
 _FOR_ENVIRONMENTS = {"env_args", "discount", "episode_length", "depends_on"}
 
 
-def _changes(given: dict[str, Any]) -> dict[str, Any]:
+def typed_settings(given: dict[str, Any]) -> dict[str, Any]:
     changes = {fold(name): typed(value) for name, value in given.items()}
     if "method" in changes:
         raise ValueError("the method is not one of the `settings`; it has a key of its own.")
@@ -28,7 +40,7 @@ def _changes(given: dict[str, Any]) -> dict[str, Any]:
 
 Method = Annotated[str, AfterValidator(method_name)]
 Preset = Annotated[Literal["default", "paper"], BeforeValidator(fold)]
-Changes = Annotated[dict[str, Any], AfterValidator(_changes)]  # the learner checks them before it trains
+Changes = Annotated[dict[str, Any], AfterValidator(typed_settings)]  # the learner checks them before it trains
 Episodes = Annotated[Whole, Field(ge=2)]
 
 
@@ -51,12 +63,8 @@ class TaskSource(Source, Goal):
         return super().modules() if self.is_code else [task_address(self.spec).partition(":")[0]]
 
     def load(self) -> "Task":
-        from tailwise.tasks.gym_task import gym_task
-
-        if not self.is_code:
-            return load_task(self.spec).with_limits((each.signal, each.measure, each.bound) for each in self.limits)
-        sizes: dict[str, Any] = {"discount": self.discount or 1.0, "episode_length": self.episode_length}
-        return gym_task(self.spec, self.limits, env_args=self.env_args, **sizes)
+        environment = self.model_dump(include={"env_args", "discount", "episode_length"})
+        return make_task(self.spec, self.limits, objective=self.objective, most_costs=self.most_cost, **environment)
 
 
 class TaskEntry(Surroundings, Goal):
@@ -65,6 +73,7 @@ class TaskEntry(Surroundings, Goal):
     task: Spec = ""
     episodes: Episodes | None = None
     evaluation_seed: Whole = 0
+    cores: Count = 1  # for one training
 
     def source(self) -> TaskSource:
         return TaskSource(spec=self.task, **self.pick(Surroundings, Goal))
@@ -79,7 +88,7 @@ def with_tasks(entries: dict[str, Entry | None]) -> dict[str, Entry]:
     for name, given in entries.items():
         if given is None:
             continue
-        task = given.task or TaskEntry(task=name).task
+        task = given.task or TypeAdapter(Spec).validate_python(name)
         entry = given.model_copy(update={"task": task if task.startswith(GYM_PREFIX) else task_name(task)})
         if not entry.source().is_code and (unused := sorted(given.model_fields_set & _FOR_ENVIRONMENTS)):
             raise ValueError(f"{name} is a built-in task, so `{unused[0]}` has no use.")

@@ -88,8 +88,9 @@ class Trainings:
     @as_failure()
     def redraw(self, *studies: Study) -> None:
         """By default, every study that has a record. Runs whose jobs have finished are recorded first."""
+        has_jobs = any((folder / self._jobs.name).exists() for folder in (store.DATA, store.FOR_DVC))
         for study in studies or self._draw:
-            for run in self._runs(study):
+            for run in self._runs(study) if has_jobs else ():
                 place = self._place(run)
                 lacks_policy = run.seed in run.series.with_policy and not (place.folder / POLICY).exists()
                 if (lacks_policy or place.status != "current") and run.evaluation.was_finished:

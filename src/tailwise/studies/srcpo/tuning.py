@@ -1,0 +1,88 @@
+"""The study `tuning`: as many trials for every method, on seeds that no report uses. `study` then takes the best."""
+
+import random
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import fmean
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field
+
+from tailwise.errors import TailwiseError
+from tailwise.pipeline.section import Count, Section, Several, Sweep, Whole
+from tailwise.pipeline.store import write_json
+from tailwise.pipeline.tables import write_tables
+from tailwise.studies.srcpo.settings import DeepStudy
+from tailwise.studies.trainings.group import Group, largest_share
+from tailwise.studies.trainings.runs import Series, method_title
+from tailwise.studies.trainings.settings import Method, typed_settings
+
+
+class TunedTask(Section):
+    steps: Count | None = None  # where the trials are shorter than the study's runs
+    also: Several[str] = Field([])  # other tasks of the study that take this one's settings
+
+
+class Tuning(Section):
+    """`candidates` holds, for each method, the values to try for some of its settings."""
+
+    trials: Annotated[Count, Field(le=1000)]
+    seeds: Sweep[Whole]
+    tasks: dict[str, TunedTask | None]
+    candidates: dict[
+        Method, Annotated[dict[str, Annotated[list[Any], Field(min_length=1)]], AfterValidator(typed_settings)]
+    ]
+
+    def trial_settings(self, method: str) -> list[dict[str, Any]]:
+        """A Latin hypercube: each setting goes through its values evenly, in an order of its own."""
+        columns = {}
+        for name, values in self.candidates[method].items():
+            order = random.Random(name).sample(range(self.trials), self.trials)
+            columns[name] = [values[place * len(values) // self.trials] for place in order]
+        return [{name: column[trial] for name, column in columns.items()} for trial in range(self.trials)]
+
+    def series(self, study: DeepStudy | None) -> Iterator[Series]:
+        if study is None:
+            raise TailwiseError("The section `tuning` needs a section `study`, whose methods and tasks it tunes.")
+        if lacking := set(study.methods) - self.candidates.keys():
+            raise TailwiseError(
+                f"Every method gets the same number of trials, so `tuning` needs candidates for {min(lacking)}."
+            )
+        if reported := {seed for series in study.series() for seed in series.entry.seeds} & set(self.seeds):
+            raise TailwiseError(f"The study reports the seed {min(reported)}, so `tuning` may not use it.")
+        for typed, task in self.tasks.items():
+            name, *_ = map(study.name_of, [typed, *(task.also if task else ())])
+            for method in study.methods:
+                runs = study.runs(name, method, tuned=False)
+                for number, trial in enumerate(self.trial_settings(method), 1):
+                    settings = runs.settings | trial | ({"steps": task.steps} if task and task.steps else {})
+                    entry = runs.model_copy(update={"seeds": self.seeds, "settings": settings})
+                    yield Series("tuning", name, f"{method}-trial-{number}", entry, study.common(name))
+
+
+def draw(out: Path, group: Group, tuning: Tuning, _: Any) -> None:
+    """The best trial keeps its limits and earns the most; if none keeps them, it is the one that comes nearest."""
+    rows: list[dict[str, object]] = []
+    chosen: dict[str, dict[str, Any]] = {}
+    for (typed, task), (name, runs) in zip(tuning.tasks.items(), group.tasks().items(), strict=True):
+        for method, trials in runs.methods().items():
+            merits = []
+            for settings, trial in zip(
+                tuning.trial_settings(method), trials.by(lambda run: run.series.variant).values(), strict=True
+            ):
+                if trial.records:
+                    share, reward = max(map(largest_share, trial.evaluations)), fmean(trial.rewards)
+                    merits.append(((-max(share, 1), reward), settings))
+                    tried = ", ".join(f"{key}={value}" for key, value in settings.items())
+                    rows.append(
+                        {"task": name, "method": method_title(method), "settings": tried, "seeds": trial.seeds()}
+                    )
+                    rows[-1] |= {"reward": reward, "largest_share_of_a_limit": share}
+            if not trials.warning():  # or one method would have had more trials than another
+                for served in (typed, *(task.also if task else ())):
+                    chosen.setdefault(served, {})[method] = max(merits, key=lambda merit: merit[0])[1]
+    if rows:
+        write_tables(
+            out / "results" / "trials", rows, f"Each trial of the tuning, on fresh episodes. {group.warning()}"
+        )
+    write_json(out / "results" / "chosen.json", chosen)

@@ -1,0 +1,2 @@
+paper: srcpo
+title: The default learner on other people's environments

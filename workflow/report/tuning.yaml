@@ -1,0 +1,2 @@
+paper: srcpo
+title: Tuning each method
