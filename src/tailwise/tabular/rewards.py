@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tailwise.arrays import Floats, Ints, group_starts
+from tailwise.arrays import Floats, Ints
 from tailwise.errors import TailwiseError
 from tailwise.tabular.model import MAX_MAGNITUDE, Model
 from tailwise.tabular.names import END, folded, name_of, near_misses, plain_name, positions, suggest
 from tailwise.tabular.reading import listed, note
+from tailwise.tabular.sorting import distinct
 
 # In the order of the columns of `Model.outcome_keys` and `Dataset.keys`.
 KEY_COLUMNS = ("step", "state", "action", "next_state", "terminal")
@@ -221,12 +222,8 @@ def _unlike(stray: Sequence[str], theirs: Sequence[str], without_row: Sequence[s
 
 def _extremes(keys: Ints, values: Floats, wanted: Ints) -> tuple[Floats, Floats]:
     """The least and greatest value among the rows equal to each wanted row; (∞, −∞) where there is none."""
-    rows = np.vstack((keys, wanted))
-    order = np.lexsort(rows.T)
-    firsts = group_starts(*rows[order].T)
-    group = np.empty(len(rows), np.int64)
-    group[order] = np.repeat(np.arange(len(firsts)), np.diff(firsts, append=len(rows)))
-    low, high = np.full(len(firsts), np.inf), np.full(len(firsts), -np.inf)
+    rows, group = distinct(*(np.vstack((keys, wanted)) + 1).T)  # a name that the other side lacks is −1
+    low, high = np.full(len(rows), np.inf), np.full(len(rows), -np.inf)
     np.minimum.at(low, group[: len(keys)], values)
     np.maximum.at(high, group[: len(keys)], values)
     return low[group[len(keys) :]], high[group[len(keys) :]]

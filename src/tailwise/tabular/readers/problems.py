@@ -17,7 +17,7 @@ from tailwise.tabular.readers.headers import column_name, is_clock, lookalike
 from tailwise.tabular.readers.sources import Source, read_table
 from tailwise.tabular.readers.table import Column, Table
 from tailwise.tabular.reading import listed, note, reading, settings
-from tailwise.tabular.sorting import row_order
+from tailwise.tabular.sorting import distinct, row_order
 
 # However many outcomes share the blame, a gap this large is not put down to rounding.
 MAX_ROUNDING = 0.045
@@ -145,19 +145,14 @@ def _refuse_settings(table: Table, start: Any) -> None:
                 )
 
 
-def _sums(probability: Floats, *keys: Ints) -> tuple[Ints, Floats]:
-    """The first row of each group of equal keys, and the group's total probability."""
-    order = row_order(*keys)
-    firsts = group_starts(*(key[order] for key in keys))
-    return order[firsts], np.add.reduceat(probability[order], firsts)
-
-
 def _refuse_second_key(table: Table, title: str, column: Column, probability: Floats, pair: tuple[Ints, ...]) -> None:
     """Refuse a table that holds several distributions for one action, and name the column that tells them apart."""
-    rows, totals = _sums(probability, *pair)
-    if totals.max() > 1.5 and (np.abs(_sums(probability, *pair, column.codes)[1] - 1) < MAX_ROUNDING).all():
+    totals, parts = (
+        np.bincount(group, probability)[group] for _, group in (distinct(*pair), distinct(*pair, column.codes))
+    )
+    if totals.max() > 1.5 and (np.abs(parts - 1) < MAX_ROUNDING).all():
         table.refuse(
-            int(rows[np.argmax(totals)]),
+            int(np.argmax(totals)),
             f"the probabilities of this state and action sum to {totals.max():.6g}, but to 1 for each value of "
             f"{title!r}. If that column is the step, rename it 'step'. If it tells several models apart, keep the rows "
             "of one. If it is part of the state or the action, join it to their names",
@@ -168,7 +163,7 @@ def _may_be_step(title: str, column: Column, state: Ints, action: Ints, successo
     """Whether the problem could be read with this column as its step, and would then be another problem."""
 
     def groups(*keys: Ints) -> int:
-        return len(_sums(np.zeros(len(state)), *keys)[0])
+        return len(distinct(*keys)[0])
 
     if groups(state, column.codes) == groups(state):
         return False
