@@ -3,10 +3,12 @@
 # Your own problems. Reports go to results/problems/NAME/ and figures/problems/NAME/.
 problems:
   press:
-    problem: examples/press.csv   # a CSV table, gym:ID, or a built-in such as grid:1
+    problem: examples/press.csv   # a table, gym:ID, py:MODULE:NAME, or a built-in such as grid:1
     start: new
     horizon: 12
     taus: [0.05, 0.25, 1]         # the share of worst episodes that count; 1 is the mean
+    # objectives: [var:0.95]      # other measures of risk
+    # against: my-rule.csv        # compare the plans with what you do now
     explore:                      # leave this out to plan on the table itself
       transitions: 2e6            # or, to explore until the certificates are narrow: `stop: certified`, `epsilon: 0.5`
 
@@ -39,7 +41,7 @@ reward_free:
   discretisation:
     etas: [0.003, 0.007, 0.03, 0.07, 0.3, 0.7]
 
-# Limits on the risks of costs (Kim et al. 2024); docs/constraints.md describes the keys.
+# Limits on the risks of costs (Kim et al. 2024); docs/pipeline.md describes the keys.
 constraints:
   spectra:
     names: [cvar:0.75, pow:0.5, pow:0.75, wang:0.5, wang:1.0, wang:1.5]
@@ -50,7 +52,7 @@ constraints:
       start: new
       horizon: 12
       limits:
-        - cost_damage cvar:0.75 3   # COLUMN SPECTRUM BOUND
+        - cost_damage cvar:0.75 3   # COLUMN MEASURE BOUND
       convergence: true             # run SRCPO beside the exact solver
       frontier:                     # vary the first limit
         spectra: [mean, cvar:0.75, cvar:0.9, pow:0.5, wang:1.0]
@@ -61,7 +63,7 @@ constraints:
       - cost cvar:0.9 6
       - cost cvar:0.9 1
 
-# Deep SRCPO; docs/deep.md describes the keys. Only `snakemake policies` starts these long runs.
+# Neural policies; docs/study.md describes the keys. Only `snakemake policies` starts these long runs.
 policies:
   laikago:
     seeds: [5, 6, 7]          # lower ones were used in tuning

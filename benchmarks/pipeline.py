@@ -12,13 +12,20 @@ from timing import processor_seconds
 
 PARAMS = "problems: {press: {problem: examples/press.csv, horizon: 12, taus: 0.05}}\n"
 EMPTY_JOBS = """
+import os
+
 empty = pipeline.study("empty", None, default=False)
 for number in range(int(os.environ.get("JOBS", 0))):
-    empty.job("plan", "empty", "empty:run", number=number, turn=os.environ["TURN"])
+    empty.job("nothing", "empty", number=number, turn=os.environ["TURN"])
 
 rule empty:
     input: pipeline.reports(empty)
 
+rule nothing:
+    output: "data/{study}/nothing/{job}/job.json"
+    params: order=pipeline.order
+    log: LOG
+    shell: call("empty:run")
 """
 EMPTY_MODULE = "from pathlib import Path\ndef run(out: Path, number: int, turn: str) -> None: ...\n"
 
@@ -43,8 +50,8 @@ def measure() -> dict[str, float]:
     cpu_seconds("tailwise init .")
     Path("params.yaml").write_text(PARAMS)
     Path("empty.py").write_text(EMPTY_MODULE)
-    rules = Path("Snakefile").read_text("utf-8").replace("pipeline.finish(", f"import os{EMPTY_JOBS}pipeline.finish(")
-    Path("Snakefile").write_text(rules, "utf-8")
+    Path("workflow/studies").mkdir()
+    Path("workflow/studies/empty.smk").write_text(EMPTY_JOBS)
     Path("bare.smk").write_text("rule all:\n    input: []\n")
     cpu_seconds("dvc repro")
     times = {

@@ -92,6 +92,7 @@ class Pipeline:
             tracked = {} if on_node else read_params(PARAMS)
             changes = [] if on_node else [*map(read_params, configfiles), config or {}]
             self._params = reduce(overlay, changes, tracked)
+        sys.path.append(str(Path.cwd()))  # for a user's sections and environments; last, as in a job
         self._on_node, self._survey = on_node, Survey()
         # Reports of any other parameters must never take the place of the tracked ones.
         key = hashlib.sha256(ascii(self._params).encode()).hexdigest()[:8]

@@ -166,7 +166,6 @@ class Trainings:
         """Nothing is touched until all has been drawn."""
         group, publication = self._group(study), Publication(study, self._pipeline.root)
         results = publication.folders[0]
-        sys.path.append(str(Path.cwd()))  # for a user's environment, which may be filmed
         with tempfile.TemporaryDirectory() as scratch:
             store.write_bytes(Path(scratch, "results", "params.json"), publication.settings)
             pkgutil.resolve_name(self._draw[study])(Path(scratch), group, study.settings, publication)
