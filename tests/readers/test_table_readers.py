@@ -132,7 +132,8 @@ def test_reward_tables(header, rows, paid):
 
 def test_a_problem_serves_as_rewards_or_costs():
     assert read_rewards(TWO_STATES).values.tolist() == [1, 2, 3]
-    assert read_rewards(TWO_STATES, "cost wear").values.tolist() == [7, 8, 9]
+    for typed in ("cost wear", "Wear", "cost"):
+        assert read_rewards(TWO_STATES, typed).values.tolist() == [7, 8, 9]
     assert read_rewards(table("state,cost_fuel", "a,4"), "cost_fuel").values.tolist() == [4]
 
 

@@ -20,7 +20,7 @@ from numpy.typing import ArrayLike
 from tailwise.arrays import Bools, Floats, Ints, group_starts, offsets_of, owners, spans
 from tailwise.checks import check_horizon, require_memory
 from tailwise.errors import TailwiseError
-from tailwise.tabular.names import folded, name_of, positions, suggest
+from tailwise.tabular.names import cost_among, name_of, positions, suggest
 from tailwise.tabular.sorting import row_order
 
 SUM_TOLERANCE = 1e-6
@@ -193,12 +193,8 @@ class Model:
         return np.where(self.terminal, len(self.states), self.next_state)
 
     def cost_name(self, typed: str) -> str:
-        """The cost that a user means: "Cost Damage" and "damage" are cost_damage, and "cost" is the only cost."""
-        if typed in self.costs or typed == "reward":
-            return typed
-        found = [name for name in self.costs if folded(name) in (folded(typed), folded(f"cost{typed}"))]
-        found = found or [name for name in self.costs if folded(typed) == "cost"]
-        return found[0] if len(found) == 1 else typed
+        """The cost that a user means by `typed`."""
+        return cost_among(typed, self.costs)
 
     def check_horizon(self, horizon: int) -> None:
         """Refuse a horizon that this model does not cover."""

@@ -7,7 +7,7 @@ import difflib
 import numbers
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -84,6 +84,15 @@ def positions(names: Iterable[str], among: Sequence[str]) -> Ints:
 def folded(name: str) -> str:
     """A name without the differences that people do not mean: letter case, spacing and a final full stop."""
     return _SPACING.sub("", unicodedata.normalize("NFKC", name).casefold().rstrip("."))
+
+
+def cost_among(typed: str, costs: Collection[str]) -> str:
+    """The cost that a user means: "Cost Damage" and "damage" are cost_damage, and "cost" is the only cost."""
+    if typed in costs or typed == "reward":
+        return typed
+    found = [name for name in costs if folded(name) in (folded(typed), folded(f"cost{typed}"))]
+    found = found or [name for name in costs if folded(typed) == "cost"]
+    return found[0] if len(found) == 1 else typed
 
 
 def near_misses(names: Iterable[str], among: Iterable[str]) -> Iterator[tuple[str, str]]:

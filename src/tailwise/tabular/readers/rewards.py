@@ -9,6 +9,7 @@ import numpy as np
 
 from tailwise.arrays import Bools, Floats, Ints
 from tailwise.errors import TailwiseError
+from tailwise.tabular.names import cost_among
 from tailwise.tabular.readers.headers import column_name
 from tailwise.tabular.readers.problems import model_of, steps_from_first
 from tailwise.tabular.readers.sources import TOTAL, Source, read_table
@@ -31,7 +32,9 @@ def read_rewards(
     are as in `read_problem`.
     """
     with reading(ignore, exact_names) as current:
-        return replace(_rewards_of(read_table(source), column_name(column)), exact_names=current.exact_names)
+        table, name = read_table(source), column_name(column)
+        name = name if table.has(name) else column_name(cost_among(column, table.costs))
+        return replace(_rewards_of(table, name), exact_names=current.exact_names)
 
 
 def read_possible(source: Source, *, ignore: Iterable[str] = (), exact_names: bool = False) -> Rewards:
