@@ -230,9 +230,9 @@ class Learner:
         used += [latest[f"{limit.signal}_rate"] / limit.rate for limit in self._task.limits if limit.rate]
         gain = self._task.objective.direction * latest["value"]
         self._history = np.vstack([self._history, [gain, max(used, default=0.0)]])
-        patient = len(self._history) >= max(self._settings.patience or np.inf, 3)
+        patient = len(self._history) >= max(self._settings.patience or np.inf, 4)
         if patient and not (self._timetable.racing or self._timetable.winding_down) and has_settled(self._history):
-            self._timetable.wind_down(len(self._history) // 2)
+            self._timetable.wind_down(len(self._history) // 3)
 
     def _judge_start(self) -> None:
         """Compare this start with the best before it. Then begin the next one, or go back to the best."""

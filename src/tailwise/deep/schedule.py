@@ -56,13 +56,12 @@ class Timetable:
 
 
 def has_settled(history: Floats) -> bool:
-    """Whether the last third of a run was no better than the third before, and within the limits.
+    """Whether a run has learned something, and its last quarter was like the one before and within the limits.
 
     `history` has a row for each update: the objective's value as a gain, and the greatest share of a limit used.
     """
-    _, middle, latest = np.array_split(history, 3)
-    gained = latest[:, 0].mean() - history[: len(history) // 10 + 1, 0].mean()
-    learned = gained > 3 * latest[:, 0].std()
-    return bool(
-        learned and abs(latest[:, 0].mean() - middle[:, 0].mean()) < _FLAT * gained and latest[:, 1].mean() <= 1
-    )
+    *_, before, latest = np.array_split(history, 4)
+    gain, used = np.median(latest, axis=0)
+    gained = gain - history[: len(history) // 10 + 1, 0].mean()
+    flat = abs(gain - np.median(before[:, 0])) < _FLAT * gained
+    return bool(flat and gained > 3 * latest[:, 0].std() and used <= 1)

@@ -11,6 +11,8 @@ _AIM = 0.7
 _HOLD = 4
 _LEAST_DECISIONS = 50  # in an episode, for holding actions to be tried
 _SHORT = 100  # steps in an episode whose reward needs no discount
+# The worst episode of early training is often very bad, and it can take this many episodes to rule out its like.
+_FINAL_EPISODES = 6000
 
 
 def general_tuning(task: Task, rows: int) -> dict[str, Any]:
@@ -18,11 +20,12 @@ def general_tuning(task: Task, rows: int) -> dict[str, Any]:
     length = task.episode_length
     # A batch holds several episodes, since each gives one sample of the risk.
     segment = _HOLD * -(-max(4096, 8 * length) // (_HOLD * rows))
+    steps = round(350 * math.sqrt(task.action_width)) * segment * rows
     # Two methods limit the mean over visited states of the risk still to come, which is this share of an episode's.
     totals = np.cumsum(task.discount ** np.arange(length))
     from_visited = {"risk_aim": round(_AIM * float(totals.mean() / totals[-1]), 3)}
     return {
-        "steps": round(350 * math.sqrt(task.action_width)) * segment * rows,
+        "steps": steps,
         "patience": 60,
         "environments": rows,
         "segment": segment,
@@ -46,8 +49,7 @@ def general_tuning(task: Task, rows: int) -> dict[str, Any]:
         "validations": 10,
         "validation_episodes": max(judging_episodes(length) // 4, 32),
         "confirmation": 4,
-        # The worst episode of early training is often very bad, and it takes many episodes to rule out its like.
-        "verdict_share": 1.0,
+        "verdict_share": round(min(max(_FINAL_EPISODES * length / steps, 0.5), 2.0), 2),
         "wcsac": from_visited,
         "sdpo": from_visited,
     }
