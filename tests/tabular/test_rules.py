@@ -97,6 +97,13 @@ def test_merged_totals_bracket_every_measure_and_a_lattice_needs_no_merging(real
         assert low - 1e-9 <= truth.value(measure) <= high + 1e-9 and high - low < (1.5 if real else 1e-9)
 
 
+def test_wide_bounds_are_narrowed_with_more_effort(monkeypatch):
+    monkeypatch.setattr(chain, "_MERGING_MOVES", 1e4)
+    result = tw.evaluate({"*": {0: 0.5, 1: 0.5}}, small_model(5, real=True), horizon=25)
+    first, then = result.totals().bounds(Objective("worst:5%")), result.bounds("worst:5%")
+    assert first[0] < then[0] < then[1] < first[1] and np.ptp(then) < np.ptp(first) / 10
+
+
 def test_a_rule_is_the_same_as_a_dict_a_function_or_a_table(press, tmp_path):
     rule = {"new": {"hard": 0.25, "gentle": 0.75}, "worn": "service", "broken": "service"}
     (path := tmp_path / "rule.csv").write_text("State;Action;Probability\nnew;hard;0,25\nnew;gentle;0,75\n*;service;\n")

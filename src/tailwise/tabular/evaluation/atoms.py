@@ -41,39 +41,42 @@ def carry_exactly(atoms: Atoms, edges: Edges) -> Atoms:
     )
 
 
-@kernel
-def node_ranges(atoms: Atoms, edges: Edges) -> tuple[Floats, Floats]:
-    """The least and the greatest total that each new node will hold."""
-    lowest, highest = np.full(edges.nodes, np.inf), np.full(edges.nodes, -np.inf)
-    for edge in range(len(edges.source)):
-        first, end, node = atoms.starts[edges.source[edge]], atoms.starts[edges.source[edge] + 1], edges.target[edge]
-        if first < end:
-            lowest[node] = min(lowest[node], atoms.totals[first] + edges.paid[edge])
-            highest[node] = max(highest[node], atoms.totals[end - 1] + edges.paid[edge])
-    return lowest, highest
+class Strips(NamedTuple):
+    """The dense form, for totals on a lattice: each node has a mass for every unit from its `lowest` total on."""
+
+    starts: Ints  # (nodes + 1,)
+    lowest: Ints
+    masses: Floats
+
+    def atoms(self, step: float) -> Atoms:
+        cells = np.flatnonzero(self.masses)
+        starts = np.searchsorted(cells, self.starts)
+        units = cells + np.repeat(self.lowest - self.starts[:-1], np.diff(starts))
+        return Atoms(starts, units * step, self.masses[cells])
 
 
 @kernel
-def carry_on_lattice(
-    atoms: Atoms, edges: Edges, lowest: Floats, cell_starts: Ints, step: float
-) -> tuple[Ints, Floats, Floats]:
-    """As `carry_exactly`, for totals that are multiples of `step`. Each new node has a cell for each, from `lowest`."""
-    (starts, totals, masses), (source, target, chance, paid, nodes) = atoms, edges
-    mass, scale = np.zeros(cell_starts[-1]), 1 / step
-    for edge in range(len(source)):
-        node, p = target[edge], chance[edge]
-        shift, first, last = paid[edge] - lowest[node], cell_starts[node], cell_starts[node + 1] - 1
-        for atom in range(np.uint64(starts[source[edge]]), np.uint64(starts[source[edge] + 1])):
-            mass[np.uint64(min(first + int((totals[atom] + shift) * scale + 0.5), last))] += p * masses[atom]
-    starts, totals, count = np.zeros(nodes + 1, np.int64), np.empty(len(mass)), 0
-    for node in range(nodes):
-        least = np.rint(lowest[node] * scale)
-        for cell in range(cell_starts[node], cell_starts[node + 1]):
-            if mass[cell] > 0:
-                totals[count], mass[count] = (least + (cell - cell_starts[node])) * step, mass[cell]
-                count += 1
-        starts[node + 1] = count
-    return starts, totals[:count], mass[:count]
+def strip_ranges(starts: Ints, lowest: Ints, edges: Edges, units: Ints) -> tuple[Ints, Ints]:
+    """The lowest total of each new node's strip, and its length."""
+    low, end = np.full(edges.nodes, 2**61), np.full(edges.nodes, -(2**61))
+    for edge in range(len(units)):
+        old, new = edges.source[edge], edges.target[edge]
+        if starts[old] < starts[old + 1]:
+            low[new] = min(low[new], lowest[old] + units[edge])
+            end[new] = max(end[new], lowest[old] + units[edge] + starts[old + 1] - starts[old])
+    return low, np.maximum(end - low, 0)
+
+
+@kernel
+def carry_strips(before: Strips, edges: Edges, units: Ints, after: Strips) -> None:
+    """Add each strip, shifted by what its edges pay, to the strips `after`."""
+    old_masses, new_masses = before.masses, after.masses
+    for edge in range(len(units)):
+        old, new, chance = edges.source[edge], edges.target[edge], edges.chance[edge]
+        source = np.uint64(before.starts[old])
+        target = np.uint64(after.starts[new] + before.lowest[old] + units[edge] - after.lowest[new])
+        for cell in range(np.uint64(before.starts[old + 1]) - source):
+            new_masses[target + cell] += chance * old_masses[source + cell]
 
 
 @kernel
@@ -100,9 +103,12 @@ def carry(atoms: Atoms, edges: Edges, cell_starts: Ints, usual: float, merge: in
             before[node, 0] += masses[atom]
             before[node, 1] += masses[atom] * totals[atom]
             before[node, 2] += masses[atom] * totals[atom] ** 2
-    lowest, highest = node_ranges(atoms, edges)
+    lowest, highest = np.full(nodes, np.inf), np.full(nodes, -np.inf)
     for edge in range(len(source)):
         old, node, cost = source[edge], target[edge], paid[edge]
+        if starts[old] < starts[old + 1]:
+            lowest[node] = min(lowest[node], totals[starts[old]] + cost)
+            highest[node] = max(highest[node], totals[starts[old + 1] - 1] + cost)
         after[node, 0] += chance[edge] * before[old, 0]
         after[node, 1] += chance[edge] * (before[old, 1] + cost * before[old, 0])
         after[node, 2] += chance[edge] * (before[old, 2] + cost * (2 * before[old, 1] + cost * before[old, 0]))

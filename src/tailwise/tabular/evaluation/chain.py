@@ -1,25 +1,28 @@
 """Any policy's Markov chain over (state, memory) nodes, and the totals that it carries."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tailwise.arrays import Floats, Ints, offsets_of, spans
 from tailwise.checks import require_memory
 from tailwise.progress import progress
-from tailwise.tabular.evaluation.atoms import Atoms, Edges, carry, carry_exactly, carry_on_lattice, node_ranges
+from tailwise.tabular.evaluation.atoms import Atoms, Edges, Strips, carry, carry_exactly, carry_strips, strip_ranges
 from tailwise.tabular.evaluation.binding import Binding, endings, signal_of
 from tailwise.tabular.evaluation.totals import Distribution, Merge, Propagation, Totals, start_groups
 from tailwise.tabular.lattice import exact_lattice
 from tailwise.tabular.model import Model
 from tailwise.tabular.policy import Policy
 
-# Moves of one atom along one edge that a whole pass may make: sorting equal totals together, adding them on a lattice,
-# and merging close ones. Each is a fraction of a second, and the first that is affordable is used.
-_EXACT_MOVES, _LATTICE_MOVES, _MERGING_MOVES = 3e5, 1e9, 3e7
-# The range of cells for one node's merged atoms, the cells of all nodes, and those on a lattice.
-_MIN_CELLS, _MAX_CELLS, _ALL_CELLS, _LATTICE_CELLS = 16, 8192, 1_000_000, 20_000_000
+# The moves of one total along one edge that a whole pass may make: as dense strips on a lattice, which takes some
+# seconds; and sorting equal totals together, or merging close ones, which take a fraction of one.
+_STRIP_MOVES, _EXACT_MOVES, _MERGING_MOVES = 2e10, 3e5, 3e7
+# The cells of all strips at one step, the range of cells for one node's merged atoms, and those of all nodes.
+_STRIP_CELLS, _MIN_CELLS, _MAX_CELLS, _ALL_CELLS = 1e8, 16, 8192, 1_000_000
+# A pass that merges may be repeated with up to this many times the work.
+MOST_EFFORT = 8
+_ADVICE = "Shorten the horizon, let the policy remember its totals more coarsely, or sample with rollouts."
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,24 +45,33 @@ def walk(policy: Policy, model: Model, horizon: int, start: tuple[Ints, Floats] 
     observed, count = binding.observed(), len(model.states)
     states, mass = start or start_groups(model, False)[0][1:]
     memories = binding.first_memories(states)
+    moves = None
     for h in range(horizon):
-        node, pairs, chance = binding.choose(h, states, memories)
-        counts = model.pair_offsets[pairs + 1] - model.pair_offsets[pairs]
-        advice = "Shorten the horizon, let the policy remember its totals more coarsely, or sample with rollouts."
-        require_memory(150.0 * counts.sum(), f"Evaluating step {h + 1} of this policy", advice)
-        node, outcome = np.repeat(node, counts), spans(model.pair_offsets[pairs], counts)
-        chance = np.repeat(chance, counts) * model.probability[outcome]
-        flow, going = mass[node] * chance, ~model.terminal[outcome] & (h + 1 < horizon)
-        onward = outcome[going]
-        values, ranks = _distinct(policy.memory.advance(memories[node[going]], observed[onward], h))
-        target = np.zeros(len(outcome), np.int64)
-        keys, target[going] = _distinct(ranks * count + model.next_state[onward])
-        target += going
-        yield Moves(states, memories, node + 1, target, outcome, chance, flow, len(keys) + 1)
-        if not len(keys):
+        if moves is None or h + 1 == horizon:
+            node, pairs, chance = binding.choose(h, states, memories)
+            counts = model.pair_offsets[pairs + 1] - model.pair_offsets[pairs]
+            require_memory(150.0 * counts.sum(), f"Evaluating step {h + 1} of this policy", _ADVICE)
+            node, outcome = np.repeat(node, counts), spans(model.pair_offsets[pairs], counts)
+            chance = np.repeat(chance, counts) * model.probability[outcome]
+            going = ~model.terminal[outcome] & (h + 1 < horizon)
+            onward = outcome[going]
+            values, ranks = _distinct(policy.memory.advance(memories[node[going]], observed[onward], h))
+            target = np.zeros(len(outcome), np.int64)
+            keys, target[going] = _distinct(ranks * count + model.next_state[onward])
+            moves = Moves(states, memories, node + 1, target + going, outcome, chance, chance, len(keys) + 1)
+            states, memories = keys % count, values[keys // count]
+        yield (moves := replace(moves, flow=mass[node] * chance))
+        if not len(states):
             return
-        states, memories = keys % count, values[keys // count]
-        mass = np.bincount(target, flow, len(keys) + 1)[1:].astype(np.float64)
+        mass = np.bincount(moves.target, moves.flow, moves.nodes)[1:].astype(np.float64)
+        # Once a policy with no clock or memory comes back to the same states, every step has the same edges.
+        if (
+            policy.memory.signals
+            or model.layers > 1
+            or policy.table.steps > h + 1
+            or not np.array_equal(states, moves.states)
+        ):
+            moves = None
 
 
 def _distinct(values: Ints) -> tuple[Ints, Ints]:
@@ -72,17 +84,20 @@ def _distinct(values: Ints) -> tuple[Ints, Ints]:
 
 
 class _Carrier:
-    """The atoms of one signal's total at each node. Until some are merged, all ways of merging share them."""
+    """One signal's total at each node: as strips while a lattice allows, then as atoms, which are merged if need be."""
 
-    def __init__(self, paid: Floats, horizon: int, discount: float, start: Floats, merges: Sequence[Merge]) -> None:
-        self._paid, self._horizon, self._discount, self._merges = paid, horizon, discount, merges
-        self._atoms = {Merge.MEAN: Atoms(np.append(0, np.arange(len(start) + 1)), np.zeros(len(start)), start)}
-        self.exact, self._gained, self._lost = True, 0.0, 0.0
-        values = np.unique(paid)
-        lattice = exact_lattice(values, horizon, discount)
+    def __init__(
+        self, paid: Floats, horizon: int, discount: float, start: Floats, merges: Sequence[Merge], effort: float
+    ) -> None:
+        self._paid, self._horizon, self._discount, self._merges, self._effort = paid, horizon, discount, merges, effort
+        self.exact, self.refinable, self._gained, self._lost = True, False, 0.0, 0.0
+        starts, values = np.append(0, np.arange(len(start) + 1)), np.unique(paid)
+        # Until some atoms are merged, all ways of merging share them.
+        self._atoms = {Merge.MEAN: Atoms(starts, np.zeros(len(start)), start)}
+        self._strips, lattice = None, exact_lattice(values, horizon, discount)
         # Each value must fit to its own size: beside a huge penalty, an ordinary one would pass for noise.
-        fits = lattice and np.allclose(lattice.units(values, 0) * lattice.step, values, rtol=1e-12, atol=0)
-        self._step = lattice.step if lattice and fits else 0.0
+        if lattice and np.allclose(lattice.units(values, 0) * lattice.step, values, rtol=1e-12, atol=0):
+            self._strips, self._step = Strips(starts, np.zeros(len(start) + 1, np.int64), start), lattice.step
         sizes = np.abs(paid[paid != 0]) if paid.any() else np.ones(1)
         self._usual_total = float(np.quantile(sizes, 0.25, method="lower") * np.sum(discount ** np.arange(horizon)))
 
@@ -91,39 +106,45 @@ class _Carrier:
         self._gained += float(moves.flow @ np.maximum(paid, 0.0))
         self._lost -= float(moves.flow @ np.minimum(paid, 0.0))
         # The ended episodes stay where they are.
-        edges = Edges(
-            np.append(0, moves.source),
-            np.append(0, moves.target),
-            np.append(1.0, moves.chance),
-            np.append(0.0, paid),
-            moves.nodes,
-        )
-        if self.exact and (atoms := self._without_merging(self._atoms[Merge.MEAN], edges)):
-            self._atoms = {Merge.MEAN: atoms}
+        ends = np.append(0, moves.source), np.append(0, moves.target)
+        edges = Edges(*ends, np.append(1.0, moves.chance), np.append(0.0, paid), moves.nodes)
+        if self._strips and self._carry_strips(self._strips, edges):
             return
-        affordable = min(_MERGING_MOVES / self._horizon / len(edges.source), _ALL_CELLS / moves.nodes)
+        before = self._settled()
+        self.exact &= self._work(before[Merge.MEAN].starts, edges) <= _EXACT_MOVES
+        affordable = self._effort * min(_MERGING_MOVES / self._horizon / len(edges.source), _ALL_CELLS / moves.nodes)
         cells = np.full(moves.nodes, int(np.clip(affordable, _MIN_CELLS, _MAX_CELLS)))
         cells[0] = _MAX_CELLS
-        before, self._atoms, self.exact = self._atoms, {}, False
-        for merge in self._merges:
+        self.refinable |= not self.exact and 2 * _MIN_CELLS / MOST_EFFORT < affordable < _MAX_CELLS
+        self._atoms = {}
+        for merge in [Merge.MEAN] if self.exact else self._merges:
             atoms = before.get(merge, before[Merge.MEAN])
-            if self._work(atoms, edges) <= _EXACT_MOVES:
+            if self._work(atoms.starts, edges) <= _EXACT_MOVES:
                 self._atoms[merge] = carry_exactly(atoms, edges)
             else:
                 self._atoms[merge] = Atoms(*carry(atoms, edges, offsets_of(cells), self._usual_total, int(merge)))
 
-    def _work(self, atoms: Atoms, edges: Edges) -> float:
-        return float(np.diff(atoms.starts)[edges.source].sum()) * self._horizon
+    def _work(self, starts: Ints, edges: Edges) -> float:
+        """The moves of a whole pass, if every step were like this one."""
+        return float(np.diff(starts)[edges.source].sum()) * self._horizon
 
-    def _without_merging(self, atoms: Atoms, edges: Edges) -> Atoms | None:
-        if (work := self._work(atoms, edges)) <= _EXACT_MOVES:
-            return carry_exactly(atoms, edges)
-        if self._step and work <= _LATTICE_MOVES:
-            lowest, highest = node_ranges(atoms, edges)
-            cells = np.maximum(np.rint((highest - lowest) / self._step) + 1, 0)
-            if cells.sum() <= min(_LATTICE_CELLS, _LATTICE_MOVES / self._horizon):
-                return Atoms(*carry_on_lattice(atoms, edges, lowest, offsets_of(cells.astype(np.int64)), self._step))
-        return None
+    def _carry_strips(self, strips: Strips, edges: Edges) -> bool:
+        units = np.rint(edges.paid / self._step).astype(np.int64)
+        lowest, lengths = strip_ranges(strips.starts, strips.lowest, edges, units)
+        cells = float(lengths.sum(dtype=float))
+        # Strips that are nearly empty are not worth their room.
+        room = min(_STRIP_CELLS, _STRIP_MOVES / self._horizon / 4, 1000.0 * len(units) * len(strips.masses))
+        if cells > room or self._work(strips.starts, edges) > _STRIP_MOVES:
+            return False
+        require_memory(8 * cells, "Evaluating this policy", _ADVICE)
+        self._strips = Strips(offsets_of(lengths), lowest, np.zeros(int(cells)))
+        carry_strips(strips, edges, units, self._strips)
+        return True
+
+    def _settled(self) -> dict[Merge, Atoms]:
+        if self._strips:
+            self._atoms, self._strips = {Merge.MEAN: self._strips.atoms(self._step)}, None
+        return self._atoms
 
     @property
     def noise(self) -> float:
@@ -131,11 +152,18 @@ class _Carrier:
 
     @property
     def distributions(self) -> dict[Merge, Distribution]:
-        return {merge: self._atoms.get(merge, self._atoms[Merge.MEAN])[1:] for merge in self._merges}
+        atoms = self._settled()
+        return {merge: atoms.get(merge, atoms[Merge.MEAN])[1:] for merge in self._merges}
 
 
 def follow_chain(
-    policy: Policy, model: Model, horizon: int, discount: float, signals: Iterable[str], merges: Iterable[Merge]
+    policy: Policy,
+    model: Model,
+    horizon: int,
+    discount: float,
+    signals: Iterable[str],
+    merges: Iterable[Merge],
+    effort: float = 1.0,
 ) -> Propagation:
     """The totals of `signals`, under these ways of merging, from one pass along the chain."""
     paid, ways = {signal: signal_of(model, signal) for signal in signals}, sorted({Merge.MEAN, *merges})
@@ -143,7 +171,9 @@ def follow_chain(
     visits, unfinished, carried = np.zeros(len(model.states)), 0.0, []
     with progress("Evaluating", horizon * len(starts)) as advance:
         for share, states, weights in starts:
-            carriers = {signal: _Carrier(values, horizon, discount, weights, ways) for signal, values in paid.items()}
+            carriers = {
+                signal: _Carrier(values, horizon, discount, weights, ways, effort) for signal, values in paid.items()
+            }
             for h, moves in enumerate(walk(policy, model, horizon, (states, weights))):
                 np.add.at(visits, moves.states, share * np.bincount(moves.source, moves.flow)[1:])
                 for carrier in carriers.values():
@@ -159,4 +189,6 @@ def follow_chain(
         )
         for signal in paid
     }
-    return Propagation(totals, visits, unfinished)
+    return Propagation(
+        totals, visits, unfinished, any(each.refinable for _, carriers in carried for each in carriers.values())
+    )

@@ -7,9 +7,9 @@ from functools import cached_property
 
 from tailwise.arrays import Floats
 from tailwise.checks import check_discount
-from tailwise.risk import REWARD, Limit, LimitLike, Measure, Objective, Steps, Worst, as_limits
+from tailwise.risk import REWARD, Chance, Limit, LimitLike, Measure, Objective, Steps, Worst, as_limits
 from tailwise.tabular.evaluation.binding import Binding, endings, steps_for
-from tailwise.tabular.evaluation.chain import follow_chain
+from tailwise.tabular.evaluation.chain import MOST_EFFORT, follow_chain
 from tailwise.tabular.evaluation.flow import push_forward
 from tailwise.tabular.evaluation.totals import Distribution, Totals, merges_for
 from tailwise.tabular.evaluation.unending import follow_unending
@@ -21,6 +21,8 @@ from tailwise.tabular.policy.rules import Rule, as_policy
 ROUNDING = 1e-12
 # A step spectrum with more levels than this is a curve, and its thresholds β are not worth listing or searching.
 FEW_LEVELS = 16
+# Bounds that are further apart than this share of the value are worked out again, with more effort.
+_TOLERANCE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -79,9 +81,10 @@ class Evaluation:
         self.policy, self.model, self.horizon, self.discount = policy, model, horizon, discount
         self.signal, self.limits = signal, limits
         self._totals: dict[tuple[str, bool], Totals] = {}
+        self._effort: dict[tuple[str, bool], float] = {}
         self._propagate([limit.signal for limit in limits if limit.measure.convex] or [signal], True)
 
-    def _propagate(self, signals: Sequence[str], convex: bool) -> None:
+    def _propagate(self, signals: Sequence[str], convex: bool, effort: float = 1.0) -> None:
         policy, memory = self.policy, self.policy.memory
         own = (
             type(memory) is Budget
@@ -94,10 +97,10 @@ class Evaluation:
         elif own:
             found = push_forward(policy, self.model, self.horizon)
         else:
-            found = follow_chain(policy, self.model, self.horizon, self.discount, signals, merges_for(convex))
+            found = follow_chain(policy, self.model, self.horizon, self.discount, signals, merges_for(convex), effort)
         for signal, totals in found.totals.items():
             for kind in (True, False) if own or totals.exact else (convex,):
-                self._totals[signal, kind] = totals
+                self._totals[signal, kind], self._effort[signal, kind] = totals, effort if found.refinable else math.inf
         self.visits: Floats = found.visits
         self.unfinished: float = min(found.unfinished, 1.0) if endings(self.model).any() else 0.0
 
@@ -132,7 +135,20 @@ class Evaluation:
     def bounds(self, measure: Measure | str, signal: str | None = None) -> tuple[float, float]:
         """The least and the greatest that the measure may be. For a per-start policy, its mean over the starts."""
         objective = Objective(measure, signal or self.signal)
-        return self.totals(objective.signal, convex=objective.measure.convex).bounds(objective)
+        totals, key = (
+            self.totals(objective.signal, convex=(convex := objective.measure.convex)),
+            (objective.signal, convex),
+        )
+        low, high = totals.bounds(objective)
+        size = max(abs(low), abs(high), 0.0 if isinstance(objective.measure, Chance) else totals.spread / 100)
+        if high - low > _TOLERANCE * size:
+            # The gap falls with the square of the cells' width for a convex measure, and else with the width.
+            effort = min(
+                1.5 * self._effort[key] * ((high - low) / (_TOLERANCE * size)) ** (0.5 if convex else 1), MOST_EFFORT
+            )
+            if effort > self._effort[key]:
+                self._propagate([objective.signal], convex, effort)
+        return self._totals[key].bounds(objective)
 
     def proved(self, measure: Measure | str, signal: str | None = None) -> bool:
         """Whether `bounds` are certain. With no horizon, they may be a 99.8% confidence interval from simulation."""
@@ -156,8 +172,8 @@ class Evaluation:
         """How the policy fares under each limit."""
         found = []
         for limit in self.limits:
-            risk, least = self.bounds(limit.measure, limit.signal)[:: limit.objective.direction]
             totals = self.totals(limit.signal, convex=limit.measure.convex)
+            risk, least = totals.bounds(limit.objective)[:: limit.objective.direction]
             slack = ROUNDING * abs(limit.bound) + totals.noise * limit.measure.convex
             report = LimitReport.of(limit, risk, least, slack, totals.distribution)
             found.append(replace(report, proved=totals.proves(limit.measure)))

@@ -83,6 +83,7 @@ class Propagation:
     totals: Mapping[str, Totals]
     visits: Floats
     unfinished: float
+    refinable: bool = False  # whether more effort would merge less
 
 
 def start_groups(model: Model, per_start: bool) -> list[tuple[float, Ints, Floats]]:
