@@ -1,7 +1,9 @@
-"""The tutorial runs as written, and the docs link only to what exists."""
+"""The first pages run as written, and the docs link only to what exists."""
 
 import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,8 +14,8 @@ from tailwise.cli import tailwise
 ROOT = Path(__file__).parents[1]
 
 
-def tutorial_blocks(language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / "tutorial.md").read_text("utf-8"), re.DOTALL)
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
 
 
 @pytest.fixture
@@ -22,17 +24,27 @@ def in_a_checkout(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def test_the_tutorials_python_runs(in_a_checkout, capsys):
-    exec("\n".join(tutorial_blocks("python")), {})
-    assert "careful: tail 17.30" in capsys.readouterr().out
+@pytest.mark.parametrize(
+    ("page", "printed"), [("docs/tutorial.md", "worst tenth -122, mean -79"), ("docs/rules.md", "-92.257")]
+)
+def test_the_python_runs(page, printed, in_a_checkout, capsys):
+    exec("\n".join(blocks(page, "python")), {})
+    assert printed in capsys.readouterr().out
 
 
-def test_the_tutorials_commands_run(in_a_checkout):
-    (block,) = tutorial_blocks("sh")
-    for line in block.splitlines():
-        result = CliRunner().invoke(tailwise, line.removeprefix("tailwise "))
-        assert result.exit_code == 0, result.output
-    assert "CVaR" in result.stdout and Path("trade-off.png").exists()
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/rules.md"])
+def test_the_commands_print_what_is_shown(page, in_a_checkout):
+    output, lines = "", "".join(blocks(page, "console")).splitlines()
+    for line in lines:
+        if line.startswith("$ python"):
+            subprocess.run([sys.executable, *line.split()[2:]], check=True)
+        elif line.startswith("$ tailwise"):
+            result = CliRunner().invoke(tailwise, line.removeprefix("$ tailwise "))
+            assert result.exit_code == 0, result.output
+            output = " ".join(result.stdout.split())
+        else:
+            assert " ".join(line.split()) in output
+    assert output
 
 
 @pytest.mark.parametrize(

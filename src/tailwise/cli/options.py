@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from tailwise.tabular.model import Model
     from tailwise.tasks.questions import Question
 
-Steps = TypeVar("Steps", bound=float)
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 # A horizon that cuts off fewer episodes than this is not worth a line.
@@ -163,25 +162,6 @@ def parse_start(given: Sequence[str]) -> str | dict[str, float] | None:
         return {state: float(chance) for state, chance in (item.rsplit("=", 1) for item in given)}
     except ValueError as error:
         raise TailwiseError("With several starts, write each as STATE=PROBABILITY.") from error
-
-
-def horizon_of(problem: str, horizon: Steps | None) -> Steps | int:
-    """The value of `--horizon`, which only a built-in problem can do without."""
-    from tailwise.tasks.problems import default_horizon
-
-    if (steps := default_horizon(problem) if horizon is None else horizon) is None:
-        raise TailwiseError(f"{problem} has no horizon of its own. Give the steps in an episode with --horizon.")
-    return steps
-
-
-def holds_data(problem: str) -> bool:
-    """Whether PROBLEM is a dataset or a log, and not a problem."""
-    if not Path(problem).is_file():
-        return False
-    from tailwise.storage import is_archive
-    from tailwise.tabular.readers import is_log
-
-    return is_archive(problem) or is_log(problem)
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | Path | None], force: bool) -> None:

@@ -12,6 +12,7 @@ from tailwise.storage import PathLike, is_archive
 from tailwise.tabular.evaluation import Evaluation, evaluate
 from tailwise.tabular.model import Model
 from tailwise.tabular.policy import Policy, load_policies, select_policy
+from tailwise.tabular.reading import note
 from tailwise.tabular.result import Plan
 from tailwise.tabular.rewards import Rewards
 from tailwise.tasks.problems import default_horizon, load_possible, load_problem, load_rewards
@@ -76,6 +77,8 @@ class Question:
         need_reward = self.reward is None and REWARD in signals
         model = load_problem(self.problem, start=self.start, env_args=self.env_args, need_reward=need_reward)
         steps: Any = horizon_of(self.problem, horizon if self.horizon is None else self.horizon)
+        if model.layers > steps:
+            note(f"{self.problem}: the rows for the steps after the first {steps} are past the horizon, and not used.")
         missing = [signal for signal in signals if model.cost_name(signal) not in (REWARD, *model.costs)]
         if self.reward == self.problem and self.reward_column in model.costs:
             model = replace(model, reward=model.costs[self.reward_column])
