@@ -33,8 +33,11 @@ FILES = {
     "heads.csv": "next_state,reward\n0,0\n1,1\n",
     "pay.csv": "next_state;reward\nNA;0\n007;2,5\n",
     "two starts.csv": "state,action,next_state,probability,reward\nNA,a,NA,1,0\n007,a,007,1,4\n",
-    "monday.csv": "episode,state,action,next_state,terminal\n" + "".join(f"{n},007,go,007,1\n" for n in range(30)),
-    "tuesday.csv": "episode,state,action,next_state,terminal\n" + "".join(f"{n},007,go,NA,1\n" for n in range(10)),
+    **{
+        name: "episode,state,action,next_state,terminal\n"
+        + "".join(f"{n},007,go,{'007' if n % 4 else 'NA'},1\n" for n in episodes)
+        for name, episodes in (("monday.csv", range(24)), ("tuesday.csv", range(24, 40)))
+    },
 }
 PARAMS = f"""\
 problems:
