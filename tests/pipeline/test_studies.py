@@ -184,7 +184,7 @@ problems:
 constraints:
   problems:
     chance: &limited {problem: gamble.csv, ignore: period, horizon: 1, limits: "damage chance:5 0.05"}
-    explored: {<<: *limited, limits: "cost_damage chance:5 0.05", explore: {transitions: 1e5}}
+    explored: {<<: *limited, explore: {transitions: 1e5}}
 """
 
 

@@ -28,7 +28,8 @@ def measuring_jobs(study, settings):
     if rounding := settings.discretisation:
         measured["discretisation"] = study.job("discretisation", "grid", cases=cases, tau=tau, etas=rounding.etas)
     if by_explorer or measured:
-        study.job("theory_reports", "grid", settings=settings, explorers=by_explorer, measured=measured)
+        shown = {"tau": tau, "epsilon": settings.epsilon, "delta": experiment.delta, "horizon": experiment.horizon}
+        study.job("theory_reports", "grid", **shown, explorers=by_explorer, measured=measured)
 
 
 def reward_free_study():
@@ -37,7 +38,8 @@ def reward_free_study():
     if settings:
         taus = sorted({*settings.experiment.taus, settings.tau})
         evaluations = experiment_jobs(study, "grid", settings.experiment, taus)
-        study.job("paper_reports", "grid", settings=settings, cases=settings.experiment.cases(), evaluations=evaluations)
+        shown = {"setups": settings.setups(), "tau": settings.tau, "epsilon": settings.epsilon}
+        study.job("paper_reports", "grid", **shown, cases=settings.experiment.cases(), evaluations=evaluations)
         measuring_jobs(study, settings)
     return study
 

@@ -13,7 +13,6 @@ from tailwise.studies.problems.cases import Case
 from tailwise.studies.problems.figures import draw_returns
 from tailwise.studies.problems.plan import evaluation_of
 from tailwise.studies.problems.tables import HEADINGS, Results
-from tailwise.studies.reward_free.settings import RewardFree
 
 _PAY = {1: "The goal pays 1, and other cells 0", 2: "The goal pays 1, obstacles 0, and other cells 0.5"}
 # CVaR under P, CVaR under P̂ and their difference, by setup and τ. They are only ever shown, never used.
@@ -34,19 +33,29 @@ _OURS = (
 )
 
 
-def paper(out: Path, settings: RewardFree, cases: dict[str, Case], evaluations: dict[str, list[Path]]) -> None:
-    """For each reward: a table with the published values beside ours, state visits, and the return at each τ."""
-    metrics, epsilon, delta = {}, settings.epsilon, settings.experiment.delta
+def paper(
+    out: Path,
+    cases: dict[str, Case],
+    evaluations: dict[str, list[Path]],
+    setups: dict[str, int],
+    tau: float,
+    epsilon: float,
+) -> None:
+    """For each reward: a table with the published values beside ours, state visits, and the return at each τ.
+
+    `setups` numbers those rewards that are the paper's.
+    """
+    metrics = {}
     for reward, folders in evaluations.items():
-        by_tau, setup = list(map(Results, folders)), settings.setups().get(reward)
-        _draw_paper(out / "figures", settings, cases[reward], reward, by_tau)
+        by_tau, setup = list(map(Results, folders)), setups.get(reward)
+        _draw_paper(out / "figures", cases[reward], reward, setup, by_tau, tau)
         rows = [row for results in by_tau for row in results.rows(for_tau=True)]
         metrics[reward] = {key: found for results in by_tau for key, found in results.metrics().items()}
         caption = (
             f"CVaR under {reward}: means of {rows[0]['seeds']} seeds. The raw P̂ is the paper's, and the smoothed one "
             "adds a prior. The error of the estimate is its distance from "
             "the optimum. True CVaR is that of the policy planned on P̂, evaluated exactly on P, and CVaR lost is its "
-            f"distance from the optimum. Certified bounds hold with probability {1 - delta:g}."
+            f"distance from the optimum. Certified bounds hold with probability {1 - cases[reward].delta:g}."
         )
         if setup:
             caption = f"{caption} Published values are from Table {setup} of Ni, Liu and Lai (2024)."
@@ -59,32 +68,38 @@ def paper(out: Path, settings: RewardFree, cases: dict[str, Case], evaluations: 
     write_metrics(out / "results" / "metrics.json", metrics)
 
 
-def measurements(out: Path, settings: RewardFree, explorers: dict[str, Path], measured: dict[str, Path]) -> None:
+def measurements(
+    out: Path,
+    explorers: dict[str, Path],
+    measured: dict[str, Path],
+    tau: float,
+    epsilon: float,
+    delta: float,
+    horizon: int,
+) -> None:
     """A figure and a table for each measurement that was taken."""
     by_name = {name: read_json(folder / "rows.json") for name, folder in measured.items()}
     if rows := [{"explorer": name} | row for name, at in explorers.items() for row in read_json(at / "rows.json")]:
         by_name["explorers"] = rows
-    tau, epsilon, experiment = settings.tau, settings.epsilon, settings.experiment
     for name, rows in by_name.items():
         write_csv(out / "results" / f"{name}.csv", rows)
         table = pd.DataFrame(rows)
         if name == "certificates":
             save_both(theory.larger_taus(table[table["tau"] >= tau], epsilon), out / "figures" / "larger-taus")
-            figure = theory.certificate_width(table[table["tau"] == tau], epsilon, experiment.delta)
+            figure = theory.certificate_width(table[table["tau"] == tau], epsilon, delta)
         elif name == "discretisation":
-            figure = theory.discretisation(table, experiment.horizon or 0)
+            figure = theory.discretisation(table, horizon)
         else:
             figure = theory.explorers(table, epsilon) if name == "explorers" else theory.stopping_time(table)
         save_both(figure, out / "figures" / name)
 
 
-def _draw_paper(figures: Path, settings: RewardFree, case: Case, reward: str, by_tau: list[Results]) -> None:
-    setup = settings.setups().get(reward)
-    known, first, *others = next(results.plans for results in by_tau if results.goal == settings.tau)
+def _draw_paper(figures: Path, case: Case, reward: str, setup: int | None, by_tau: list[Results], tau: float) -> None:
+    known, first, *others = next(results.plans for results in by_tau if results.goal == tau)
     # The first seed's policies are shown, on the paper's raw model if there is one.
     shown = [known, first, *(row for row in others if (row["seed"], row["model"]) == (first["seed"], first["model"]))]
     visits = {_heading(row): evaluation_of(row, case).visits for row in shown}
-    title = f"State visits on the true grid under {reward}, τ = {settings.tau:g}"
+    title = f"State visits on the true grid under {reward}, τ = {tau:g}"
     figure = grid_visits(visits, f"Figure {setup}. {title}\n{_PAY[setup]}" if setup else title, obstacles=setup == 2)
     save_both(figure, figures / (f"figure{setup}" if setup else f"visits-{slug(reward)}"))
     draw_returns(figures / f"returns-{slug(reward)}", reward, case, [results.final for results in by_tau])
