@@ -43,18 +43,26 @@ def families() -> None:
         for _, state, action in pairs:
             at_random[model.states[state]][model.actions[action]] = 1 / offers[state]
         scale = best - tw.evaluate(at_random, model, horizon=horizon).cvar(tau)
-        # The logged practice takes the first action that is best for the mean four times in five.
-        habit = tw.plan(model, horizon, 1).policy.table.greedy[0][pairs[:, 1]] == pairs[:, 2]
-        weights = 0.8 * habit + 0.2 / offers[pairs[:, 1]]
+        # A logged practice keeps to its habit four times in five. A good habit is best for the mean, and a poor one
+        # is drawn at random in three states of five.
+        random, good = np.random.default_rng(1), tw.plan(model, horizon, 1).policy.table.greedy[0]
+        drawn = model.pair_action[
+            np.minimum(model.state_offsets[:-1] + random.random(len(offers)) * offers, len(pairs) - 1).astype(int)
+        ]
+        habits = {"good log": good, "poor log": np.where(random.random(len(good)) < 0.6, drawn, good)}
         for visits in VISITS:
-            explored = [tw.explore(model, horizon, visits * len(pairs), seed=seed) for seed in SEEDS]
-            logged = [draw_log(model, horizon, explored[0].episodes, seed, weights=weights) for seed in SEEDS]
-            for source, datasets in (("explored", explored), ("logged", logged)):
+            sources = {"explored": [tw.explore(model, horizon, visits * len(pairs), seed=seed) for seed in SEEDS[:8]]}
+            for source, habit in habits.items():
+                weights = 0.8 * (habit[pairs[:, 1]] == pairs[:, 2]) + 0.2 / offers[pairs[:, 1]]
+                episodes = sources["explored"][0].episodes
+                sources[source] = [draw_log(model, horizon, episodes, seed, weights=weights) for seed in SEEDS[:8]]
+            for source, datasets in sources.items():
                 losses = [(best - outcomes(model, tau, datasets, planner)[0].mean()) / scale for planner in PLANNERS]
                 rows.append([name, source, visits, *losses])
     losses = np.array([row[3:] for row in rows])
     excess = losses - losses.min(axis=1, keepdims=True)
-    rows += [["mean", "", "", *losses.mean(axis=0)], ["worst", "", "", *losses.max(axis=0)]]
+    rows += [["mean", source, "", *losses[at::3].mean(axis=0)] for at, source in enumerate(sources)]
+    rows += [["worst", "", "", *losses.max(axis=0)]]
     rows += [["worst beyond the best planner's", "", "", *excess.max(axis=0)]]
     print(tabulate(rows, ["problem", "data", "visits a pair", *PLANNERS], "github", floatfmt=".3f"), end="\n\n")
 
@@ -80,7 +88,7 @@ def sepsis() -> None:
     practice = tw.evaluate(rule, model, horizon=100).mean
     weights = clinicians[model.pair_keys[:, 1], model.pair_keys[:, 2]]
     logs = [draw_log(model, 100, 17_000, seed, weights=weights) for seed in SEEDS]
-    for planner in PLANNERS:
+    for planner in ("smoothed", "raw"):
         true, estimate = outcomes(model, 1, logs, planner)
         print(
             f"sepsis, {planner}: survival {true.mean():.3f}, no worse than the clinicians' {practice:.3f} in "

@@ -26,6 +26,21 @@ def test_a_sure_thing_is_not_given_up_for_anothers_catastrophe(stride, ruin):
     assert np.count_nonzero(first_actions) <= 1
 
 
+def test_a_log_keeps_its_usual_action_unless_another_is_shown_better():
+    random = np.random.default_rng(0)
+    state = random.integers(40, size=6000)
+    action = np.where(random.random(6000) < 0.9, 0, random.integers(1, 6, size=6000))
+    # The usual action is a little better than the others, but in state 0 action 1 is often tried and far better.
+    action[(state == 0) & (random.random(6000) < 0.4)] = 1
+    wins = random.random(6000) < np.where((state == 0) & (action == 1), 0.95, 0.5 - 0.05 * (action > 0))
+    names = list(map(str, range(6000)))
+    columns = {"episode": np.arange(6000), "state": state, "action": action, "next_state": 40 + wins}
+    log = tw.Dataset.from_log(names[:42], names[:6], names, terminal=state >= 0, **columns)
+    plan = tw.plan_from_data(log, tw.Rewards.from_columns({"next_state": [41]}, [1], 0), 1, certify=False)
+    chosen = [plan.policy.agent().act(each) for each in range(40)]
+    assert chosen[0] == 1 and np.count_nonzero(chosen) <= 3
+
+
 def errors(chances, visits):
     """The squared errors of raw and of smoothed estimates of (states, actions, outcomes) chances."""
     counts = np.random.default_rng(1).multinomial(visits, chances)

@@ -9,6 +9,7 @@ import numpy as np
 from tailwise.errors import TailwiseError
 from tailwise.risk import Mean, Measure, Objective, as_objectives
 from tailwise.tabular.certificates.estimates import estimated_model, observed_pairs
+from tailwise.tabular.certificates.leaning import leaning
 from tailwise.tabular.certificates.problem import DataProblem, Knowledge
 from tailwise.tabular.dataset import Dataset
 from tailwise.tabular.evaluation.binding import as_gains
@@ -117,6 +118,8 @@ def _plan_on_estimate(
 ) -> list[Plan]:
     evidence, sign = problem.evidence, objectives[0].sign
     model = estimated_model(evidence, problem.tables, smooth=smooth)
+    if smooth:
+        model = leaning(model, evidence, as_gains(model, problem.signal).reward, problem.discount)
     observed, values = observed_pairs(evidence, model), sign * problem.tables[problem.signal].possible_values + 0.0
     if problem.payoffs is not None:
         # The state that stands for the unknown has the worst payoff.

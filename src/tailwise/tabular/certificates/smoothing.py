@@ -22,7 +22,7 @@ from tailwise.tabular.sorting import distinct
 # Pairs with more visits keep their frequencies.
 MAX_VISITS = 10_000
 # A prior fitted to fewer pairs than this would only echo their noise.
-_LEAST_PAIRS = 30
+LEAST_PAIRS = 30
 # States share their outcomes among their actions until there are this many times as many, or this many in all.
 _MOST_GROWTH, _FEW_OUTCOMES = 8, 1_000_000
 _FITTING_STEPS = 200
@@ -46,7 +46,7 @@ def smoothed_outcomes(keys: Ints, counts: Ints, allowed: Callable[[Ints], Bools]
     visits = np.bincount(pair, counts)
     scarce = visits[pair] <= MAX_VISITS
     estimate = counts / visits[pair]
-    if scarce.any():
+    if np.count_nonzero(visits <= MAX_VISITS) >= LEAST_PAIRS:
         seen, owner = counts[scarce].astype(float), owners(group_offsets(pair[scarce]))
         shrunk, unlike = _towards_other_actions(seen, others[scarce], owner)
         estimate[scarce] = shrunk + unlike * _towards_recurring(keys[scarce], seen, owner, unlike)
@@ -103,7 +103,7 @@ def _towards_other_actions(counts: Floats, others: Floats, pair: Ints) -> tuple[
 def _towards_recurring(keys: Ints, counts: Floats, pair: Ints, weight: Floats) -> Floats:
     """The posterior mean of each outcome's probability, under one prior that is fitted with these weights."""
     visits = np.bincount(pair, counts)[pair]
-    if weight[group_starts(pair)].sum() < _LEAST_PAIRS:
+    if weight[group_starts(pair)].sum() < LEAST_PAIRS:
         return counts / visits
     cases, case = distinct(visits.astype(np.int64), counts.astype(np.int64))
     trials, hits = cases[:, :1], cases[:, 1:]
