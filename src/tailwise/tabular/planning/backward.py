@@ -29,8 +29,8 @@ from tailwise.tabular.planning.windows import best_case_steps, greedy_steps, win
 from tailwise.tabular.policy import NO_ACTION, Actions, Budget, Policy, WindowTable, action_type
 
 _FAR = 2**62
-# What following a policy costs for each of its cells, in updates.
-_FOLLOWING_WORK = 60
+# In updates: what a byte of fresh memory costs, and what following a policy costs for each of its cells.
+_BYTE_WORK, _FOLLOWING_WORK = 4, 60
 _ADVICE = "Shorten the horizon, or allow a coarser answer with a larger tolerance or eta."
 
 
@@ -121,7 +121,7 @@ class Rounded:
 class BackwardPass:
     """One pass, for the first budgets from `lowest` to `highest`.
 
-    Making it only lays out the windows, so its cost in `work` and `memory` is known before it is run.
+    Making it only lays out the windows, so its `work`, `memory` and whole `cost` are known before it is run.
     """
 
     def __init__(self, rounded: Rounded, loss: Loss, lowest: int, highest: int) -> None:
@@ -151,13 +151,15 @@ class BackwardPass:
         self._cells = int(cells.sum())
         self.widest = max(self.widest, int(windows[1].max()), budgets)
         self.work = float(self._work.sum()) + 20.0 * budgets
-        # Off an exact lattice, the policy must also be followed forward under the true rewards.
-        self.cost = self.work + (0 if rounded.exact else _FOLLOWING_WORK * self._cells)
         self.memory = float(
             cells.sum() * rounded.greedy.actions.itemsize
             + (32 if rounded.exact else 96) * (cells.max() + loss.reach)
             + budgets * (48 + 24 * problem.per_start * len(problem.starts))
         )
+        # Where a state has few outcomes, filling the memory takes longer than the updates.
+        self.cost = self.work + _BYTE_WORK * self.memory
+        # Off an exact lattice, a plan's policy must also be followed forward under the true rewards.
+        self.plan_cost = self.cost + (0 if rounded.exact else _FOLLOWING_WORK * self._cells)
 
     def run(self) -> WindowTable:
         rounded, problem, loss, windows = self.rounded, self.rounded.problem, self.loss, self._windows

@@ -15,17 +15,19 @@ from tailwise.tabular.policy import Actions, WindowTable
 _NEGLIGIBLE = 1e-15
 
 
-def rounded_returns(rounded: Rounded, table: WindowTable, budget: int) -> tuple[Distribution, float]:
-    """The return in lattice units, from this first budget; and how many (outcome, budget) updates that took."""
-    problem, (_, least, greatest, _) = rounded.problem, rounded.greedy.moments
+def rounded_returns(rounded: Rounded, table: WindowTable, budget: int, margin: int) -> tuple[Distribution, float]:
+    """The return in lattice units, from this first budget; and how many (outcome, budget) updates that took.
+
+    A budget that strays further than `margin` from the mean still to come is moved back.
+    """
+    problem = rounded.problem
     model, count = problem.model, len(problem.model.states)
     lowest, offsets = np.full(count + 1, budget), np.append(0, np.cumsum(np.append(model.start > 0, False)))
     chances, work = model.start[problem.starts], 0.0
-    margin = 2 * int(max(greatest[0, problem.starts].max(), budget) - min(least[0, problem.starts].min(), budget))
     rows = model.state_offsets, model.pair_action, model.pair_offsets, model.successor, model.probability
     policy = table.greedy, table.first, table.offsets, table.choices
     for first, end in problem.stages():
-        paid = rounded.units_at(first), least, greatest, margin
+        paid = rounded.units_at(first), rounded.greedy.moments[0], margin
         lowest, offsets, chances, done = _steps(first, end, *rows, *paid, *policy, lowest, offsets, chances)
         work += done
     held = np.flatnonzero(chances)[::-1]
@@ -42,8 +44,7 @@ def _steps(
     successor: Ints,
     probability: Floats,
     units: Floats,
-    least: Floats,
-    greatest: Floats,
+    mean: Floats,
     margin: int,
     greedy: Actions,
     first: Ints,
@@ -55,8 +56,7 @@ def _steps(
 ) -> tuple[Ints, Ints, Floats, float]:
     """Each state has the `chances` from its offset on, of the budgets from its `lowest` up. State S has ended.
 
-    Budgets are kept within `margin` of the range from `least` to `greatest`. The first of two rounds only finds the
-    range that each state will need.
+    The first of two rounds only finds the range of budgets that each state will need.
     """
     horizon, ended = greedy.shape
     work = 0.0
@@ -85,8 +85,7 @@ def _steps(
                         pair += 1
                     for o in range(pair_offsets[pair], pair_offsets[pair + 1]):
                         target, move = ended if h == horizon - 1 else successor[o], shift - np.int64(units[o])
-                        floor = np.int64(least[h + 1, target]) - margin
-                        ceiling = np.int64(greatest[h + 1, target]) + margin
+                        floor, ceiling = np.int64(mean[h + 1, target]) - margin, np.int64(mean[h + 1, target]) + margin
                         if filling:
                             place, chance = later[target] - low[target], probability[o]
                             for j in range(begin, at):

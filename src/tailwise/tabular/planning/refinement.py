@@ -78,7 +78,7 @@ def refine(problem: PlanningProblem, search: Search) -> list[Plan]:
     backward = lay_out(problem, search, step, span)
     while True:
         found, work = search.run(backward), backward.work
-        left = max(left - backward.cost - _SWEEPS_PER_PASS * problem.sweep_work, 1.0)
+        left = max(left - backward.plan_cost - _SWEEPS_PER_PASS * problem.sweep_work, 1.0)
         del backward
         span = max(span[0], min(each.span[0] for each in found)), min(span[1], max(each.span[1] for each in found))
         if exact:
@@ -125,7 +125,7 @@ def _first_span(problem: PlanningProblem, search: Search) -> tuple[Span, float]:
 def _load(backward: BackwardPass, work: float) -> float:
     """How many times too large a pass is. A plan from data is only as fine as can be certified."""
     memory = backward.rounded.problem.allowed_memory
-    return max(backward.cost / work, backward.memory / memory, backward.certificate_load)
+    return max(backward.plan_cost / work, backward.memory / memory, backward.certificate_load)
 
 
 def _plans(found: list[Candidate]) -> list[Plan]:

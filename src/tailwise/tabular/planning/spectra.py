@@ -21,7 +21,7 @@ import numpy as np
 from tailwise.arrays import Floats, Ints
 from tailwise.risk import Objective, Spectrum, Steps, Worst
 from tailwise.tabular.evaluation.totals import Distribution
-from tailwise.tabular.planning.backward import BackwardPass, Rounded, greedy_policy
+from tailwise.tabular.planning.backward import BackwardPass, FirstBudgets, greedy_policy
 from tailwise.tabular.planning.branching import BranchAndBound
 from tailwise.tabular.planning.forward import rounded_returns
 from tailwise.tabular.planning.loss import shortfalls
@@ -44,15 +44,22 @@ def plan_spectrum(problem: PlanningProblem, spectrum: Spectrum) -> Plan:
     mixture = _Mixture.of(spectrum)
     # Half of the tolerance is left for rounding, and half for the search over thresholds.
     share = replace(problem, tolerance=problem.tolerance / 2, effort=problem.effort / _LEAST_PASSES)
-    memory = refine(share, TailMeans([Worst(mixture.pivot)]))[0].policy.memory
-    assert isinstance(memory, Budget)
-    # The spectrum reaches further into both tails than that one CVaR, so its passes may need a coarser lattice.
-    tails = TailMeans([Worst(float(tau)) for tau in mixture.taus[[0, -1]]])
-    backward = lay_out(problem, tails, memory.lattice.step)
-    over = max(4 * backward.work / problem.allowed_work, 2 * backward.memory / problem.allowed_memory)
-    if over > 1 and problem.eta is None:
-        backward = lay_out(problem, tails, memory.lattice.step * over)
-    return _Search(backward.rounded, spectrum, mixture).run(backward)
+    policy = refine(share, TailMeans([Worst(mixture.pivot)]))[0].policy
+    assert isinstance(policy.memory, Budget)
+    tails, step = TailMeans([Worst(float(tau)) for tau in mixture.taus[[0, -1]]]), policy.memory.lattice.step
+    backward = lay_out(problem, tails, step)
+    over = max(8 * backward.cost / problem.allowed_work, 2 * backward.memory / problem.allowed_memory)
+    # The spectrum reaches further into both tails than that one CVaR. If it needs a coarser lattice for that, the
+    # CVaR's policy may remain the better one.
+    rivals = [policy] if over > 1 and problem.eta is None else []
+    if rivals:
+        backward = lay_out(problem, tails, step * over)
+    policy, bound = _Search(backward, spectrum, mixture).run()
+    totals = {each: true_totals(problem, each) for each in (policy, *rivals)}
+    values = {each: real.bounds(Objective(spectrum))[0] for each, real in totals.items()}
+    policy = max(values, key=values.__getitem__)
+    value, mean = values[policy], totals[policy].mean
+    return problem.plan(policy, value, bound if bound - value > 1e-11 * (abs(bound) + abs(mean)) else value, mean)
 
 
 @dataclass(frozen=True)
@@ -104,11 +111,21 @@ class _Mixture:
         ]
 
 
+def _best_budgets(first: FirstBudgets, taus: Floats, low: int, end: int) -> list[int]:
+    """Where in this range the best first budget is for each CVaR. It rises with τ, so each halves the rest."""
+    if not taus.size:
+        return []
+    middle = len(taus) // 2
+    at = low + int(np.argmax(first.budgets[low:end] - first.regret[low:end] / taus[middle]))
+    return [*_best_budgets(first, taus[:middle], low, at + 1), at, *_best_budgets(first, taus[middle + 1 :], at, end)]
+
+
 class _Search:
     """The search on one lattice. Scores are in its units, and for its rounded rewards."""
 
-    def __init__(self, rounded: Rounded, spectrum: Spectrum, mixture: _Mixture) -> None:
-        problem = rounded.problem
+    def __init__(self, first_pass: BackwardPass, spectrum: Spectrum, mixture: _Mixture) -> None:
+        rounded, problem = first_pass.rounded, first_pass.rounded.problem
+        self._first_pass = first_pass
         self._problem, self._rounded, self._spectrum, self._mixture = problem, rounded, spectrum, mixture
         self._start = problem.starts, problem.model.start[problem.starts]
         self._mean = float(rounded.greedy.moments[0, 0, problem.starts] @ self._start[1])
@@ -120,8 +137,9 @@ class _Search:
             true_mean = greedy_policy(problem, problem.discounted).moments[0, 0, problem.starts] @ self._start[1]
             self._drift = max(0.0, self._mean - true_mean / rounded.lattice.step)
 
-    def run(self, first_pass: BackwardPass) -> Plan:
-        bound = self._begin(first_pass)
+    def run(self) -> tuple[Policy, float]:
+        """The best policy found, and the bound in the reward's own units."""
+        bound = self._begin()
         whole = BranchAndBound(self._spectrum, self._mixture.pivot, self._mean, self._best, bound)
         for breaks in itertools.count(2):
             # The whole spectrum closes the bracket soonest where it has few breaks, or the return few values.
@@ -135,11 +153,8 @@ class _Search:
                 for share, part in _Mixture.of(self._spectrum, breaks * _PARTS).dealt(_PARTS)
             ]
             bound = self._lower(bound, parts, math.inf)
-        real = true_totals(self._problem, self._policy)
-        value = real.bounds(Objective(self._spectrum))[0]
-        bound = bound * self._rounded.lattice.step + self._rounded.slack
-        proved = bound - value <= 1e-11 * (abs(bound) + real.spread)
-        return self._problem.plan(self._policy, value, value if proved else bound, real.mean)
+        # No spectrum exceeds the mean, which on a very coarse lattice is the better bound.
+        return self._policy, min(bound, self._mean - self._drift) * self._rounded.lattice.step + self._rounded.slack
 
     def _score(self, part: _Mixture) -> float:
         """What the best policy so far scores on a part."""
@@ -165,12 +180,12 @@ class _Search:
             bound, passes = min(bound, sum(share * part.bound for share, part in parts)), passes - 1
         return bound
 
-    def _begin(self, backward: BackwardPass) -> float:
+    def _begin(self) -> float:
         """Plan for every CVaR of the mixture in one pass, climb from a few of those policies, and give the bound."""
-        mixture = self._mixture
+        mixture, backward = self._mixture, self._first_pass
         table, first = backward.run(), backward.from_starts(*self._start)
-        self._left -= backward.work
-        chosen = [int(np.argmax(first.budgets - first.regret / tau)) for tau in mixture.taus]
+        self._left -= backward.cost
+        chosen = _best_budgets(first, mixture.taus, 0, len(first.budgets))
         cvars = first.budgets[chosen] - first.regret[chosen] / mixture.taus
         bound = float(mixture.weights @ cvars + mixture.slopes[-1] * self._mean)
         picks = np.searchsorted(np.cumsum(mixture.weights), np.array([0.5, 0.1, 0.9]) * mixture.weights.sum())
@@ -199,19 +214,16 @@ class _Search:
         loss = shortfalls(top - kinks, -np.diff(slopes), float(slopes[-1]))
         backward = BackwardPass(rounded, loss, span[0] + top, span[1] + top)
         table, first = backward.run(), backward.from_starts(*self._start)
-        self._left -= _SETUP_WORK + backward.work + 5 * self._problem.sweep_work
+        self._left -= _SETUP_WORK + backward.cost + 5 * self._problem.sweep_work
         scores = first.budgets - top + slopes[-1] * (self._mean - first.budgets) - first.regret
         at = int(np.argmax(scores))
         return scores, self._follow(table, int(first.budgets[at]))
 
     def _follow(self, table: WindowTable, budget: int) -> Distribution:
         """The distribution of a policy's return. The policy is kept if it is the best so far."""
-        returns, work = rounded_returns(self._rounded, table, budget)
+        returns, work = rounded_returns(self._rounded, table, budget, 2 * self._first_pass.widest)
         self._left -= _FORWARD_WORK * work
         if (score := self._spectrum.lower_risk(*returns)) > self._best:
-            self._policy, self._best, self._returns = (
-                self._rounded.policy(self._spectrum, table, budget),
-                score,
-                returns,
-            )
+            self._policy = self._rounded.policy(self._spectrum, table, budget)
+            self._best, self._returns = score, returns
         return returns

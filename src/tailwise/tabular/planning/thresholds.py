@@ -209,7 +209,7 @@ class BadChance(Search):
             policy = rounded.policy(self.measure, table, backward.lowest)
             return [Candidate(problem.plan(policy, bound, bound, first.means[0] * rounded.lattice.step))]
         plans = []
-        for budget in (backward.lowest, backward.highest)[backward.cost > _SMALL_PASS :]:
+        for budget in (backward.lowest, backward.highest)[backward.plan_cost > _SMALL_PASS :]:
             policy = rounded.policy(self.measure, table, budget)
             real = true_totals(problem, policy)
             value = real.bounds(Objective(self.measure))[1]

@@ -31,7 +31,7 @@ _TOP_RATE = 1e7
 # The share of the tolerance that rounding the rewards may take.
 _ROUNDING_SHARE = 0.5
 # An exact lattice is used as it is if a pass needs no more updates than this. A rough one has this many budgets a step.
-_SMALL_PASS, _FIRST_BUDGETS = 1e7, 32
+_SMALL_PASS, _FIRST_BUDGETS = 1e8, 32
 _BISECTIONS = 12
 
 
@@ -158,12 +158,12 @@ class _Trader:
         self._start = problem.starts, problem.model.start[problem.starts]
         work, memory = problem.allowed_work / _USUAL_PASSES, problem.allowed_memory
         self._lay_out(problem.exact or self._lattice(float(np.abs(problem.rewards).max()) / 2**30))
-        if not self._backward.rounded.exact or self._backward.work > min(_SMALL_PASS, work) or self._budgets > 1e5:
+        if not self._backward.rounded.exact or self._backward.cost > min(_SMALL_PASS, work) or self._budgets > 1e5:
             # The ends, roughly, tell how fine the lattice must be.
-            coarser = max(self._backward.widest / _FIRST_BUDGETS / problem.horizon, self._backward.work / work, 1)
+            coarser = max(self._backward.widest / _FIRST_BUDGETS / problem.horizon, self._backward.cost / work, 1)
             self._lay_out(self._lattice(self._step * coarser))
             self._lay_out(self._lattice_for(_ROUNDING_SHARE * problem.tolerance * sizes_of(self._ends()).min()))
-        if (over := max(self._backward.work / work, (self._backward.memory + 200 * self._budgets) / memory)) > 1:
+        if (over := max(self._backward.cost / work, (self._backward.memory + 200 * self._budgets) / memory)) > 1:
             self._lay_out(self._lattice(self._step * over))
         self._rounding = self._most_rounding(self._backward.rounded.lattice)
 
@@ -219,7 +219,7 @@ class _Trader:
             at = picked - skipped
             return Trade(trade.rate, trade.cvar[at], trade.mean[at], trade.line[at] + (stride - 1) * self._step)
 
-        passes = problem.allowed_work / (self._backward.work + 3 * problem.sweep_work)
+        passes = problem.allowed_work / (self._backward.cost + 3 * problem.sweep_work)
         return trace(
             (thinned(ends[0], 0), thinned(ends[1], 0)),
             lambda rate: thinned(self._trade(rate), first),
