@@ -75,7 +75,7 @@ def _distributions(rows: Sequence[tuple[str, Objective, Evaluation, Bounds | Non
     totals = [evaluation.totals(objective.signal).distribution for _, objective, evaluation, _ in rows]
     smallest = min(_tail_share(objective) or _USUAL_TAIL for _, objective, _, _ in rows)
     returns = np.unique(np.concatenate([values for values, _ in totals]))
-    ends = np.array([_likely_range(*each, _NEGLIGIBLE * smallest) for each in totals])
+    ends = np.array([_likely_range(values, mass, _NEGLIGIBLE * smallest) for values, mass in totals])
     likely = returns[(returns >= ends.min()) & (returns <= ends.max())]
     centres, width = _bars(likely)
     for (name, objective, evaluation, bounds), panel in zip(rows, axes, strict=True):
@@ -133,7 +133,8 @@ def _draw_distribution(
     used, tail, label = mass > 0, np.zeros(len(centres)), ""
     if isinstance(measure, Chance):
         worse = sign * (measure.threshold - values) > SUM_NOISE * abs(measure.threshold)
-        tail, label = np.bincount(bar, chances * worse, len(centres)), f"{objective.words} = {value:.4g}"
+        tail += np.bincount(bar, chances * worse, len(centres))
+        label = f"{objective.words} = {value:.4g}"
     elif share and share < 1:
         tail = np.diff(np.minimum(np.cumsum(mass[::sign]), share), prepend=0)[::sign]
         label = f"worst {100 * share:g}% of episodes"

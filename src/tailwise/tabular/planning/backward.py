@@ -141,7 +141,8 @@ class BackwardPass:
             windows[0, 0, problem.starts], windows[1, 0, problem.starts] = lowest, highest
         self._work = np.empty((horizon, count))
         rows = model.state_offsets, model.pair_offsets, model.successor
-        limits = *rounded.extremes(loss), loss.reach, not problem.estimated
+        least, greatest = rounded.extremes(loss)
+        limits = least, greatest, loss.reach, not problem.estimated
         for first, end in problem.stages():
             window_steps(first, end, *rows, rounded.units_at(first), *limits, windows, self._work)
         windows[0, horizon] = windows[0, :, count] = 0
@@ -183,22 +184,21 @@ class BackwardPass:
 
     def from_starts(self, states: Ints, weights: Floats, *, trim: bool = False) -> "FirstBudgets":
         """After `run`: what each first budget gives from this start. `trim` drops those beyond its windows."""
-        best_mean, ends = self.rounded.greedy.moments[0, 0, states], (self.lowest, self.highest)
+        best_mean, lowest, highest = self.rounded.greedy.moments[0, 0, states], self.lowest, self.highest
         least, greatest = (end[0, states] for end in self.rounded.extremes(self.loss))
         if trim:
-            ends = tuple(
-                int(min(max(end, ends[0]), ends[1])) for end in (least.min(), greatest.max() + self.loss.reach)
-            )
-        budgets = np.arange(ends[0], ends[1] + 1)
+            ends = least.min(), greatest.max() + self.loss.reach
+            lowest, highest = (int(min(max(end, self.lowest), self.highest)) for end in ends)
+        budgets = np.arange(lowest, highest + 1)
         loss, gain = np.zeros((2, len(budgets)))
         for at, (state, weight) in enumerate(zip(states, weights, strict=True)):
             mine = (self.loss.intercept + self.loss.slope * (budgets - best_mean[at])) * (budgets > least[at])
             first, width = self._windows[:, 0, state].tolist()
-            low, high = max(first, ends[0]), min(first + width, ends[1] + 1)
+            low, high = max(first, lowest), min(first + width, highest + 1)
             if low < high:
                 stored = self._start_values[state][:, low - first : high - first]
-                mine[low - ends[0] : high - ends[0]] = stored[0]
-                gain[low - ends[0] : high - ends[0]] += weight * stored[1]
+                mine[low - lowest : high - lowest] = stored[0]
+                gain[low - lowest : high - lowest] += weight * stored[1]
             loss += weight * mine
         return FirstBudgets(budgets, loss, gain, float(weights @ best_mean))
 

@@ -1,7 +1,7 @@
 """`plan`: from the user's question to a reward that is maximised, and back to the user's own sign."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, TypedDict, Unpack, overload
 
@@ -36,7 +36,7 @@ class _Question(PlanOptions, total=False):
 @overload
 def plan(model: Model, horizon: float, tau: float, **options: Unpack[_Question]) -> Plan: ...
 @overload
-def plan(model: Model, horizon: float, *, objective: Measure | str, **options: Unpack[_Question]) -> Plan: ...
+def plan(model: Model, horizon: float, *, objective: Measure | str, **options: Unpack[_Question]) -> Plan: ...  # type: ignore[overload-overlap]
 @overload
 def plan(
     model: Model,
@@ -85,7 +85,7 @@ def plan(
     else:
         found = solve(finite_problem(gains, horizon, options), of_gains)
     plans = [in_own_sign(each, asked, model) for each, asked in zip(found, objectives, strict=True)]
-    single = len(plans) == 1 and not np.ndim(tau) and isinstance(objective, Measure | str | None)
+    single = len(plans) == 1 and not isinstance(tau, Iterable) and isinstance(objective, Measure | str | None)
     return plans[0] if single else plans
 
 

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -76,8 +77,10 @@ def refine(problem: PlanningProblem, search: Search) -> list[Plan]:
     span, greatest_mean = _first_span(problem, search)
     step *= coarser
     backward = lay_out(problem, search, step, span)
+    history = []
     while True:
         found, work = search.run(backward), backward.work
+        history.append(_plans(found))
         left = max(left - backward.plan_cost - _SWEEPS_PER_PASS * problem.sweep_work, 1.0)
         del backward
         span = max(span[0], min(each.span[0] for each in found)), min(span[1], max(each.span[1] for each in found))
@@ -106,7 +109,7 @@ def refine(problem: PlanningProblem, search: Search) -> list[Plan]:
             del backward
             step *= over
             if step > earlier / _LEAST_REFINEMENT:
-                return [_capped(plan, greatest_mean) for plan in _plans(found)]
+                return [_best_of(plans, greatest_mean) for plans in zip(*history, strict=True)]
             backward = lay_out(problem, search, step, span)
 
 
@@ -132,8 +135,10 @@ def _plans(found: list[Candidate]) -> list[Plan]:
     return [each.plan for each in found]
 
 
-def _capped(plan: Plan, greatest_mean: float) -> Plan:
-    """No convex measure exceeds the mean, which on a very coarse lattice is the better bound."""
-    if not plan.objective.measure.convex:
-        return plan
-    return replace(plan, bound=max(plan.value, min(plan.bound, greatest_mean)))
+def _best_of(plans: Sequence[Plan], greatest_mean: float) -> Plan:
+    """The best policy and the best bound of all the lattices tried. No convex measure exceeds the mean."""
+    objective = plans[0].objective
+    best = max(plans, key=lambda plan: objective.direction * plan.value)
+    bound = min(objective.direction * plan.bound for plan in plans)
+    bound = min(bound, greatest_mean) if objective.measure.convex else bound
+    return replace(best, bound=objective.direction * max(bound, objective.direction * best.value))

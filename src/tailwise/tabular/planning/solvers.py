@@ -51,9 +51,10 @@ def solve(problem: PlanningProblem, objectives: Sequence[Objective]) -> list[Pla
             plans[measure] = plan_spectrum(problem, measure)
         else:
             raise TailwiseError(f"The planner has no method for {measure}.")
-    for search in (*map(TailMeans, tails.values()), Quantiles(quantiles)):
-        if search.measures:
-            plans.update(zip(search.measures, refine(problem, search), strict=True))
+    for group in tails.values():
+        plans.update(zip(group, refine(problem, TailMeans(group)), strict=True))
+    if quantiles:
+        plans.update(zip(quantiles, refine(problem, Quantiles(quantiles)), strict=True))
     return [with_objective(plans[measure], Objective(measure)) for measure in measures]
 
 
