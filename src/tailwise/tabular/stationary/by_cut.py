@@ -1,7 +1,7 @@
-"""Plans with no horizon from a planner that needs one.
+"""Plans with no horizon, for convex measures, from a planner that needs one.
 
 The policy keeps a clock until the cut, and then follows the rule of greatest mean. The planner is paid that mean at
-the cut. For a convex measure a sure mean is at least as good as anything that can follow (Jensen's inequality), so
+the cut. A sure mean is at least as good as anything that can follow (Jensen's inequality), so
 its bound holds as it is; the value loses what the rule's spread can cost.
 """
 
@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from tailwise.arrays import Floats, Ints
-from tailwise.risk import REWARD, Chance, Mean, Measure, Objective, Spectrum
+from tailwise.risk import REWARD, Mean, Measure, Objective, Spectrum
 from tailwise.tabular.model import Model
 from tailwise.tabular.policy import Table, WindowTable
 from tailwise.tabular.result import Plan
@@ -32,7 +32,7 @@ _DETERRENT = 20.0
 def plan_by_cut(problem: UnendingProblem, measure: Measure, finite: FinitePlanner) -> Plan:
     model, discount, reduction, tolerance = problem.model, problem.discount, problem.reduction, problem.tolerance
     mean, deviation = plan_without_clock(problem, Mean()), problem.deviation
-    if not deviation and measure.convex:
+    if not deviation:
         return replace(mean, policy=replace(mean.policy, objective=Objective(measure)))
     error, rest = _CUT_SHARE * tolerance * (deviation or abs(mean.value) or 1.0), tolerance * (1 - 2 * _CUT_SHARE)
     if discount == 1:
@@ -40,15 +40,9 @@ def plan_by_cut(problem: UnendingProblem, measure: Measure, finite: FinitePlanne
         found, value, bound = _until_the_end(reduction, measure, finite, error, rest)
     else:
         after = cut(model, discount, error)
-        low, high = (np.full(len(model.states), end / discount**after.steps) for end in after.ranges[REWARD])
-        if isinstance(measure, Chance):
-            found = finite(model, after.steps, low, rest)
-            value, bound = found.value, finite(model, after.steps, high, rest).bound
-        else:
-            final = np.clip(MeanRule.of(reduction, 0.5).values, low, high)
-            found = finite(model, after.steps, final, rest)
-            value = found.value - discount**after.steps * (final - low).max()
-            bound = found.bound + discount**after.steps * (high - final).max() * (not measure.convex)
+        final = reduction.spread_out(reduction.mean, 0.0)
+        found = finite(model, after.steps, final, rest)
+        value, bound = found.value + after.ranges[REWARD][0] - discount**after.steps * final.max(), found.bound
     table = _continued(found.policy.table, reduction.greedy_actions)
     policy = replace(found.policy, table=table, horizon=None, planned=mean.policy.planned, objective=Objective(measure))
     return replace(found, policy=policy, model=model, value=float(value), bound=float(bound))

@@ -3,7 +3,7 @@
 State s has the knots `knots[first[s]:first[s + 1]]`, and a cell goes by the number of its left knot. The last state is
 the end of the episode. A budget beyond a state's knots belongs to its first or last cell.
 
-`rows` are a process's; an outcome moves the budget x to (x − reward) · `growth`, and counts 1 / `growth` as much.
+`rows` are a process's, with the weight of each outcome as its probability. It moves budget x to (x − reward) · `growth`.
 `margins` are added to the two ends of a cell's image before the cells that it touches are found.
 """
 
@@ -83,7 +83,7 @@ def interpolate(
                 total[tried.start : tried.stop] = 0.0
                 for o in range(pair_offsets[pair], pair_offsets[pair + 1]):
                     cell, last = np.uint64(first[successor[o]]), np.uint64(first[successor[o] + 1]) - _TWO
-                    weight, paid = probability[o] / growth, reward[o]
+                    weight, paid = probability[o], reward[o]
                     cell = _cell_of(knots, cell, last, (knots[begin + tried.start] - paid) * growth)
                     for j in tried:
                         x = (knots[begin + j] - paid) * growth
@@ -128,7 +128,7 @@ def residuals(
                 total[j], above[j], below[j] = -values[begin + j], 0.0, 0.0
             for o in range(pair_offsets[pair], pair_offsets[pair + 1]):
                 cell, last = np.uint64(first[successor[o]]), np.uint64(first[successor[o] + 1]) - _TWO
-                weight, left, left_value = probability[o] / growth, 0.0, 0.0
+                weight, left, left_value = probability[o], 0.0, 0.0
                 for j in range(size):
                     x, passed = (knots[begin + j] - reward[o]) * growth, cell
                     while knots[cell + _ONE] <= x and cell < last:
@@ -196,7 +196,7 @@ def raise_floors(
                 totals[at + since : at + until] = lows[at + since : at + until]
                 for o in range(pair_offsets[pair], pair_offsets[pair + 1]):
                     cell, last = np.uint64(first[successor[o]]), np.uint64(first[successor[o] + 1]) - _TWO
-                    weight, paid = probability[o] / growth, reward[o]
+                    weight, paid = probability[o], reward[o]
                     cell = _cell_of(knots, cell, last, (knots[begin + since] - paid) * growth + margins[0])
                     for j in range(since, until):
                         x, least = (knots[begin + j + _ONE] - paid) * growth, floors[cell]
@@ -241,32 +241,30 @@ def images(rows: Rows, growth: float, first: Ints, knots: Floats, margins: tuple
                 right = left
                 while right < last and knots[right + 1] < (knots[cell + 1] - reward[o]) * growth + margins[1]:
                     right += 1
-                weights[at], lefts[at], rights[at] = probability[o] / growth, left, right
+                weights[at], lefts[at], rights[at] = probability[o], left, right
     return offsets, weights, lefts, rights
 
 
 @kernel
-def accumulate(moves: Images, paid: Floats, worst: bool, totals: Floats, accuracy: float, sweeps: int) -> int:
-    """Sum `paid` along the cells, in place, going on from the `worst` cell of each image or else its middle one.
+def move_ceilings(moves: Images, highs: Floats, falling: bool, ceilings: Floats, accuracy: float, sweeps: int) -> int:
+    """Make each cell's ceiling, in place, its residual plus the greatest ceilings ahead; if `falling`, never more.
 
-    Gives the sweeps made until no total moved by `accuracy`, or 0 if that did not happen.
+    Gives the sweeps made until none rose, or fell, by `accuracy`; or 0 if that did not happen.
     """
     offsets, weights, lefts, rights = moves
     for sweep in range(sweeps):
         change = 0.0
-        for cell in range(len(paid)):
-            total = paid[cell]
+        for cell in range(len(highs)):
+            total = highs[cell]
             for at in range(np.uint64(offsets[cell]), np.uint64(offsets[cell + 1])):
                 left, right = np.uint64(lefts[at]), np.uint64(rights[at])
-                ahead = totals[(left + right + np.uint64(at & _ONE)) // _TWO]
-                if worst:
-                    ahead = max(ahead, totals[left], totals[right])
-                    if right - left > _TWO:
-                        for inner in range(left + _ONE, right):
-                            ahead = max(ahead, totals[inner])
+                ahead = max(ceilings[left], ceilings[(left + right) // _TWO], ceilings[right])
+                if right - left > _TWO:
+                    for inner in range(left + _ONE, right):
+                        ahead = max(ahead, ceilings[inner])
                 total += weights[at] * ahead
-            change = max(change, total - totals[cell] if worst else abs(total - totals[cell]))
-            totals[cell] = total
+            change = max(change, ceilings[cell] - total if falling else total - ceilings[cell])
+            ceilings[cell] = min(total, ceilings[cell]) if falling else total
         if change <= accuracy:
             return sweep + 1
     return 0
@@ -301,3 +299,43 @@ def occupy(moves: Images, errors: Floats, mass: Floats, sweeps: int) -> Floats:
         if moved <= 0.01 * begun:
             break
     return visits
+
+
+@kernel
+def follow(
+    rows: Rows,
+    growth: float,
+    first: Ints,
+    knots: Floats,
+    pairs: Ints,
+    paid: Floats,
+    roots: Ints,
+    budgets: Floats,
+    shares: Floats,
+    least: float,
+    steps: int,
+) -> float:
+    """The discounted sum of what `pairs` are `paid`, moving the episodes in each cell on from their mean budget."""
+    _, pair_offsets, successor, probability, reward = rows
+    mass, moment = np.zeros((2, 2, len(knots)))
+    total, edge = 0.0, knots[first[1] - 1]
+    for at, root in enumerate(roots):
+        cell = _cell_of(knots, np.uint64(first[root]), np.uint64(first[root + 1] - 2), budgets[at])
+        mass[0, cell] += shares[at]
+        moment[0, cell] += shares[at] * budgets[at]
+    for step in range(steps):
+        now, then, left = step % 2, 1 - step % 2, 0.0
+        for source in range(first[-2]):
+            held = mass[now, source]
+            if held > 0:
+                x, pair = min(max(moment[now, source] / held, -edge), edge), pairs[source]
+                total, left = total + held * paid[pair], left + held
+                mass[now, source] = moment[now, source] = 0.0
+                for o in range(pair_offsets[pair], pair_offsets[pair + 1] * (held > 1e-6 * least)):
+                    y, target, weight = (x - reward[o]) * growth, successor[o], held * probability[o] / growth
+                    cell = _cell_of(knots, np.uint64(first[target]), np.uint64(first[target + 1] - 2), y)
+                    mass[then, cell] += weight
+                    moment[then, cell] += weight * y
+        if left < least:
+            break
+    return total

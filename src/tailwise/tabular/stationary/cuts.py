@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,12 +16,11 @@ from tailwise.tabular.stationary.process import Process, check_timeless
 from tailwise.tabular.stationary.reduction import Reduction
 
 
-@dataclass(frozen=True)
-class Cut:
+class Cut(NamedTuple):
     """After `steps` steps, each signal's discounted total can change only within its (least, greatest) in `ranges`."""
 
     steps: int
-    ranges: Mapping[str, tuple[float, float]]
+    ranges: dict[str, tuple[float, float]]
 
 
 def cut(model: Model, discount: float, error: float, signals: Mapping[str, Floats] | None = None) -> Cut:

@@ -69,6 +69,21 @@ def best_entropic(reduction: Reduction, roots: Ints, theta: float, work: float) 
     return values[:-1], chosen, settled, made * per_sweep
 
 
+def discounted_chain_risk(reduction: Reduction, theta: float) -> Floats:
+    """The entropic risk of a Markov chain from each state. The discount wears θ down until the mean will do."""
+    chain, values = reduction.process, reduction.mean
+    firsts, noticed = chain.pair_offsets[:-1], theta * float(reduction.spread.max())
+    for step in reversed(range(math.ceil(math.log(min(1e-6 / (noticed + 1e-300), 0.5), chain.discount)))):
+        aversion, totals = (
+            theta * chain.discount**step,
+            chain.reward + chain.discount * np.append(values, 0)[chain.successor],
+        )
+        least = np.minimum.reduceat(totals, firsts)
+        weights = chain.probability * np.exp(aversion * (least[chain.outcome_pair] - totals))
+        values = least - np.log(np.add.reduceat(weights, firsts)) / aversion
+    return values
+
+
 def no_finite_risk(reduction: Reduction, theta: float) -> TailwiseError:
     """The refusal for a θ at which no policy settled. It names the costliest pair that can be repeated."""
     process = reduction.process

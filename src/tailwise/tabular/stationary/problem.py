@@ -8,7 +8,7 @@ from tailwise.arrays import Floats
 from tailwise.risk import Chance, Entropic, Mean, Measure
 from tailwise.tabular.lattice import exact_lattice
 from tailwise.tabular.model import Model
-from tailwise.tabular.stationary.entropic import best_entropic
+from tailwise.tabular.stationary.entropic import best_entropic, discounted_chain_risk
 from tailwise.tabular.stationary.grid import Grid
 from tailwise.tabular.stationary.levels import Levels
 from tailwise.tabular.stationary.mean import chain_mean
@@ -43,11 +43,8 @@ class UnendingProblem:
         self._entropic_work = effort * _ENTROPIC_WORK
 
     def covers(self, measure: Measure) -> bool:
-        """Whether `solve` takes it: the mean, a CVaR or a blend; and with no discount, VaR, a chance, entropic risk."""
-        loss = Loss.of(measure)
-        if self.discount == 1:
-            return bool(loss) or isinstance(measure, Entropic) or measure == Mean()
-        return not loss.is_step if loss else measure == Mean()
+        """Whether `solve` takes it: the mean, a CVaR, a blend, VaR, a chance; and with no discount, entropic risk."""
+        return bool(Loss.of(measure)) or measure == Mean() or (isinstance(measure, Entropic) and self.discount == 1)
 
     def solve(self, measure: Measure) -> Solution:
         if isinstance(measure, Entropic):
@@ -55,6 +52,8 @@ class UnendingProblem:
         if (loss := Loss.of(measure)) is None:
             mean = self.reduction.mean[self._roots] + self._offset
             return Solution(Runs.constant(self.reduction.greedy), 1.0, mean, mean, mean, mean)
+        if isinstance(measure, Chance) and self.scale != 1:
+            measure = Chance(measure.threshold / self.scale)
         exact = self._levels and self._levels.solve(measure, loss, self._offset, self.effort * _LEVEL_WORK)
         return exact or self._grid.solve(measure, loss, self.tolerance, self.effort * _GRID_WORK)
 
@@ -66,6 +65,12 @@ class UnendingProblem:
     def deviation(self) -> float:
         """The standard deviation of the total under the policy of greatest mean."""
         return self.whole(self.reduction.spread[self._roots])
+
+    def entropic_risk_of_chain(self, theta: float) -> float:
+        """The entropic risk where every state has one action."""
+        if self.discount == 1:
+            return self.whole(self._entropic(theta).value)
+        return self.whole(discounted_chain_risk(self.reduction, theta * self.scale)[self._roots])
 
     def _entropic(self, theta: float) -> Solution:
         """The value is −∞ if no policy was found to have a finite one.
