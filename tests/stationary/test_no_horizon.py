@@ -38,7 +38,7 @@ def assert_brackets(found, truth, slack=1e-9, width=1.01e-3):
 
 
 @pytest.mark.parametrize("rewards", ["costs", "free", "mixed"])
-@pytest.mark.parametrize("seed", [1, 2, 3, 7, 9, 11])
+@pytest.mark.parametrize("seed", [0, 1, 3, 7, 9, 37])
 def test_until_the_end_agrees_with_value_iteration_on_every_budget(seed, rewards):
     model = random_problem(seed, rewards, starts=1 + seed % 2)
     if best_gain(model) > 1e-9:
@@ -132,7 +132,7 @@ def test_unmarked_goals_end_episodes_and_dead_ends_are_avoided():
     rows += [("s", "walk", "goal", 1, -7), ("goal", "stay", "goal", 1, 0), ("pit", "stay", "pit", 1, -1)]
     found = plan(table(*rows), INF, 0.5)
     assert (found.value, found.exact, found.policy.agent().act("s")) == (-7, True, "walk")
-    with pytest.raises(TailwiseError, match="no policy is sure to end.* action 'stay' in state 'pit'"):
+    with pytest.raises(TailwiseError, match=r"no policy is sure to end.* action 'stay' in state 'pit'"):
         plan(table(*rows[:3], *rows[4:]), INF, 0.5)
 
 
@@ -197,7 +197,7 @@ def test_a_cost_is_minimised_and_its_policy_survives_both_kinds_of_file(tmp_path
     found.save(tmp_path / "policy.csv")
     totals = rollouts(found.policy, model, 20_000)
     assert found.objective.value(totals) == pytest.approx(found.value, abs=0.15)
-    for policy in (Policy.load(tmp_path / "policy.npz"), read_policy(tmp_path / "policy.csv", model.states)):
+    for policy in (Policy.load(tmp_path / "policy.npz"), read_policy(tmp_path / "policy.csv")):
         again = rollouts(policy, model, 20_000, horizon=INF, discount=discount, minimise="cost")
         assert np.mean(np.isclose(again, totals)) > 0.99
 
@@ -215,7 +215,7 @@ def test_one_huge_rare_loss_does_not_blur_the_rest():
 
 
 def test_a_rule_that_never_ends_is_refused_or_reported():
-    with pytest.raises(TailwiseError, match="not finite.*action 'wait' in state 'depot'"):
+    with pytest.raises(TailwiseError, match=r"not finite.*action 'wait' in state 'depot'"):
         evaluate({"depot": "wait"}, route(), horizon=INF)
     assert evaluate({"depot": "wait"}, route(0), horizon=INF).unfinished == 1
     mixed = evaluate({"depot": {"wait": 0.5, "backroad": 0.5}}, route(), horizon=INF)
@@ -225,12 +225,28 @@ def test_a_rule_that_never_ends_is_refused_or_reported():
 def test_a_policy_with_too_many_memories_is_simulated(monkeypatch):
     monkeypatch.setattr("tailwise.tabular.evaluation.unending._SAMPLING_WORK", 3e6)
     monkeypatch.setattr("tailwise.tabular.evaluation.unending._WALK_WORK", 1e5)
-    found = plan(random_problem(0, "real", states=10, ends=0), INF, 0.2, discount=0.7)
+    found = plan(
+        table(("s", "safe", "s", 1, 0.3), ("s", "bet", "s", 0.6, 1.3), ("s", "bet", "s", 0.4, -0.2)),
+        INF,
+        0.2,
+        discount=0.8,
+    )
     evaluation = evaluate(found.policy, found.model)
     low, high = evaluation.cvar_bounds(0.2)
     assert not evaluation.proved("worst:20%")
     assert low < found.value < high < low + 0.1
     assert evaluation.mean == pytest.approx(found.mean, abs=0.03)
+
+
+@pytest.mark.parametrize("horizon", [20, 40])
+def test_long_discounted_horizons_agree_with_the_lattice_planner(monkeypatch, horizon):
+    model = random_problem(1, "real", ends=0.05, starts=2)
+    rounded = plan(model, horizon, 0.1, discount=0.75, tolerance=2e-3)
+    monkeypatch.setattr("tailwise.tabular.stationary.long_horizons._LEAST_OUTCOMES", 0)
+    found = plan(model, horizon, 0.1, discount=0.75)
+    assert (found.policy.horizon, found.policy.table.steps) == (horizon, 20 if horizon == 20 else 1)
+    assert max(found.value, rounded.value) <= min(found.bound, rounded.bound) < found.value + 1e-3 * abs(found.value)
+    assert found.objective.value(rollouts(found.policy, model, 20_000)) == pytest.approx(found.value, abs=0.1)
 
 
 def test_cuts():

@@ -12,8 +12,7 @@ from tailwise.tabular.evaluation.binding import as_gains
 from tailwise.tabular.final import Final, with_final
 from tailwise.tabular.model import Model
 from tailwise.tabular.planning.problem import PlanningProblem
-from tailwise.tabular.planning.solvers import solve
-from tailwise.tabular.planning.unending import solve_unending
+from tailwise.tabular.planning.unending import solve_finite, solve_unending
 from tailwise.tabular.policy import Budget
 from tailwise.tabular.result import Plan
 
@@ -83,7 +82,7 @@ def plan(
     if horizon == math.inf:
         found = solve_unending(gains, of_gains, **options)
     else:
-        found = solve(finite_problem(gains, horizon, options), of_gains)
+        found = solve_finite(finite_problem(gains, horizon, options), of_gains)
     plans = [in_own_sign(each, asked, model) for each, asked in zip(found, objectives, strict=True)]
     single = len(plans) == 1 and not isinstance(tau, Iterable) and isinstance(objective, Measure | str | None)
     return plans[0] if single else plans

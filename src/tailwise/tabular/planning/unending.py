@@ -17,6 +17,7 @@ from tailwise.tabular.planning.solvers import is_mean, solve, with_objective
 from tailwise.tabular.result import Plan
 from tailwise.tabular.stationary.by_cut import plan_by_cut
 from tailwise.tabular.stationary.entropic import no_finite_risk
+from tailwise.tabular.stationary.long_horizons import plan_long_horizon
 from tailwise.tabular.stationary.plans import plan_without_clock
 from tailwise.tabular.stationary.problem import UnendingProblem
 
@@ -39,6 +40,17 @@ def solve_unending(
         raise TailwiseError("eta needs a finite horizon. Give a tolerance instead.")
     problem = UnendingProblem(model, discount, tolerance, effort, per_start)
     return [with_objective(plan_unending(problem, each.measure), each) for each in objectives]
+
+
+def solve_finite(problem: PlanningProblem, objectives: Sequence[Objective]) -> list[Plan]:
+    """`solve`; but a long discounted horizon goes to the solvers without one, unless rewards are to be rounded."""
+    found: dict[Objective, Plan | None] = dict.fromkeys(objectives)
+    if problem.discount < 1 and problem.eta is None and not problem.exact:
+        options = problem.discount, problem.tolerance, problem.effort, problem.per_start
+        found = {each: plan_long_horizon(problem.model, problem.horizon, each.measure, *options) for each in found}
+    others = [each for each in objectives if not found[each]]
+    plans = iter(solve(problem, others))
+    return [found[each] or next(plans) for each in objectives]
 
 
 def plan_unending(problem: UnendingProblem, measure: Measure) -> Plan:

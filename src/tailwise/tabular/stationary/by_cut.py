@@ -62,17 +62,15 @@ def _until_the_end(
         whole.all_outcomes(np.append(alive, [False, True])[whole.successor]) & np.append(alive, False)[whole.pair_state]
     )
     safe_model = _as_model(whole.rebuilt(np.append(np.arange(len(alive)), -1), np.flatnonzero(safe)), model)
-    final = np.where(alive, rule.values, 0.0) - _DETERRENT * rule.deviations * reduction.has_merged
-    steps = rule.steps
-    # A careful policy may take longer than the rule.
-    for _ in range(3):
-        steps *= 2
+    steps, deterred = rule.steps, reduction.has_merged
+    # A careful policy may take longer than the rule, or find that waiting for the cut is cheap.
+    for attempt in range(3):
+        steps, deterred = 2 * steps, deterred or attempt > 0
+        final = np.where(alive, rule.values, 0.0) - _DETERRENT * rule.deviations * deterred
         found = finite(safe_model, steps, final, tolerance)
         if (lost := spread * _loss(measure, found.unfinished)) <= error:
             break
-    if not reduction.has_merged:
-        return found, found.value - lost, found.bound
-    return found, found.value - lost, finite(*_merged(reduction, steps), tolerance).bound
+    return found, found.value - lost, finite(*_merged(reduction, steps), tolerance).bound if deterred else found.bound
 
 
 def _loss(measure: Spectrum, unfinished: float) -> float:

@@ -3,7 +3,7 @@
 State s has the knots `knots[first[s]:first[s + 1]]`, and a cell goes by the number of its left knot. The last state is
 the end of the episode. A budget beyond a state's knots belongs to its first or last cell.
 
-`rows` are a process's, with the weight of each outcome as its probability. It moves budget x to (x − reward) · `growth`.
+`rows` are a process's, with each outcome's weight as its probability. It moves budget x to (x − reward) · `growth`.
 `margins` are added to the two ends of a cell's image before the cells that it touches are found.
 """
 
@@ -58,11 +58,12 @@ def _all_slopes(first: Ints, knots: Floats, values: Floats) -> Floats:
 
 @kernel
 def interpolate(
-    rows: Rows, growth: float, first: Ints, knots: Floats, values: Floats, accuracy: float, sweeps: int
+    rows: Rows, growth: float, first: Ints, knots: Floats, values: Floats, toll: float, accuracy: float, sweeps: int
 ) -> float:
     """Value iteration at the knots, in place, until no value moves by `accuracy`. Gives the work done.
 
-    The two outermost knots on each side keep their values. Between full sweeps, a pair is tried only over the knots
+    Each step costs `toll` more. The two outermost knots on each side keep their values.
+    Between full sweeps, a pair is tried only over the knots
     where it was best (modified policy iteration).
     """
     state_offsets, pair_offsets, successor, probability, reward = rows
@@ -80,7 +81,7 @@ def interpolate(
                     since[pair], until[pair] = size, 0
                 if not len(tried):
                     continue
-                total[tried.start : tried.stop] = 0.0
+                total[tried.start : tried.stop] = toll
                 for o in range(pair_offsets[pair], pair_offsets[pair + 1]):
                     cell, last = np.uint64(first[successor[o]]), np.uint64(first[successor[o] + 1]) - _TWO
                     weight, paid = probability[o], reward[o]
@@ -114,15 +115,17 @@ def residuals(
 ) -> tuple[Floats, Floats, Ints]:
     """Bound each pair's backup of the interpolated values, less those values, over the whole of each cell.
 
-    Gives the lower bounds, pair p's from `places[p]` on; and for each cell the least upper bound and its pair. To
-    compare upper bounds, `tie` is added for each pair. A cell narrower than `point` holds only its left knot.
+    Gives the lower bounds, pair p's from `places[p]` on; and for each cell an upper bound and its pair, which is
+    the best at one of the cell's ends once `tie` is added. A cell narrower than `point` holds only its left knot.
     """
     state_offsets, pair_offsets, successor, probability, reward = rows
     slopes, lows = _all_slopes(first, knots, values), np.empty(places[-1])
-    highs, chosen = np.full(len(knots), np.inf), np.full(len(knots), -1)
+    highs, chosen = np.zeros(len(knots)), np.full(len(knots), -1)
     total, above, below = np.empty((3, _widest(first)))
+    (scores, best_highs), best_pairs = np.empty((2, 2, len(total))), np.empty((2, len(total)), np.int64)
     for state in range(len(state_offsets) - 1):
         begin, size = np.uint64(first[state]), np.uint64(first[state + 1] - first[state])
+        scores[:, :size] = np.inf
         for pair in range(state_offsets[state], state_offsets[state + 1]):
             for j in range(size):
                 total[j], above[j], below[j] = -values[begin + j], 0.0, 0.0
@@ -147,12 +150,17 @@ def residuals(
                         below[j - _ONE] += weight * down
                     left, left_value = x, value
             for j in range(size - _ONE):
-                low, high, held = total[j], total[j], chosen[begin + j]
+                low, high, right = total[j], total[j], j
                 if knots[begin + j + _ONE] - knots[begin + j] > point:
-                    low, high = min(low, total[j + _ONE]) + below[j], max(high, total[j + _ONE]) + above[j]
+                    right = j + _ONE
+                    low, high = min(low, total[right]) + below[j], max(high, total[right]) + above[j]
                 lows[np.uint64(places[pair]) + j] = low
-                if held < 0 or high + tie[pair] < highs[begin + j] + tie[held]:
-                    highs[begin + j], chosen[begin + j] = high, pair
+                for side, score in enumerate((total[j] + tie[pair], total[right] + tie[pair])):
+                    if score < scores[side, j]:
+                        scores[side, j], best_highs[side, j], best_pairs[side, j] = score, high, pair
+        for j in range(size - _ONE):
+            side = int(best_highs[1, j] < best_highs[0, j])
+            highs[begin + j], chosen[begin + j] = best_highs[side, j], best_pairs[side, j]
     return lows, highs, chosen
 
 

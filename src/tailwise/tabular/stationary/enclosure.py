@@ -19,13 +19,15 @@ _MEAN_KNOTS, _MEAN_WEIGHT = 4, 1e-4
 class Enclosure:
     """Steps 1 to 3 of the method in `grid.py`. Each iteration stops when a sweep changes less than `accuracy`.
 
+    `patience` multiplies the sweeps that it may make.
+
     Attributes:
         mesh: with the new values. No policy's loss in a cell is below them by more than its floor.
         ceilings: the policy's own loss in a cell is at most the values plus this, if it is `proven`.
         work: the updates made.
     """
 
-    def __init__(self, problem: Centred, mesh: Mesh, loss: Loss, accuracy: float, work: float) -> None:
+    def __init__(self, problem: Centred, mesh: Mesh, loss: Loss, accuracy: float, work: float, patience: float) -> None:
         self._problem, self._accuracy, process, step = problem, accuracy, problem.process, problem.lattice
         first, knots, values, fades = mesh.first, mesh.knots, mesh.values.copy(), problem.fades(loss)
         weights = process.probability * (1.0 if loss.is_step else process.discount)
@@ -33,16 +35,17 @@ class Enclosure:
         self._margins = (step / 4, -3 * step / 4) if step else (0.0, 0.0)
         sizes, end = np.diff(first)[:-1], first[-2]
         per_sweep = float(sizes @ np.diff(process.leaving)[:-1])
-        wanted = _MORE_SWEEPS + _EPISODES * problem.steps
+        wanted = patience * (_MORE_SWEEPS + _EPISODES * problem.steps)
         self._sweeps = sweeps = int(max(min(wanted, work / per_sweep / 2), 1))
-        self.work = 2 * per_sweep + cells.interpolate(*layout, values, accuracy, sweeps)
+        # Without a discount, a small toll makes the policy act at once where it could as well dawdle.
+        toll, settled = (accuracy, accuracy / 4) if process.discount == 1 else (0.0, accuracy)
+        self.work = 2 * per_sweep + cells.interpolate(*layout, values, toll, settled, sweeps)
 
         # Where the loss hardly differs, the policy takes the action of greater mean.
         regret = -problem.advantage
-        tie = accuracy / 4 * ((regret > 0) + regret / (regret + problem.spread.max() + problem.unit))
+        tie = accuracy / 5 * ((regret > 0) + regret / (regret + problem.spread.max() + problem.unit))
         self._places = places = offsets_of((sizes - 1)[process.pair_state])
         self._lows, self._highs, self._pairs = cells.residuals(*layout, values, places, tie, 1.5 * step)
-        self._highs[self._pairs < 0] = 0
         if not fades:
             self._pairs[first[:-2]], self._highs[first[:-2]] = problem.greedy, 0
         self._highs[end:] = (loss.is_step and not step) * (knots[end:] == 0)
@@ -82,8 +85,9 @@ class Enclosure:
         kept[mesh.first[:-1]] = kept[mesh.first[1:] - 1] = True
         coarse = offsets_of(np.bincount(mesh.state[kept])), mesh.knots[kept] - problem.lattice / 2, self._pairs[kept]
         rows, growth = problem.process.rows, 1 / problem.process.discount
-        steps = int(_MORE_SWEEPS + _EPISODES * problem.steps)
-        return -cells.follow(rows, growth, *coarse, problem.advantage, roots, budgets, shares, _MEAN_WEIGHT, steps)
+        return -cells.follow(
+            rows, growth, *coarse, problem.advantage, roots, budgets, shares, _MEAN_WEIGHT, 2 * self._sweeps
+        )
 
     def scores(self, value_cells: Floats, bound_cells: Floats) -> tuple[Floats, float]:
         """What each cell adds to the error at the roots' cells, which have these weights; and that error."""

@@ -62,7 +62,7 @@ class Grid:
         problem, shares = self._problem, self._shares
         budget, value, bound = self._without_a_grid(measure, loss)
         best: Enclosure | None = None
-        spent, gaps = 0.0, []
+        spent, gaps, patience = 0.0, [], 1.0
 
         def excess() -> float:
             """The gap as a multiple of the gap allowed."""
@@ -74,22 +74,25 @@ class Grid:
         error = (0.3 if problem.fades(loss) else 0.01) if loss.is_step else float(self._spread.max())
         with progress("Planning", work, "update") as advance:
             while mesh:
-                this = Enclosure(problem, mesh, loss, _ITERATION_SHARE * error / problem.steps, work - spent)
+                this = Enclosure(problem, mesh, loss, _ITERATION_SHARE * error / problem.steps, work - spent, patience)
                 answer = self._answer(measure, loss, this)
                 if shares @ (answer.value - value) > 0:
                     budget, value, best = answer.budget, answer.value, this
                 bound, spent = np.maximum(np.minimum(bound, answer.bound), value), spent + this.work
-                gaps.append(float(shares @ (bound - value)))
+                gaps += [float(shares @ (bound - value))] * this.proven
                 advance(this.work)
                 memory = float(np.diff(mesh.first)[:-1] @ self._bytes_per_cell)
                 room = min((work - spent) / this.work / 1.2, _MEMORY / memory)
                 stalled = len(gaps) > _PATIENCE and gaps[-1] >= 0.9 * gaps[-_PATIENCE]
-                if excess() <= 1 or room < 1.1 or stalled:
+                if excess() <= 1 or room < 1.1 or stalled or patience > 2**_PATIENCE:
                     break
                 gain = min(2 * excess(), _MOST_GAIN)
-                scores, error = this.scores(answer.value_cells, answer.bound_cells)
+                scores, found = this.scores(answer.value_cells, answer.bound_cells)
                 mesh = problem.split(this.mesh, pieces_for(scores * problem.divisible(mesh), gain, room))
-                error = max(error / gain, 1e-13 if loss.is_step else problem.unit)
+                if this.proven:
+                    error = max(found / gain, 1e-13 if loss.is_step else problem.unit)
+                else:  # the policy may take far longer to end than the greedy one
+                    patience *= 2
         runs = best.runs() if best else Runs.constant(problem.greedy)
         mean = self._centre - (best.regret(self._roots, budget, shares) if best else 0.0)
         sign, step = -1 if isinstance(measure, Chance) else 1, problem.lattice or problem.unit

@@ -115,7 +115,7 @@ class Centred:
 
     @cached_property
     def _extremes(self) -> Floats:
-        """With a discount: (2, states), just below the greedy policy's least total, and just above any policy's most."""
+        """With a discount, for each state: just below the greedy policy's least total, and above any policy's most."""
         process, chain = self.process, self.process.following(self.greedy)
         ends = np.outer([-1, 1], np.append(np.full(process.count, self.reach), 0.0))
         for _ in range(math.ceil(math.log(1e-9, process.discount))):

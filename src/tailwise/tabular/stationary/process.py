@@ -138,10 +138,14 @@ class Process:
         position[states] = np.arange(len(states))
         return position
 
-    def reached(self, seeds: Ints, allowed: Bools | None = None) -> Bools:
-        """The states that `allowed` pairs may lead to from `seeds`."""
+    def reached_in_order(self, seeds: Ints, allowed: Bools | None = None) -> Ints:
+        """The states that `allowed` pairs may lead to from `seeds`, nearest first."""
         usable = np.ones(len(self.successor), np.bool_) if allowed is None else allowed[self.outcome_pair]
-        return graphs.breadth_first(self.leaving, self.successor, usable, seeds)[1][:-1] >= 0
+        order = graphs.breadth_first(self.leaving, self.successor, usable, np.unique(seeds))[0]
+        return order[order < self.count]
+
+    def reached(self, seeds: Ints, allowed: Bools | None = None) -> Bools:
+        return self.positions(self.reached_in_order(seeds, allowed)) >= 0
 
     def leading_to(self, goals: Ints, allowed: Bools) -> tuple[Ints, Ints]:
         """The states from which `allowed` pairs may lead to `goals`, nearest first; and every state's distance."""

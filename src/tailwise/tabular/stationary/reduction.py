@@ -52,7 +52,8 @@ class Reduction:
         if whole.discount == 1:
             self.position, full = _ending_part(whole, reached, seeds[: len(seeds) * must_end])
         else:
-            self.position = whole.positions(np.flatnonzero(reached))
+            # Sweeps settle soonest if a state comes after those that it leads to.
+            self.position = whole.positions(whole.reached_in_order(seeds)[::-1])
             full = whole.rebuilt(self.position, np.flatnonzero(reached[whole.pair_state]))
         self.process = self._full = full
         self.rewards = full.reward
@@ -174,6 +175,8 @@ def _ending_part(whole: Process, reached: Bools, seeds: Ints) -> tuple[Ints, Pro
             sizes = np.where(loops & trap[process.pair_state], process.expected(np.abs(process.reward)), -1)
             cause = "no policy is sure to end, since an episode can get caught for ever in a loop such as that of {}"
             raise NoFiniteAnswer(cause, process.name(int(np.argmax(sizes))))
+    # Paying to stay where one is can only do harm.
+    allowed &= ~process.all_outcomes((process.successor == process.outcome_state) & (process.reward < 0))
     position = process.positions(order)
     return position, process.rebuilt(position, np.flatnonzero(allowed))
 
