@@ -24,7 +24,7 @@ from tailwise.tasks.problems import load_problem
 
 
 def scipy_sweep(model: Model, tau: float) -> float:
-    """The CVaR until the goal, for whole positive costs: one sparse product for each budget (Meggendorfer, 2022)."""
+    """The CVaR until the goal, for whole costs: one sparse product for each budget (Meggendorfer, 2022)."""
     count, pairs, cost = len(model.states), len(model.pair_action), np.rint(-model.reward).astype(np.int64)
     acting = np.flatnonzero(np.diff(model.state_offsets))
     firsts, depth = model.state_offsets[acting], int(cost.max())
@@ -35,12 +35,20 @@ def scipy_sweep(model: Model, tau: float) -> float:
         change, mean[acting] = np.abs(better - mean[acting]).max(), better
     # The expected excess at the last `depth` budgets is kept twice over, so that they always lie side by side.
     columns = (depth - cost).clip(max=depth - 1) * (count + 1) + model.successor
-    back = sparse.csr_array((model.probability, columns, model.pair_offsets), (pairs, depth * (count + 1)))
+    back = sparse.csr_array((model.probability * (cost > 0), columns, model.pair_offsets), (pairs, depth * (count + 1)))
+    # States with an outcome that costs nothing need the same budget, so they alone are iterated.
+    waiting = np.unique(model.outcome_keys[cost == 0, 1])
+    own = np.flatnonzero(np.isin(model.pair_keys[:, 1], waiting))
+    free = sparse.csr_array((model.probability * (cost == 0), model.successor, model.pair_offsets), moves.shape)[own]
+    own_firsts = np.searchsorted(own, model.state_offsets[waiting])
     excess = np.tile(mean + np.arange(depth - 1, -1, -1)[:, None], (2, 1))
     best, budget, now = model.start @ mean[:count] / tau, 1, np.zeros(count + 1)
     while budget < best:
         oldest = (budget - 1) % depth
-        now[acting] = np.minimum.reduceat(back @ excess[oldest : oldest + depth].ravel(), firsts)
+        totals = back @ excess[oldest : oldest + depth].ravel()
+        now[acting] = np.minimum.reduceat(totals, firsts)
+        while own.size and (now[waiting] != (again := np.minimum.reduceat(totals[own] + free @ now, own_firsts))).any():
+            now[waiting] = again
         excess[oldest] = excess[oldest + depth] = now
         best, budget = min(best, budget + model.start @ now[:count] / tau), budget + 1
     return -best

@@ -25,7 +25,7 @@ _LEAST_STEPS, _LEAST_OUTCOMES, _MOST_OUTCOMES = 20, 5e5, 8e6
 def plan_long_horizon(
     model: Model, horizon: int, measure: Measure, discount: float, tolerance: float, effort: float, per_start: bool
 ) -> Plan | None:
-    """The plan for a CVaR or a blend; or None for another measure, or where the lattice planner is the better choice."""
+    """The plan for a CVaR or a blend; None for another measure, or where the lattice planner is the better choice."""
     loss, outcomes = Loss.of(measure), horizon * len(model.reward) / model.layers
     if not loss or loss.is_step or discount == 1 or horizon < _LEAST_STEPS or outcomes < _LEAST_OUTCOMES:
         return None

@@ -64,7 +64,7 @@ def best_mean(process: Process) -> tuple[Floats, Ints]:
 
     Without a discount, only policies that surely end count, and every pair must leave that possible.
     """
-    count, paid = process.count, process.expected(process.reward)
+    count, paid = process.count, process.paid
     values = np.zeros(count + 1)
     if process.discount == 1 and len(paid) > count:
         # From above, a loop that costs nothing would hold the values up for ever.
@@ -96,7 +96,8 @@ def greatest_moment(process: Process, theta: float, sweeps: int) -> Floats | Non
 
 def advantages(process: Process, values: Floats) -> tuple[Floats, Bools]:
     """What each pair gains over its state's value, and whether that is nothing or more, up to rounding."""
-    advantage = process.expected(process.shaped(values).reward)
+    ahead = process.expected(np.append(values, 0.0)[process.successor])
+    advantage = process.paid + process.discount * ahead - values[process.pair_state]
     return advantage, advantage >= -noise(process, values)
 
 
@@ -122,7 +123,7 @@ def _ending(process: Process, chosen: Ints, allowed: Bools) -> tuple[Ints, bool]
 
 def _improve(process: Process, values: Floats, chosen: Ints) -> tuple[Floats, Ints]:
     """Policy iteration. If an improvement on a policy that ends never ends itself, it has a loop that pays."""
-    paid = process.expected(process.reward)
+    paid = process.paid
     for _ in range(_MOST_IMPROVEMENTS):
         values = _solve(process.following(chosen), values)
         gain = advantages(process, values)[0] - noise(process, values)
@@ -145,7 +146,7 @@ def _solve(chain: Process, guess: Floats) -> Floats:
     from scipy import sparse
     from scipy.sparse import linalg
 
-    count, paid = chain.count, chain.expected(chain.reward)
+    count, paid = chain.count, chain.paid
     moves = sparse.csr_array((chain.probability, chain.successor, chain.pair_offsets), (count, count + 1))
     system = sparse.eye_array(count, format="csr") - chain.discount * moves[:, :count]
     if count > _ALWAYS_FACTORISED:

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from tailwise.arrays import Bools, Floats, Ints, offsets_of, owners
-from tailwise.tabular.stationary.mean import advantages, greatest_moment
+from tailwise.tabular.stationary.mean import greatest_moment
 from tailwise.tabular.stationary.reduction import Reduction
 from tailwise.tabular.stationary.thresholds import Loss
 
@@ -52,8 +52,7 @@ class Centred:
         self.process = process = reduction.process.shaped(reduction.mean)
         self.mean, self.spread = np.append(reduction.mean, 0.0), np.append(reduction.spread, 0.0)
         self.greedy, self.steps = reduction.greedy, float(reduction.steps[roots].max())
-        self.advantage = np.minimum(advantages(reduction.process, reduction.mean)[0], 0.0)
-        self.advantage[self.greedy] = 0
+        self.advantage = reduction.advantage
         # With a discount no total is beyond this reach; without one, such totals are too rare to need knots.
         rest = 1 / (1 - process.discount) if process.discount < 1 else 100.0
         largest = max(float(np.abs(process.reward).max()), 1e-6 * float(np.abs(self.mean).max()), lattice or 0.0)

@@ -84,7 +84,12 @@ class Process:
 
     def expected(self, values: NDArray[Any]) -> Floats:
         """The mean over each pair's outcomes."""
-        return np.bincount(self.outcome_pair, self.probability * values, len(self.origin)).astype(np.float64)
+        return np.add.reduceat(self.probability * values, self.pair_offsets[:-1])
+
+    @cached_property
+    def paid(self) -> Floats:
+        """Each pair's mean reward."""
+        return self.expected(self.reward)
 
     def best_pairs(self, scores: Floats) -> Ints:
         """Each state's pair of greatest score, or −1."""
@@ -105,6 +110,7 @@ class Process:
         """The same graph with other rewards, which shares what is known of the graph."""
         other = replace(self, reward=reward)
         other.__dict__.update({**self.__dict__, "reward": reward})
+        other.__dict__.pop("paid", None)
         return other
 
     def rebuilt(self, position: Ints, pairs: Ints, stops: Bools | None = None) -> "Process":
@@ -123,10 +129,6 @@ class Process:
             successor[stopped], reward[stopped] = count, 0.0
         rows = offsets_of(np.bincount(position[self.pair_state[pairs]], minlength=count)), offsets_of(lengths)
         return Process(self.model, self.discount, *rows, successor, self.probability[kept], reward, self.origin[pairs])
-
-    def numbered(self) -> "Process":
-        """With each pair's own number as its origin and each outcome's as its reward, to trace them in `rebuilt`."""
-        return replace(self, origin=np.arange(len(self.origin)), reward=np.arange(len(self.reward), dtype=np.float64))
 
     def following(self, pairs: Ints) -> "Process":
         """The Markov chain of the policy that takes one of `pairs` in each state."""

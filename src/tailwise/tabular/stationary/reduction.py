@@ -60,10 +60,7 @@ class Reduction:
         self.mean, self.greedy = best_mean(full)
         self._group, self._free = np.arange(full.count), np.zeros(len(full.origin), np.bool_)
         self._pairs, self._offset = np.arange(len(full.origin)), np.zeros(full.count)
-        if (
-            whole.discount == 1
-            and (full.expected(full.reward)[full.all_outcomes(full.successor < full.count)] >= 0).any()
-        ):
+        if whole.discount == 1 and (full.paid[full.all_outcomes(full.successor < full.count)] >= 0).any():
             self._merge_free_loops()
         self.offset = np.append(self._offset, 0.0)[self.position]
         self.position = np.append(self._group, -1)[self.position]
@@ -121,6 +118,13 @@ class Reduction:
         actions = np.full(len(model.states), -1)
         actions[runs.state] = model.pair_action[runs.pair]
         return actions
+
+    @cached_property
+    def advantage(self) -> Floats:
+        """What each pair loses against the greatest mean, as a number of at most 0."""
+        advantage = np.minimum(advantages(self.process, self.mean)[0], 0.0)
+        advantage[self.greedy] = 0
+        return advantage
 
     @cached_property
     def spread(self) -> Floats:
@@ -208,7 +212,7 @@ def _adding(process: Process, pairs: Ints, stops: Ints) -> Process:
 
 def _refuse_paying_loops(process: Process, loops: Bools) -> None:
     """A trap that gains for ever is no dead end to avoid. With a way out of every state, `best_mean` refuses it."""
-    if (process.expected(process.reward)[loops] > 0).any():
+    if (process.paid[loops] > 0).any():
         pairs = np.flatnonzero(loops)
         states = np.unique(process.pair_state[pairs])
         trapped = process.rebuilt(process.positions(states), pairs)
