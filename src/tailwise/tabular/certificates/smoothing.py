@@ -80,11 +80,12 @@ def _towards_other_actions(counts: Floats, others: Floats, pair: Ints) -> tuple[
     visits, borrowed, known = (np.bincount(pair, values) for values in (counts, others, others > 0))
     # The others' frequencies are uncertain too, which lowers the concentration.
     strength = _ALIKE * borrowed[:, None] / (_ALIKE + borrowed[:, None]) + 1e-9
-    # Whatever the others have not seen counts as one outcome, with a chance from absolute discounting.
+    # Whatever the others have not seen counts as one outcome. As in Good–Turing, its chance comes from their rarest.
+    discount = np.where(others > 0, 0.7 / np.maximum(others, 1) ** 2, 0)
     seen = (counts > 0) & (others > 0)
     owner = np.append(pair[seen], np.arange(len(visits)))
     hits = np.append(counts[seen], np.bincount(pair, counts * (others == 0)))[:, None]
-    base = np.append(others[seen] - 0.5, np.maximum(known, 1) / 2) / np.maximum(borrowed, 0.5)[owner]
+    base = np.append((others - discount)[seen], np.bincount(pair, discount) + 1e-9) / np.maximum(borrowed, 1)[owner]
     prior = np.hstack((strength[owner] * base[:, None], _UNLIKE / (known[owner, None] + 1)))
     total = np.hstack((strength, np.tile(_UNLIKE, (len(visits), 1))))
     log_likelihood = gammaln(total) - gammaln(total + visits[:, None])
