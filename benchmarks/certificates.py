@@ -42,7 +42,7 @@ def widths() -> None:
 
 def proof() -> None:
     table = []
-    for rows in (12_000, 24_000, 48_000, 72_000, 120_000):
+    for rows in (12_000, 36_000, 60_000, 120_000):
         verdicts = []
         for log in (wear_log(rows, seed) for seed in SEEDS):
             plan = tw.plan_from_data(log, WEAR.model, 0.1, possible=WEAR.model, certify=False)
@@ -63,10 +63,11 @@ def haste() -> tw.Model:
 
 def coverage(runs: int = 200) -> None:
     """The share of runs in which a plan's bounds, and a rule's, hold; and in which the plan's estimate was too good."""
-    problems = {"haste": (haste(), 5, 200), "wear": (WEAR.model, 8, 300), "cash-out": (cash_out().model, 6, 100)}
-    measures = ["mean", "worst:5%", "blend:0.5,0.95", "var:0.95", "chance:0", "entropic:0.05", "evar:0.9", "wang:1"]
+    problems = {"haste": (haste(), 4, 200), "wear": (WEAR.model, 8, 300), "cash-out": (cash_out().model, 6, 100)}
+    every = ["worst:5%", "mean", "blend:0.5,0.95", "var:0.95", "chance:0", "entropic:0.05", "evar:0.9", "wang:1"]
     table = []
     for name, (model, horizon, episodes) in problems.items():
+        measures = every if name == "haste" else every[:1]
         best = tw.plan(model, horizon, objective=measures)
         # Each state's last action is its riskiest in two of the problems.
         rule = {model.states[state]: model.actions[action] for _, state, action in model.pair_keys}

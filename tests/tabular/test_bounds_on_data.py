@@ -88,8 +88,8 @@ def test_bounds_hold_for_every_problem_that_the_sets_allow(seed, measure, kind, 
         policy = tw.constrain(model, HORIZON, ("cost", "cvar:0.5", least + 0.5), discount=discount).policy
     else:
         aim = {"objective": "worst:30%"} if kind == "other plan" else {"objective": measure, "minimise": cost}
-        policy = tw.plan(model, HORIZON, discount=discount, tolerance=0.02, **aim).policy
-    known = options | {"possible": model if declared else None, "minimise": cost or "reward"}
+        policy = tw.plan(model, HORIZON, discount=discount, tolerance=0.02, effort=0.01, **aim).policy
+    known = options | {"possible": model if declared else None, "minimise": cost or "reward", "tolerance": 0.01}
     low, high = (found := evaluate_on_data(policy, data, model, objective=measure, **known)).certified
     allowed = models_at_the_edge(model, DataProblem.of(data, model, known | {"possible": model}), seed)
     for problem in (model, *(allowed if declared else ())):
@@ -116,7 +116,7 @@ def test_a_plan_for_any_objective_is_certified_in_its_own_sign(
 ):
     model = distinct_model(seed, rewards)
     data = tw.explore(model, HORIZON, size, seed=seed, growth=0.3)
-    question = {"objective": measure, "minimise": cost, "final": final, "tolerance": 0.01}
+    question = {"objective": measure, "minimise": cost, "final": final, "tolerance": 0.01, "effort": 0.01}
     plan = tw.plan_from_data(data, model, planner=planner, possible=model if declared else None, **question)
     best, (low, high) = tw.plan(model, HORIZON, **question), plan.certified
     reached = tw.evaluate(plan.policy, best.model, other_rewards=True).bounds(measure)

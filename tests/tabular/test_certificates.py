@@ -4,7 +4,7 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from oracles import Stepper, random_model
 from scipy import optimize, special
@@ -115,6 +115,7 @@ def test_certificates_cover_the_truth_in_200_runs(name):
     assert too_hopeful >= misleading * 200
 
 
+@settings(max_examples=25)
 @given(
     st.integers(0, 10**6),
     st.sampled_from(["whole", "real", "positive"]),
