@@ -42,7 +42,7 @@ def widths() -> None:
 
 def proof() -> None:
     table = []
-    for rows in (12_000, 36_000, 60_000, 120_000):
+    for rows in (12_000, 24_000, 48_000, 72_000, 120_000):
         verdicts = []
         for log in (wear_log(rows, seed) for seed in SEEDS):
             plan = tw.plan_from_data(log, WEAR.model, 0.1, possible=WEAR.model, certify=False)
