@@ -272,9 +272,25 @@ def test_a_rule_that_does_not_fit_the_data_is_refused(rule, cause):
         evaluate_on_data(rule, data, rewards, 0.5)
 
 
+def test_two_rewards_on_a_move_that_the_plan_avoids_cost_no_width():
+    model = tw.Model.from_outcomes(0, [0, 0, 1, 1], 0, 0.5, [-9, -1, 1, 2], terminal=[False, False, False, True])
+    low, high = tw.plan_from_data(tw.explore(model, 30, 10**12), model, 0.8).certified
+    assert high - low < 0.01
+
+
 def test_a_policy_that_acts_on_uncertain_rewards_is_still_bounded():
     model = tw.Model.from_outcomes(0, [0, 0, 1], 0, [0.5, 0.5, 1], [0, 4, 1], costs={"cost": [1, 1, 0]})
     policy, data = tw.plan(model, 4, 0.3).policy, tw.explore(model, 4, 10**9)
     for signal in ("reward", "cost"):
         low, high = evaluate_on_data(policy, data, model, 0.3, minimise=signal).certified
         assert low - 1e-9 <= tw.evaluate(policy, model).value("worst:30%", signal) <= high + 1e-9
+
+
+@pytest.mark.parametrize("tau", [0.2, 1])
+def test_declared_outcomes_certify_the_cost_until_a_goal(tau):
+    model = tw.Model.from_outcomes(0, [0, 0, 1], 0, [0.9, 0.1, 1], -1, terminal=[False, True, False])
+    data, truth = tw.explore(model, 5, 10**8), tw.plan(model, 400, tau).value
+    options = {"horizon": math.inf, "possible": model, "tolerance": 0.05}
+    low, high = tw.plan_from_data(data, model, tau, **options).certified
+    assert low <= truth <= high < low + 1
+    assert evaluate_on_data({0: 0}, data, model, objective="entropic:0.01", **options).certified is None

@@ -99,9 +99,9 @@ def compare_on_data(
         raise TailwiseError('The logged practice can only be the rival: give "logged" as against.')
     problem, estimate = _settle(problem, own, measure)
     found = Comparison(**vars(_evaluation(problem, rival, measure)))
-    if problem.uncertified or found.certified is None:
+    if problem.flaw or found.certified is None or (lost := problem.overrun(own, measure)) == math.inf:
         return replace(found, uncertified=problem.uncertified)
-    certifier, direction = problem.certifier, problem.certifier.direction(measure)
+    certifier, direction = problem.up_to_cut, problem.certifier.direction(measure)
     own_score, rival_score = direction * estimate, direction * found.value
     # The practice is bounded from its episodes, on an event of its own whose one side misses with chance δ/2.
     delta = problem.delta / (2 if rival is None else 1)
@@ -112,7 +112,7 @@ def compare_on_data(
         best = rival_score + (rival_best - rival_score) / math.sqrt(factor)
         if rival is not None and factor > 1:
             best = scaled.score(rival, measure, BEST, rival_score)
-        return scaled.score(own, measure, WORST, own_score) - best
+        return scaled.score(own, measure, WORST, own_score) - lost - best
 
     if (margin := margin_with(1)) > 1e-9 * (abs(own_score) + abs(rival_score)):
         return replace(found, beaten=True, margin=margin)
@@ -203,9 +203,8 @@ def _evaluation(problem: DataProblem, policy: Policy | None, measure: Measure) -
     if policy is None:
         return _practice(problem, objective)
     value, mean = problem.estimate(policy, measure), problem.estimate(policy, Mean())
-    certified = None if problem.uncertified else problem.certifier.bounds(policy, measure, value)
     return DataEvaluation(
-        objective=objective, value=value, mean=mean, certified=certified, uncertified=problem.uncertified
+        objective=objective, value=value, mean=mean, **problem.certified(policy, measure, value, with_optimum=False)
     )
 
 

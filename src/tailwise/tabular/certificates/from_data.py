@@ -103,12 +103,12 @@ def plan_from_data(
         plans = [_cautious(problem, plan) for plan in plans]
     if problem.unending:
         plans = [replace(plan, policy=_without_horizon(plan.policy)) for plan in plans]
-    if certify and problem.uncertified is None:
-        certificate = problem.certifier.certificate
+    plans = [replace(plan, estimated=True, uncertified=problem.flaw) for plan in plans]
+    if certify:
         plans = [
-            replace(plan, certified=certificate(plan.policy, plan.objective.measure, plan.value)) for plan in plans
+            replace(plan, **problem.certified(plan.policy, plan.objective.measure, plan.value, with_optimum=True))
+            for plan in plans
         ]
-    plans = [replace(plan, estimated=True, uncertified=problem.uncertified) for plan in plans]
     single = len(plans) == 1 and not isinstance(tau, Iterable) and isinstance(objective, Measure | str | None)
     return plans[0] if single else plans
 

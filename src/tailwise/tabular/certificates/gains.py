@@ -102,17 +102,18 @@ class Gains:
             self.ceiling[h, :-1] = np.fmin(self.ceiling[h], high - most)[:-1]
         self.floor[0, :-1], self.ceiling[0, :-1] = self.floor[0, :-1].clip(low), self.ceiling[0, :-1].clip(None, high)
 
-    def rounding(self, lattice: Lattice, whole_steps: bool = False) -> float:
+    def rounding(self, lattice: Lattice, any_paid: bool = False) -> float:
         """The most that rounding each least gain up adds along a path.
 
-        With `whole_steps`, an outcome with several gains may have paid any of them.
+        With `any_paid`, an outcome with several gains may have paid any of them.
         """
         evidence, added, repeated = self.evidence, 0.0, self.evidence.layers == 1 and self.discount == 1
         for h in reversed(range(evidence.horizon)):
             if not repeated or h == evidence.horizon - 1:
                 own = slice(*evidence.pair_offsets[evidence.offsets_at(h)[[0, -1]]])
                 excess = lattice.excess(self.least[own], h)
-                excess[whole_steps & (self.least[own] != self.greatest[own])] = lattice.step
+                if any_paid and (several := self.least[own] != self.greatest[own]).any():
+                    excess[several] = lattice.excess(self.values, h).max()
                 last, step = excess.max(initial=0), excess[evidence.keys[own, 4] == 0].max(initial=0)
             added = max(last, step + added)
         return float(added)

@@ -18,6 +18,7 @@ from tailwise.tabular.certificates.estimates import estimated_model
 from tailwise.tabular.certificates.evidence import Evidence
 from tailwise.tabular.certificates.gains import Gains
 from tailwise.tabular.certificates.graph import action_graph
+from tailwise.tabular.certificates.overrun import overrun
 from tailwise.tabular.certificates.possible import Possible
 from tailwise.tabular.certificates.recursion import WORST
 from tailwise.tabular.certificates.sets import confidence_sets
@@ -32,6 +33,15 @@ Result = TypeVar("Result")
 
 # With no horizon and no discount, the cut doubles from the first of these until the value settles.
 _FIRST_CUT, _LAST_CUT = 32, 8192
+_ENDLESS = (
+    "With no horizon and no discount, the data cannot rule out an episode that goes on paying for ever. Give a finite "
+    "horizon or a discount; or, if steps only cost, declare the possible outcomes and collect enough to show an end."
+)
+
+
+class Certified(TypedDict):
+    certified: tuple[float, float] | None
+    uncertified: str | None
 
 
 class Knowledge(TypedDict, total=False):
@@ -122,18 +132,33 @@ class DataProblem:
 
     @property
     def uncertified(self) -> str | None:
-        """Why the data give no bounds, if they give none."""
-        if self.flaw or not self.unending or self._is_bounded:
-            return self.flaw
-        return (
-            "With no horizon and no discount, no data can rule out an episode that goes on paying for ever. Give a "
-            "finite horizon or a discount."
-        )
+        """Why `certifier` gives no bounds, if it gives none."""
+        return self.flaw or (_ENDLESS if self.unending and not self._is_bounded else None)
 
     @cached_property
     def up_to_cut(self) -> Certifier:
-        """`certifier`, which leaves out what follows the cut if nothing limits that."""
-        return self.certifier if self._is_bounded else replace(self.certifier, gains=self._gains(False))
+        """`certifier`, which leaves out what follows the cut on each side where nothing limits that."""
+        if self._is_bounded:
+            return self.certifier
+        whole, cut = self.certifier.gains, self._gains(False)
+        ceiling = whole.ceiling if np.isfinite(whole.ceiling).all() else cut.ceiling
+        return replace(self.certifier, gains=replace(cut, ceiling=ceiling))
+
+    def overrun(self, policy: Policy, measure: Measure) -> float:
+        """What to take from a policy's lower bound by `up_to_cut`, so that both bounds hold; ∞ if nothing will do."""
+        if self._is_bounded:
+            return 0.0
+        limited = np.isfinite(self.certifier.gains.ceiling).all() and self.final is None
+        return overrun(self.up_to_cut, policy, measure) if limited else math.inf
+
+    def certified(self, policy: Policy, measure: Measure, estimate: float, *, with_optimum: bool) -> Certified:
+        """`Certifier.certificate` or `Certifier.bounds`, or else why there are none."""
+        if self.flaw or (lost := self.overrun(policy, measure)) == math.inf:
+            return {"certified": None, "uncertified": self.flaw or _ENDLESS}
+        certifier = self.up_to_cut
+        low, high = (certifier.certificate if with_optimum else certifier.bounds)(policy, measure, estimate)
+        ends = (low - lost, high) if certifier.direction(measure) > 0 else (low, high + lost)
+        return {"certified": ends, "uncertified": None}
 
     def estimate(self, policy: Policy, measure: Measure) -> float:
         """The policy's value on the observed frequencies, where what was never tried is as bad as can be."""

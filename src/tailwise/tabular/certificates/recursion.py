@@ -150,7 +150,7 @@ class Recursion:
         units = lattice.units_by_step(gains.least if side == WORST else gains.greatest)
         combine = FOLLOW if self.followed else OPTIMISE if self.optimises else MIX
         settings = float(side), combine, windows.work <= _EXACT_WORK, gains.evidence.declared, tuple(map(float, loss))
-        ambiguous = self.followed is not None and bool((gains.least != gains.greatest).any())
+        ambiguous = (gains.least != gains.greatest) & (self.followed is not None)
         later, recorded = (np.zeros(0, np.int64), np.zeros(1, np.int64), np.zeros(0)), []
         with Cores() as cores, progress("Certifying", len(layers)) as advance:
             for h, layer in reversed(list(enumerate(layers))):
@@ -164,11 +164,12 @@ class Recursion:
                 now = first, offsets, np.empty(offsets[-1])
                 work = 4.0 * width * self._nodes.edges[own]
                 unknown = (windows.floor if side == WORST else windows.ceiling)[own]
-                inputs = tuple(layer[:7]), tuple(self.sets.balls), units(h), unknown, chosen
+                inputs = tuple(layer[:7]), tuple(self.sets.balls), units(h), ambiguous, unknown, chosen
                 cores.run(threshold_step, work, *settings, *inputs, now, later)
-                if ambiguous and h:
+                if h and ambiguous.any():
                     # Another gain than the one assumed leaves another budget, where the policy may do worse or better.
-                    for values in np.split(now[2], offsets[1:-1]):
+                    now = first, offsets, np.tile(now[2], 2)
+                    for values in np.split(now[2][offsets[-1] :], offsets[1:-1]):
                         (np.maximum if side == WORST else np.minimum).accumulate(values[::side], out=values[::side])
                 if acts and greedy is not None:
                     recorded.append(chosen[: offsets[-2]].astype(greedy.dtype))

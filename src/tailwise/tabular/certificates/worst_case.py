@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tailwise.arrays import Floats, Ints
+from tailwise.arrays import Bools, Floats, Ints
 from tailwise.compiled import kernel
 
 # Columns handled at a time.
@@ -112,6 +112,7 @@ def threshold_step(
     graph: tuple[Ints, Ints, Ints, Floats, Floats, Ints, Ints],
     balls: tuple[Ints, Floats, Floats],
     units: Ints,
+    ambiguous: Bools,
     unknown_return: Ints,
     chosen: Ints,
     windows: tuple[Ints, Ints, Floats],
@@ -123,7 +124,8 @@ def threshold_step(
     a·k + c·k₊ + j·[k > 0], so the expected loss has slope a below a window and a + c above it. What is unseen or
     untried returns `unknown_return` from the node on. `graph` is described by `Layer`; a window is a first budget,
     offsets and values. With FOLLOW, `chosen` gives the action for each budget. With OPTIMISE it may be empty, or
-    else it receives the best action; a tie goes to the action that it held.
+    else it receives the best action; a tie goes to the action that it held. An `ambiguous` outcome reads a second
+    set of later values, which follows the first.
     """
     choice_offsets, choice_pair, choice_action, chance, unknown_chance, edge_offsets, target = graph
     pair_offsets, centre, radius = balls
@@ -161,6 +163,7 @@ def threshold_step(
                     after = target[edge_offsets[choice] + row]
                     into, base = budget - units[begin + row] - later_first[after], later_offsets[after]
                     last = later_offsets[after + 1] - base - 1
+                    base += later_offsets[-1] * ambiguous[begin + row]
                     inside, above = min(max(-into, 0), size), min(max(last - into, 0), size)
                     at_first, at_last = later[base], later[base + last]
                     for j in range(np.uint64(inside)):
