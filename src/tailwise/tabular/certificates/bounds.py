@@ -20,8 +20,8 @@ from tailwise.tabular.certificates.sets import ConfidenceSets
 from tailwise.tabular.policy import NO_MEMORY, Budget, Memory, Policy, WindowTable, action_type
 from tailwise.tabular.rewards import Rewards
 
-# Up to this many outcomes, each side of a bound gets sets that lean its way. That narrows it by a few percent.
-_MOST_LEANING_OUTCOMES = 20_000
+# Up to this many outcomes, each side of a bound gets sets tilted its way. That narrows it by a few percent.
+_MOST_TILTED_OUTCOMES = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +113,7 @@ class Certifier:
         self, policy: Policy | None, measure: Measure, side: int, estimate: float | None, least: float
     ) -> Search:
         followed = policy if policy and self._follows(policy, measure) else None
-        sets = self.sets if self._direction is None else self.sets.leaning(-side * self._direction)
+        sets = self.sets if self._direction is None else self.sets.tilted(-side * self._direction)
         recursion = Recursion(sets, self.gains, self.graph(None if followed else policy), policy is None, followed)
         sign = Objective(measure, self.signal).sign
         return Search(recursion, measure, side, estimate, least, sign, self.per_start, self.tolerance)
@@ -135,7 +135,7 @@ class Certifier:
     def _direction(self) -> Floats | None:
         """How much better each outcome is than its pair's mean, in standard deviations, averaged over some steps."""
         evidence, gains = self.sets.evidence, self.gains
-        if self.sets.share is None or not evidence.declared or len(evidence.keys) > _MOST_LEANING_OUTCOMES:
+        if self.sets.share is None or not evidence.declared or len(evidence.keys) > _MOST_TILTED_OUTCOMES:
             return None
         pair, centre, found = owners(evidence.pair_offsets), self.sets.balls.centre, []
         for step in np.linspace(0, evidence.horizon - 1, 1 if evidence.layers > 1 else 5).astype(int):

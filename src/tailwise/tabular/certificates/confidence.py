@@ -46,11 +46,11 @@ def pseudo_count(listed: Ints) -> Floats:
 
 
 def confidence_balls(
-    offsets: Ints, counts: Ints, delta: float, listed: Ints | None = None, lean: Floats | None = None
+    offsets: Ints, counts: Ints, delta: float, listed: Ints | None = None, tilt: Floats | None = None
 ) -> Balls:
     """Balls for rows of positive counts. Each ever misses its true distribution with probability at most δ.
 
-    `listed` gives each row's number of possible outcomes, if that was known before the data. `lean` is log(q/p̂).
+    `listed` gives each row's number of possible outcomes, if that was known before the data. `tilt` is log(q/p̂).
     """
     row, firsts = owners(offsets), offsets[:-1]
     totals = np.add.reduceat(counts, firsts).astype(float)
@@ -60,15 +60,15 @@ def confidence_balls(
     slopes, heights = np.empty((len(kappas), len(counts))), np.empty((len(kappas), len(totals)))
     for at, kappa in enumerate(kappas):
         prior, added = kappa * estimate, alpha[row]
-        at_tangent = prior if lean is None else prior * np.exp(lean)
+        at_tangent = prior if tilt is None else prior * np.exp(tilt)
         slope = counts - at_tangent * (digamma(at_tangent + added + counts) - digamma(at_tangent + added))
         slopes[at] = np.where(counts + added > 1, slope, 0.0)
         # Stirling's leading terms cancel exactly in log M_κ(p̂), so it stays accurate at any n.
         height = np.add.reduceat(_log_rise(prior, counts, added), firsts) - _log_rise(kappa, totals, alpha * listed)
         height += math.log(WEIGHTS[at]) - (np.diff(offsets) - 1) / 2 * np.log1p(totals / kappa)
-        if lean is not None:
+        if tilt is not None:
             moved, unmoved = (gammaln(each + added + counts) - gammaln(each + added) for each in (at_tangent, prior))
-            height += np.add.reduceat(moved - unmoved - (counts - slopes[at]) * lean, firsts)
+            height += np.add.reduceat(moved - unmoved - (counts - slopes[at]) * tilt, firsts)
         # A κ above n adds next to nothing, and its slopes would lose digits.
         heights[at] = np.where((kappa <= totals) | (at == 0), height, -1e100)
 

@@ -13,7 +13,6 @@ from tailwise.tabular.certificates.leaning import leaning
 from tailwise.tabular.certificates.problem import DataProblem, Knowledge
 from tailwise.tabular.dataset import Dataset
 from tailwise.tabular.evaluation.binding import as_gains
-from tailwise.tabular.final import with_final
 from tailwise.tabular.model import Model
 from tailwise.tabular.planning.planner import in_gains, in_own_sign
 from tailwise.tabular.planning.problem import PlanningProblem
@@ -121,12 +120,9 @@ def _plan_on_estimate(
     if smooth:
         model = leaning(model, evidence, as_gains(model, problem.signal).reward, problem.discount)
     observed, values = observed_pairs(evidence, model), sign * problem.tables[problem.signal].possible_values + 0.0
-    if problem.payoffs is not None:
-        # The state that stands for the unknown has the worst payoff.
-        payoffs = np.append(problem.payoffs, sign * min(0, *sign * problem.payoffs))[: len(model.states)]
-        steps = np.inf if problem.unending else evidence.horizon
-        model = with_final(model, steps, payoffs, discount=problem.discount, signal=problem.signal)
-        observed = np.resize(observed, len(model.pair_action))
+    model = problem.with_final(model)
+    # A final payoff repeats the pairs for each step.
+    observed = np.resize(observed, len(model.pair_action))
     gains = as_gains(model, problem.signal)
     known = np.union1d(values, gains.reward), observed, evidence.data.known_start is not None
     options = options | {"discount": problem.discount, "per_start": problem.per_start, "tolerance": problem.tolerance}

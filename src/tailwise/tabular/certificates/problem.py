@@ -24,7 +24,7 @@ from tailwise.tabular.certificates.recursion import WORST
 from tailwise.tabular.certificates.sets import confidence_sets
 from tailwise.tabular.dataset import Dataset
 from tailwise.tabular.exploration.explorer import DEFAULT_DELTA, check_delta
-from tailwise.tabular.final import Final, final_payoffs
+from tailwise.tabular.final import Final, final_payoffs, with_final
 from tailwise.tabular.model import Model
 from tailwise.tabular.policy import Policy
 from tailwise.tabular.rewards import Rewards
@@ -112,6 +112,14 @@ class DataProblem:
             return None
         data = self.evidence.data
         return final_payoffs(replace(estimated_model(self.evidence, {}), states=data.states), self.final, self.signal)
+
+    def with_final(self, model: Model) -> Model:
+        """An estimated model with the final payoffs, if there are any. Its state for the unknown has the worst."""
+        if self.payoffs is None:
+            return model
+        sign, steps = Objective(minimise=self.signal).sign, math.inf if self.unending else self.evidence.horizon
+        payoffs = np.append(self.payoffs, sign * min(0, *sign * self.payoffs))[: len(model.states)]
+        return with_final(model, steps, payoffs, discount=self.discount, signal=self.signal)
 
     def _gains(self, unending: bool) -> Gains:
         sign = Objective(minimise=self.signal).sign

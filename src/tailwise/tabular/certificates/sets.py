@@ -14,7 +14,7 @@ from tailwise.tabular.certificates.evidence import Evidence
 from tailwise.tabular.certificates.worst_case import pair_means
 
 # Beyond this, differences of log Γ lose too many digits.
-_MOST_LEANING_VISITS = 10**9
+_MOST_TILTED_VISITS = 10**9
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +24,7 @@ class ConfidenceSets:
     Attributes:
         balls: one for each pair of the evidence.
         starts: the states in which an episode may start. If `any_start`, it may also start in some other state.
-        share: the chance that any one ball misses; None if they were altered, and prove nothing.
+        share: the chance that any one ball misses; None for `estimate`, which proves nothing.
         start_ball: one ball over `starts`, whose radius is 0 if the start is known.
     """
 
@@ -58,20 +58,20 @@ class ConfidenceSets:
         others = np.array([unseen]) if self.any_start else None
         return float(_certainty_equivalents(self.start_ball, side, theta, np.zeros(1, np.int64), gains, others)[0])
 
-    def leaning(self, direction: Floats) -> "ConfidenceSets":
+    def tilted(self, direction: Floats) -> "ConfidenceSets":
         """Sets that hold on the same event, and are tighter for means that rise along `direction`.
 
         It has an entry for each outcome, with a mean of 0 and a variance of at most 1 in each pair.
         """
         evidence, (offsets, centre, radius) = self.evidence, self.balls
-        leans = (radius > 0) & (radius < 1) & (evidence.visits < _MOST_LEANING_VISITS)
-        if self.share is None or not leans.any():
+        tilts = (radius > 0) & (radius < 1) & (evidence.visits < _MOST_TILTED_VISITS)
+        if self.share is None or not tilts.any():
             return self
         # Most of the way to the ball's edge gains most of what there is to gain, and loses little in other directions.
-        step = 0.75 * np.sqrt(2 * np.where(leans, radius, 0))[pair := owners(offsets)] * direction
-        lean = np.sign(step) * np.log1p(np.abs(step))
-        moved, reach = _balls(offsets, evidence.counts, self.share, evidence.declared, lean)
-        return replace(self, balls=Balls(offsets, np.where(leans[pair], moved, centre), np.where(leans, reach, radius)))
+        step = 0.75 * np.sqrt(2 * np.where(tilts, radius, 0))[pair := owners(offsets)] * direction
+        tilt = np.sign(step) * np.log1p(np.abs(step))
+        moved, reach = _balls(offsets, evidence.counts, self.share, evidence.declared, tilt)
+        return replace(self, balls=Balls(offsets, np.where(tilts[pair], moved, centre), np.where(tilts, reach, radius)))
 
     def estimate(self) -> "ConfidenceSets":
         """Sets that hold the observed frequencies alone. A pair that was never tried keeps all its distributions."""
@@ -79,15 +79,6 @@ class ConfidenceSets:
         centre = np.where(visits > 0, evidence.counts / np.maximum(visits, 1), self.balls.centre)
         balls = Balls(self.balls.offsets, centre, np.where(evidence.visits > 0, 0.0, self.balls.radius))
         start = Balls(self.start_ball.offsets, evidence.data.start[self.starts], np.zeros(1))
-        return replace(self, balls=balls, start_ball=start, share=None)
-
-    def scaled(self, factor: Floats | float, start_factor: float) -> "ConfidenceSets":
-        """Sets with radii multiplied by these factors, one for each pair or one for all. They prove nothing."""
-        with np.errstate(invalid="ignore"):
-            balls, start = (
-                each._replace(radius=np.where(each.radius < np.inf, each.radius * by, np.inf))
-                for each, by in ((self.balls, factor), (self.start_ball, start_factor))
-            )
         return replace(self, balls=balls, start_ball=start, share=None)
 
 
@@ -151,7 +142,7 @@ def confidence_sets(evidence: Evidence, delta: float) -> ConfidenceSets:
 
 
 def _balls(
-    offsets: Ints, counts: Ints, delta: float, declared: bool, lean: Floats | None = None
+    offsets: Ints, counts: Ints, delta: float, declared: bool, tilt: Floats | None = None
 ) -> tuple[Floats, Floats]:
     """The centres and radii of `confidence_balls`, for rows in which some counts, or all, may be 0."""
     seen = counts > 0
@@ -160,6 +151,6 @@ def _balls(
     if seen.any():
         tried, listed = lengths > 0, np.diff(offsets) * declared
         _, centre[seen], radius[tried] = confidence_balls(
-            offsets_of(lengths[tried]), counts[seen], delta, listed[tried], None if lean is None else lean[seen]
+            offsets_of(lengths[tried]), counts[seen], delta, listed[tried], None if tilt is None else tilt[seen]
         )
     return centre, radius
