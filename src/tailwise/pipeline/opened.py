@@ -58,16 +58,20 @@ class Observer:
         self._jobs = tuple(f"{_absolute(name)}/" for name in (str(folder), *inputs))
         self._project, self._began = f"{Path.cwd()}/", time.time()
         self._seen: set[str] = set()
+        self._rewrite()  # an earlier attempt's file may be a hard link, which must not be added to
         self._log: int | None = os.open(folder / FILE, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
         sys.addaudithook(self._hear)
 
     def close(self) -> None:
-        """Stop, and leave the notes in an order that repeats."""
         self._log = None
+        self._rewrite()
+
+    def _rewrite(self) -> None:
+        """Put the notes in an order that repeats."""
         if notes := read(self._folder):
             store.write_bytes(self._folder / FILE, b"".join(map(_line, sorted(notes.items()))))
         else:
-            (self._folder / FILE).unlink()
+            (self._folder / FILE).unlink(missing_ok=True)
 
     def _hear(self, event: str, details: tuple[Any, ...]) -> None:
         if event in _EVENTS and self._log is not None:

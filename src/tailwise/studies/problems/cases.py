@@ -1,21 +1,25 @@
-"""A problem with its tables and options, as the jobs that plan are given it."""
+"""A problem with its tables and options, as the jobs that plan are given it.
+
+Every start of Snakemake loads this module, so the solvers are imported only where they are used.
+"""
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
 from tailwise.pipeline.section import Discount, File, Horizon, Positive, fold
 from tailwise.risk import REWARD, Measure, as_objectives
 from tailwise.studies.problems.sources import Delta, Problem, Reading, Table
-from tailwise.tabular.evaluation import Evaluation, evaluate
-from tailwise.tabular.final import with_final
-from tailwise.tabular.policy import Policy
-from tailwise.tasks.questions import Answer, Question
+
+if TYPE_CHECKING:
+    from tailwise.tabular.evaluation import Evaluation
+    from tailwise.tabular.policy import Policy
+    from tailwise.tasks.questions import Answer, Question
 
 Goal = float | str  # a share τ of worst episodes, or any measure
 
@@ -56,8 +60,10 @@ class Case(Options):
     def settings(self) -> dict[str, Any]:
         return self.model_dump(include={"discount", "tolerance", "effort"}, exclude_none=True) | self.more
 
-    def question(self, dataset: Path | str | None = None) -> Question:
+    def question(self, dataset: Path | str | None = None) -> "Question":
         """Of a dataset, or else of the known table."""
+        from tailwise.tasks.questions import Question
+
         reward, first = self.reward or (self.problem if dataset else None), self.problem or self.reward or self.cost
         assert first
         return Question(
@@ -73,11 +79,14 @@ class Case(Options):
             **self.model_dump(include={"minimise", "delta", "return_range", "other_rewards"}),
         )
 
-    def plan(self, goals: Sequence[Goal], dataset: Path | str | None = None, **given: Any) -> Answer:
+    def plan(self, goals: Sequence[Goal], dataset: Path | str | None = None, **given: Any) -> "Answer":
         return self.question(dataset).plan(list(map(measure_of, goals)), **self.settings | given)
 
-    def evaluate(self, policy: Policy) -> Evaluation:
+    def evaluate(self, policy: "Policy") -> "Evaluation":
         """Any policy on the known table."""
+        from tailwise.tabular.evaluation import evaluate
+        from tailwise.tabular.final import with_final
+
         signals = tuple(dict.fromkeys([self.question().signal, *policy.memory.signals]))
         if signals not in self._models:
             model, steps = self.question().model(signals)
