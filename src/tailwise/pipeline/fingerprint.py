@@ -26,8 +26,8 @@ from tailwise.pipeline import store
 
 PACKAGE = "tailwise"
 ABSENT = "absent"  # the version of a library that is not installed
-# These draw progress bars and measure free memory; no result depends on their versions.
-_NO_EFFECT = {"click", "psutil", "tqdm"}
+# These draw progress bars, lock files and measure free memory; no result depends on their versions.
+_NO_EFFECT = {"click", "filelock", "psutil", "tqdm"}
 # Finding these by their import names would read the file list of every installed library.
 _DISTRIBUTIONS = {"PIL": "pillow", "mpl_toolkits": "matplotlib", "pybullet_data": "pybullet"}
 _ENTRY_POINT = re.compile(rf"({PACKAGE}(\.\w+)+)|[A-Za-z_][\w.]*:[A-Za-z_][\w.]*")
