@@ -294,3 +294,16 @@ def test_declared_outcomes_certify_the_cost_until_a_goal(tau):
     low, high = tw.plan_from_data(data, model, tau, **options).certified
     assert low <= truth <= high < low + 1
     assert evaluate_on_data({0: 0}, data, model, objective="entropic:0.01", **options).certified is None
+
+
+@settings(max_examples=20)
+@given(st.integers(0, 10**6), st.sampled_from(MEASURES), st.sampled_from([20, 2000]), st.booleans(), st.booleans())
+def test_the_true_range_of_totals_keeps_the_bounds_valid_and_within_it(seed, measure, size, declared, per_start):
+    model = distinct_model(seed)
+    totals = tw.evaluate(random_rule(model, seed), model, horizon=HORIZON).returns
+    data = replace(tw.explore(model, HORIZON, size, seed=seed, growth=0.3), known_start=None)
+    policy = tw.plan(model, HORIZON, 0.3, per_start=per_start).policy
+    options = {"return_range": (totals[0], totals[-1]), "possible": model if declared else None, "delta": 1e-4}
+    low, high = evaluate_on_data(policy, data, model, objective=measure, **options).certified
+    assert low - 1e-7 <= tw.evaluate(policy, model).value(measure) <= high + 1e-7
+    assert measure.startswith("chance") or totals[0] - 1e-9 <= low <= high <= totals[-1] + 1e-9
