@@ -60,6 +60,34 @@ def test_sound_logs_pass():
     assert sum(bool(cause or data.per_step) for data, cause in verdicts) <= 1
 
 
+@pytest.mark.parametrize("layers", [1, 4])
+def test_a_log_never_contradicts_the_problem_that_it_came_from(layers):
+    for seed in range(25):
+        model, random, rows = (
+            random_model(seed, states=4, outcomes=3, starts=2, layers=layers),
+            np.random.default_rng(seed),
+            [],
+        )
+        for episode in range(60):
+            state = random.choice(4, p=model.start)
+            for step in range(random.integers(1, 5) if episode else 4):
+                pair = random.integers(*model.offsets_at(step)[state : state + 2])
+                outcomes = np.arange(*model.pair_offsets[pair : pair + 2])
+                rows.append((episode, outcome := random.choice(outcomes, p=model.probability[outcomes])))
+                if model.terminal[outcome]:
+                    break
+                state = model.next_state[outcome]
+        episode, outcome = np.array(rows).T
+        columns = dict(
+            zip(("state", "action", "next_state", "terminal"), model.outcome_keys[outcome, 1:].T, strict=True)
+        )
+        names, paid = (model.states, model.actions, list(map(str, range(60)))), {"reward": model.reward[outcome]}
+        log = tw.Dataset.from_log(*names, episode=episode, paid=paid, horizon=4, **columns)
+        data, cause = check_data(log, tw.Rewards.from_model(model))
+        assert cause is None and data.per_step == (layers > 1)
+        assert data.counts @ data.keys[:, 4] == model.terminal[outcome].sum()
+
+
 def test_a_policy_that_changes_is_no_drift_even_where_steps_differ():
     log = driving(warm_up, fast=np.linspace([0.9, 0.1, 0.1, 0.1, 0.1], [0.1, 0.9, 0.9, 0.9, 0.9], 4000))
     data, cause = check_data(log, REWARDS)
@@ -138,9 +166,9 @@ def test_a_logs_own_rewards_and_costs_are_checked():
         check_data(log, REWARDS)
     assert check_data(log, REWARDS, other_rewards=True).uncertified is None
     assert check_data(driving(steady, crash_pays=-10.0001), REWARDS).uncertified is None
-    costly = replace(log, log=replace(log.log, paid={"cost": log.log.paid["reward"]}))
-    with pytest.raises(tw.TailwiseError, match="log's cost"):
-        check_data(costly, REWARDS, costs={"cost": REWARDS})
+    costly = replace(log, log=replace(log.log, paid={"cost_damage": log.log.paid["reward"]}))
+    with pytest.raises(tw.TailwiseError, match="log's damage"):
+        check_data(costly, REWARDS, costs={"damage": REWARDS})
 
 
 def test_endings_that_hold_the_next_start_are_refused():

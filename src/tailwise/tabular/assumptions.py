@@ -67,8 +67,8 @@ def check_data(
     if (log := data.log) is None:
         return Checked(data, data.flaw)
     for name, table in tables.items():
-        if name in log.paid and not other_rewards:
-            _check_paid(data, log, name, table, horizon)
+        if (paid := log.column(name)) is not None and not other_rewards:
+            _check_paid(data, log, name, paid, table, horizon)
         else:
             _check_final_states(data, log, table)
 
@@ -171,7 +171,7 @@ def _refuse_endings(data: Dataset, keys: Ints, tables: Sequence[Rewards]) -> Non
         )
 
 
-def _check_paid(data: Dataset, log: Episodes, name: str, table: Rewards, horizon: int) -> None:
+def _check_paid(data: Dataset, log: Episodes, name: str, paid: Floats, table: Rewards, horizon: int) -> None:
     """Refuse a log whose own rewards, or costs, are not those of the table."""
     keys, row = log.keys("step" in table.by)
     least, greatest = table.look_up(keys, data.states, data.actions)
@@ -179,7 +179,6 @@ def _check_paid(data: Dataset, log: Episodes, name: str, table: Rewards, horizon
     unchecked = (least > greatest) | (keys[:, 0] >= horizon)
     least, greatest = np.where(unchecked, -np.inf, least), np.where(unchecked, np.inf, greatest)
     slack: Floats = _ROUNDING * np.maximum(np.abs(least), np.abs(greatest)) + 1e-9 * np.abs(table.possible_values).max()
-    paid = log.paid[name]
     wrong = np.flatnonzero((paid < (least - slack)[row]) | (paid > (greatest + slack)[row]))
     if not wrong.size:
         return

@@ -7,6 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from tailwise.arrays import Bools, Floats, Ints, offsets_of
+from tailwise.risk import REWARD
+from tailwise.tabular.names import cost_among
 from tailwise.tabular.sorting import distinct
 
 
@@ -39,6 +41,12 @@ class Episodes:
     def step(self) -> Ints:
         """(rows,) the step of each transition, from 0."""
         return np.arange(len(self.outcome)) - np.repeat(self.offsets[:-1], self.lengths)
+
+    def column(self, signal: str) -> Floats | None:
+        """The log's own values of the reward, or of a cost as a user may name it; None if it has no such column."""
+        return self.paid.get(
+            signal if signal == REWARD else cost_among(signal, [name for name in self.paid if name != REWARD])
+        )
 
     def keys(self, per_step: bool) -> tuple[Ints, Ints]:
         """The distinct outcomes as keys of a `Dataset`, and the position of each transition among them."""

@@ -89,8 +89,8 @@ def _totals(
     values[:, within] = table.bracket(keys[within], data.states, data.actions)
     values = values[:, row]
     # Where one transition has several values, the log's own column says which was paid.
-    if column and column in log.paid:
-        values = np.where(np.isnan(paid := log.paid[column]), values, np.clip(paid, *values))
+    if column and (paid := log.column(column)) is not None:
+        values = np.where(np.isnan(paid), values, np.clip(paid, *values))
     weights = np.append(discount ** np.arange(horizon), 0)[np.minimum(log.step, horizon)]
     ended = np.maximum.reduceat(keys[row, 4], log.offsets[:-1]) > 0
     totals = np.add.reduceat(values * weights, log.offsets[:-1], axis=1)

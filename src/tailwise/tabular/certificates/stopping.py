@@ -1,7 +1,6 @@
 """Exploring until the certificates for named rewards are narrow, and aiming the exploration at them."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Unpack
@@ -91,7 +90,8 @@ def explore_until_certified(
         if cause := plans[0].uncertified:
             raise NotCertifiedError(f"No certificate is possible. {cause}", data)
         # Rough plans are enough to show that a certificate is still far too wide.
-        far = any(_width(plan) - 20 * abs(plan.bound - plan.value) > epsilon for plan in plans)
+        errors = [20 * abs(plan.bound - plan.value) + precision * abs(plan.value) for plan in plans]
+        far = any(_width(plan) - error > epsilon for plan, error in zip(plans, errors, strict=True))
         return plans if far or precision == tolerance else certified_plans(data, table, tolerance)
 
     total, width, least_growth = max(run.transitions, 10 * horizon), math.inf, _LEAST_GROWTH
@@ -140,15 +140,10 @@ def _pair_weights(run: Explorer, problem: DataProblem, plan: Plan) -> Floats:
     hopeful = plan.policy
     if best := certifier.robust_policy(plan.objective.measure, BEST):
         hopeful = replace(hopeful, states=data.states, table=best[0], memory=best[1])
-    parts: Counter[tuple[int, ...]] = Counter()
-    for policy, side in ((plan.policy, WORST), (hopeful, BEST)):
-        parts.update(uncertainty_by_pair(certifier, policy, side))
-    if not any(parts.values()):
-        return np.zeros(len(run.offered))
-    pairs = np.array(list(parts))
-    layer = pairs[:, 0] if pairs.shape[1] == 3 and run.settings.per_step else 0 * pairs[:, 0]
-    at = row_positions(np.column_stack((layer, pairs[:, -2:])), run.offered)
-    weights = np.bincount(at[at >= 0], np.array(list(parts.values()))[at >= 0], len(run.offered)) * np.sqrt(
-        run.visits + 1
-    )
+    parts = uncertainty_by_pair(certifier, plan.policy, WORST) + uncertainty_by_pair(certifier, hopeful, BEST)
+    pairs = np.array(list(parts), np.int64).reshape(-1, 3)
+    # A black box is explored with its steps pooled, even where its data are then counted by step.
+    pairs[:, 0] *= run.settings.per_step
+    at, amounts = row_positions(pairs, run.offered), np.array(list(parts.values()))
+    weights = np.bincount(at[at >= 0], amounts[at >= 0], len(run.offered)) * np.sqrt(run.visits + 1)
     return np.asarray(weights / (weights.sum() or 1))
