@@ -142,9 +142,10 @@ class BackwardPass:
         self._work = np.empty((horizon, count))
         rows = model.state_offsets, model.pair_offsets, model.successor
         least, greatest = rounded.extremes(loss)
-        limits = least, greatest, loss.reach, not problem.estimated
+        reach, follow = loss.reach, not problem.estimated
         for first, end in problem.stages():
-            window_steps(first, end, *rows, rounded.units_at(first), *limits, windows, self._work)
+            units = rounded.units_at(first)
+            window_steps(first, end, *rows, units, least, greatest, reach, follow, windows, self._work)
         windows[0, horizon] = windows[0, :, count] = 0
         windows[1, horizon] = windows[1, :, count] = loss.reach
 
