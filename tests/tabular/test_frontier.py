@@ -63,6 +63,15 @@ def test_a_lottery_is_not_credited_with_the_average_of_two_cvars():
     assert frontier(model, 1, 0.5).mean_at(2.5) == pytest.approx((4 + 2.5 * 1.5 / 7,) * 2, abs=0.01)
 
 
+def test_with_no_horizon_the_gap_covers_what_lies_between_the_blends():
+    model = tw.Model.from_outcomes(0, [0, 1, 1], 0, [1, 0.25, 0.75], [-9, -20, -1], terminal=True)
+    unending, true = frontier(model, np.inf, 0.5), frontier(model, 1, 0.5)
+    assert np.array([(point.cvar, point.mean) for point in unending.points]) == pytest.approx(
+        np.array([(-9, -9), (-10.5, -5.75)])
+    )
+    assert unending.mean_at(-10)[0] <= true.mean_at(-10)[0] <= unending.mean_at(-10)[1]
+
+
 @pytest.fixture(scope="module")
 def repairs():
     return tw.Model.from_outcomes(0, [0, 0, 0, 1], 0, [0.6, 0.3, 0.1, 1], costs={"cost $1": [0, 1, 9, 2]})

@@ -142,12 +142,7 @@ def check_work(work: float, job: str, advice: str) -> None:
         raise TooLargeError(f"{job} needs about {work:.1e} updates, and the limit is {MAX_WORK:.0e}. {advice}")
 
 
-def certificate_cost(widths: Ints, states: int, outcomes: float) -> tuple[float, float]:
-    """The updates and bytes of one pass of a certificate, which covers all states over each step's budgets."""
-    return float(widths.sum(dtype=float)) * (outcomes + states), 28.0 * states * float(widths.max())
-
-
 def certificate_load(widths: Ints, states: int, outcomes: float) -> float:
-    """`certificate_cost` as a share of what is practical: some seconds, and half a gigabyte."""
-    work, memory = certificate_cost(widths, states, outcomes)
+    """The size of a certificate over all states and these budgets, as a share of some seconds or half a gigabyte."""
+    work, memory = float(widths.sum(dtype=float)) * (outcomes + states), 28.0 * states * float(widths.max())
     return max(work / 2e10, memory / 5e8)

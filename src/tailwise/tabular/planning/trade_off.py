@@ -32,6 +32,8 @@ _TOP_RATE = 1e7
 _ROUNDING_SHARE = 0.5
 # An exact lattice is used as it is if a pass needs no more updates than this. A rough one has this many budgets a step.
 _SMALL_PASS, _FIRST_BUDGETS = 1e8, 32
+# An exact lattice is worth this many times the work of a rounded one.
+_EXACT_BONUS = 4
 _BISECTIONS = 12
 
 
@@ -110,11 +112,11 @@ def frontier(
     trader: _Trader | _Blends
     if horizon == math.inf:
         check_options(discount, tolerance, effort)
+        # Each plan may use a quarter of the effort, since most need far less.
         trader = _Blends(UnendingProblem(gains, discount, tolerance, effort / 4, False), tau, effort)
     else:
-        trader = _Trader(
-            finite_problem(gains, horizon, {"discount": discount, "tolerance": tolerance, "effort": effort}), tau
-        )
+        problem = finite_problem(gains, horizon, {"discount": discount, "tolerance": tolerance, "effort": effort})
+        trader = _Trader(problem, tau)
     found, sign = trader.envelope(), objective.sign
     columns = (sign * found.cvar + 0.0).tolist(), (sign * found.mean + 0.0).tolist(), found.randomised.tolist()
     planner = partial(_plan_in_own_sign, trader.plan, objective, model)
@@ -158,9 +160,9 @@ class _Trader:
         self._start = problem.starts, problem.model.start[problem.starts]
         work, memory = problem.allowed_work / _USUAL_PASSES, problem.allowed_memory
         self._lay_out(problem.exact or self._lattice(float(np.abs(problem.rewards).max()) / 2**30))
-        if not self._backward.rounded.exact or self._backward.cost > min(_SMALL_PASS, work) or self._budgets > 1e5:
+        coarser = max(self._backward.widest / _FIRST_BUDGETS / problem.horizon, self._backward.cost / work, 1)
+        if not problem.exact or (coarser > _EXACT_BONUS and self._backward.cost > min(_SMALL_PASS, work)):
             # The ends, roughly, tell how fine the lattice must be.
-            coarser = max(self._backward.widest / _FIRST_BUDGETS / problem.horizon, self._backward.cost / work, 1)
             self._lay_out(self._lattice(self._step * coarser))
             self._lay_out(self._lattice_for(_ROUNDING_SHARE * problem.tolerance * sizes_of(self._ends()).min()))
         if (over := max(self._backward.cost / work, (self._backward.memory + 200 * self._budgets) / memory)) > 1:
@@ -182,7 +184,7 @@ class _Trader:
         # Steps that pay nothing add no rounding.
         if added := self._most_rounding(lattice)[0]:
             lattice = self._lattice(lattice.step * np.clip(rounding / added, 1, self._problem.horizon))
-        return exact if exact and 4 * exact.step > lattice.step else lattice
+        return exact if exact and _EXACT_BONUS * exact.step > lattice.step else lattice
 
     def _most_rounding(self, lattice: Lattice) -> tuple[float, float]:
         """The most that rounding adds to any return, and to any policy's mean."""
@@ -231,18 +233,23 @@ class _Trader:
 
     def plan(self, cvar: float) -> Plan:
         """Bisect on the rate: a higher one gives more mean, until no budget keeps the CVaR."""
-        best: tuple[float, Policy] | None = None
-        low, high, rounded = 0.0, 1.0, self._backward.rounded
-        for share in (low, high, *[None] * _BISECTIONS):
-            share = (low + high) / 2 if share is None else share  # the weight on the mean
-            trade = self._trade(min(share / (1 - share), _TOP_RATE) if share < 1 else _TOP_RATE)
+        rounded, best_mean = self._backward.rounded, -math.inf
+        best: Policy | None = None
+
+        def keeps_cvar(weight: float) -> bool:
+            nonlocal best, best_mean
+            trade = self._trade(weight / max(1 - weight, 1 / _TOP_RATE))
             means = np.where(trade.cvar - self._rounding[0] >= cvar, trade.mean, -math.inf)
             at = int(np.argmax(means))
-            if best is None or means[at] > best[0]:
-                best = means[at], rounded.policy(Worst(self._tau), self._table, self._backward.lowest + at)
-            low, high = (share, high) if means[at] > -math.inf else (low, share)
-            if low == high:
-                break
+            if best is None or means[at] > best_mean:
+                best_mean, best = means[at], rounded.policy(Worst(self._tau), self._table, self._backward.lowest + at)
+            return bool(means[at] > -math.inf)
+
+        low, high = 0.0, 1.0  # weights on the mean
+        if keeps_cvar(low) and not keeps_cvar(high):
+            for _ in range(_BISECTIONS):
+                middle = (low + high) / 2
+                low, high = (middle, high) if keeps_cvar(middle) else (low, middle)
         assert best is not None
-        mean = true_totals(self._problem, best[1]).mean
-        return self._problem.plan(best[1], mean, mean, mean)
+        mean = true_totals(self._problem, best).mean
+        return self._problem.plan(best, mean, mean, mean)
