@@ -5,16 +5,19 @@ The parsers raise `ValueError` with the end of a sentence, which the table compl
 
 import re
 import unicodedata
-from dataclasses import dataclass
+from contextlib import suppress
 from decimal import Decimal
 
+import numpy as np
+
+from tailwise.arrays import Floats
 from tailwise.tabular.names import plain_name
 
 PADDING = " \t\r\n\0\u00a0\u2007\u2009\u200b\u202f\u3000\ufeff"
 
 _FLOAT_ID = re.compile(r"-?(?:(?:0|[1-9][0-9]{0,14})\.0+|[0-9]\.[0-9]+[eE]\+[01][0-9])")
-_TRUE = re.compile(r"1([.,]0+(e\+0+)?)?|true|t|yes|y|x")
-_FALSE = re.compile(r"|0([.,]0+(e\+0+)?)?|false|f|no|n")
+_TRUE = re.compile(r"1([.,]0+(e\+0+)?)?|true|t|yes|y|x", re.IGNORECASE)
+_FALSE = re.compile(r"|0([.,]0+(e\+0+)?)?|false|f|no|n", re.IGNORECASE)
 
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _PLAIN = _FULL_WIDTH | str.maketrans("−–‐‑\u00a0\u2009\u202f’⁄", "----   '/") | dict.fromkeys(map(ord, "$€£¥₹"))
@@ -36,11 +39,7 @@ _SURELY_GROUPING = {mark: re.compile(rf"[{mark}][0-9]{{3}}[.,][0-9]") for mark i
 
 
 def parse_name(text: str, exact: bool = False) -> str:
-    """A state, action or episode; "" for a blank.
-
-    The text is kept, except that an id from a float column (3.0) loses its point and, unless `exact`, a tuple or an
-    array its brackets.
-    """
+    """A state, action or episode: 3.0 loses its point and, unless `exact`, a tuple or an array its brackets."""
     if text.isdecimal():
         return text
     name = unicodedata.normalize("NFC", text.strip(PADDING))
@@ -49,36 +48,21 @@ def parse_name(text: str, exact: bool = False) -> str:
     return name if exact else plain_name(name)
 
 
-def _word(text: str) -> str:
-    return plain_name(text.strip(PADDING)).translate(_FULL_WIDTH).casefold()
-
-
 def is_true(text: str) -> bool:
-    return bool(_TRUE.fullmatch(_word(text)))
+    return bool(_TRUE.fullmatch(plain_name(text).translate(_FULL_WIDTH)))
 
 
 def parse_flag(text: str) -> bool:
     """True or false; an empty cell is false."""
-    if not (is_true(text) or _FALSE.fullmatch(_word(text))):
+    if not (is_true(text) or _FALSE.fullmatch(plain_name(text).translate(_FULL_WIDTH))):
         raise ValueError("is neither true nor false. Write 1 or 0, true or false, or yes or no")
     return is_true(text)
 
 
-@dataclass(frozen=True)
 class NumberStyle:
-    """How one table writes numbers. Only those like 1,234 and 1.234 depend on it.
+    """Which mark a table's `numbers` show to be decimal, and which to group thousands; "" where that is not clear."""
 
-    Attributes:
-        decimal: the mark that the table shows to be its decimal mark, or "" if that is not clear.
-        grouping: the mark that it shows to group thousands, likewise.
-    """
-
-    decimal: str
-    grouping: str
-
-    @classmethod
-    def of(cls, numbers: str, separator: str) -> "NumberStyle":
-        """The style of `numbers`, which holds one to a line, from a file with this separator."""
+    def __init__(self, numbers: str, separator: str) -> None:
         decimal = "".join(mark for mark in ".," if _SURELY_DECIMAL[mark].search(numbers))
         grouping = "".join(mark for mark in ".," if mark not in decimal and _SURELY_GROUPING[mark].search(numbers))
         if separator == "," and decimal == ".":
@@ -86,7 +70,14 @@ class NumberStyle:
         # Semicolons are the separator of the countries that write a thousand as 1.000.
         if not decimal and (grouping or separator != ";"):
             decimal = "," if grouping == "." else "."
-        return cls(decimal if len(decimal) == 1 else "", grouping if len(grouping) == 1 else "")
+        self.decimal, self.grouping = (marks if len(marks) == 1 else "" for marks in (decimal, grouping))
+
+    def parse_plain(self, texts: list[str]) -> Floats | None:
+        """A whole column at once, if it holds nothing but digits and the decimal mark."""
+        if self.decimal and not "".join(texts).encode().translate(None, f"0123456789eE+- {self.decimal}".encode()):
+            with suppress(ValueError):
+                return np.array([text.replace(",", ".") for text in texts], np.float64)
+        return None
 
     def parse(self, text: str) -> float:
         """A decimal, a percentage, a fraction, or an amount of money, which may be negative as (5) or 5-."""

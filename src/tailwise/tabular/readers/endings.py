@@ -173,7 +173,7 @@ def _without_time_limits(table: Table, steps: Steps) -> Steps:
     """Tell the problem's own endings from the time limit, which is no part of the dynamics."""
     if not steps.terminal.any():
         return steps
-    title, terminal, known = table.title("terminal"), steps.terminal, steps.next_state >= 0
+    title, terminal, known = table["terminal"].title, steps.terminal, steps.next_state >= 0
     done = "done" in title.casefold()
     at_limit = steps.truncated if table.has("truncated") or not done else steps.step == steps.step.max()
     if not (terminal & at_limit).any():
@@ -196,9 +196,9 @@ def _without_time_limits(table: Table, steps: Steps) -> Steps:
         if terminal[at_limit].all():
             table.refuse(
                 row,
-                f"every row marked in {table.title('truncated')!r} is also marked in {title!r}, though others go "
+                f"every row marked in {table['truncated'].title!r} is also marked in {title!r}, though others go "
                 f"on from the same state. If {title!r} includes the time limit, rename it 'done'. If these episodes "
-                f"really ended, pass --ignore {table.title('truncated')}",
+                f"really ended, pass --ignore {table['truncated'].title}",
             )
     return steps
 

@@ -8,9 +8,8 @@ import os
 import re
 import zipfile
 import zlib
-from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -32,28 +31,19 @@ _BLOCK_BYTES = 2**20
 _SMALLER = "Use a smaller table; a log can be split by episode, and the parts added."
 MODEL_SUFFIXES = (".tra", ".drn")
 _OTHER_FORMATS = {
-    (".json",): "JSON. Save it as JSON Lines (.jsonl) or CSV, with a row for each outcome or step",
-    MODEL_SUFFIXES: "a model of PRISM or Storm, which is a problem and not a table. Use load_problem",
-    (".lab", ".sta", ".srew", ".trew"): "a part of PRISM's export. Name the .tra file beside it",
-    (
-        ".prism",
-        ".pm",
-        ".nm",
-        ".jani",
-        ".pexp",
-        ".umb",
-    ): "a PRISM or Storm model in another form. Export it as .tra or .drn",
-    (".mdp", ".pomdp"): "in Cassandra's format. Write a table with a row for each outcome",
-    (".npy", ".mat", ".h5", ".hdf5", ".pkl", ".rds"): "a file of arrays or objects. Load it in Python, and pass the "
-    "arrays to from_mdptoolbox, from_quantecon or read_log",
-    (".xz", ".7z", ".zip"): "compressed in a way that is not read. Unpack it, or use gzip",
-    (".xls",): "a workbook. Save a sheet as 'CSV UTF-8'",
+    ".json": "JSON. Save it as JSON Lines (.jsonl) or CSV, with a row for each outcome or step",
+    ".tra .drn": "a model of PRISM or Storm, which is a problem and not a table. Use load_problem",
+    ".lab .sta .srew .trew": "a part of PRISM's export. Name the .tra file beside it",
+    ".prism .pm .nm .jani .pexp .umb": "a PRISM or Storm model in another form. Export it as .tra or .drn",
+    ".mdp .pomdp": "in Cassandra's format. Write a table with a row for each outcome",
+    ".npy .mat .h5 .hdf5 .pkl .rds": "a file of arrays. Load them in Python, for from_mdptoolbox or read_log",
+    ".xz .7z .zip": "compressed in a way that is not read. Unpack it, or use gzip",
+    ".xls": "a workbook. Save a sheet as 'CSV UTF-8'",
 }
 _TEXT = pa.dictionary(pa.int32(), pa.string())
 
 
-@dataclass(frozen=True)
-class Header:
+class Header(NamedTuple):
     titles: list[str]
     separator: str
     line: int  # its last line, from 1
@@ -90,59 +80,45 @@ def read_text(path: Path, size: int | None = None) -> bytes:
         data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if size and len(data) > size // 2:
         data = data.rpartition(b"\n")[0] or data  # the cut may fall inside a letter
-    data = data.removeprefix("\ufeff".encode())
-    if not data.endswith(b"\n") or data[-2:-1] in b"\0\x1a\n":
-        data = data.rstrip(b"\0\x1a\n") + b"\n"
+    data = data.removeprefix("\ufeff".encode()).rstrip(b"\0\x1a\n") + b"\n"
     try:
         # Zero bytes are valid UTF-8, but they are the other halves of UTF-16's letters.
         if b"\0" in data or not data.isascii():
             data.replace(b"\0", b"\xff").decode()
     except UnicodeDecodeError as error:
-        raise TailwiseError(
-            f"{path} is not UTF-8 text (it has the byte {data[error.start]:#x}). Save it as 'CSV UTF-8'."
-        ) from error
+        raise TailwiseError(f"{path} is not UTF-8 (byte {data[error.start]:#x}). Save it as 'CSV UTF-8'.") from error
     return data
 
 
+def holds_arrays(path: PathLike) -> bool:
+    """Whether the file is what `numpy.savez` makes, and not one of ours."""
+    return suffix_of(path) == ".npz" and zipfile.is_zipfile(path) and not archive_kind(path)
+
+
 def read_columnar(path: Path) -> Any:
-    """The Arrow table in a Parquet, Arrow or JSON Lines file; None for a file of any other kind."""
+    """The Arrow table in a Parquet, Arrow or JSON Lines file, or NumPy's arrays; None for any other file."""
     if not path.is_file():
         return None
     try:
         with path.open("rb") as file:
-            magic = file.read(4)
-        if magic == b"PAR1":
+            magic = file.read(6)
+        if magic.startswith(b"PAR1"):
             parquet = importlib.import_module("pyarrow.parquet").ParquetFile(path)
             check_size(path, parquet.metadata.num_rows, parquet.metadata.num_columns)
             return parquet.read(use_threads=False)
-        if magic in (b"ARRO", b"\xff" * 4) and (magic != b"ARRO" or path.suffix.lower() != ".csv"):
-            return (pa.ipc.open_file if magic == b"ARRO" else pa.ipc.open_stream)(str(path)).read_all()
+        if magic.startswith((b"ARROW1", b"\xff" * 4)):
+            return (pa.ipc.open_file if magic == b"ARROW1" else pa.ipc.open_stream)(str(path)).read_all()
         if suffix_of(path) in (".jsonl", ".ndjson"):
             return importlib.import_module("pyarrow.json").read_json(pa.BufferReader(read_text(path)))
-    except (pa.ArrowException, OSError) as error:
-        raise TailwiseError(f"{path} cannot be read: {error}") from error
-    return None
-
-
-def holds_arrays(path: Path) -> bool:
-    """Whether the file is what `numpy.savez` makes of a table's columns."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
-    except (OSError, zipfile.BadZipFile):
-        return False
-    return "header" not in names and count_known(names) > 1
-
-
-def read_arrays(path: Path) -> dict[str, Any]:
-    try:
-        with np.load(path, allow_pickle=False) as archive:
-            require_memory(30 * sum(each.file_size for each in archive.zip.infolist()), f"Reading {path}", _SMALLER)
-            return dict(archive)
+        if holds_arrays(path):
+            with np.load(path, allow_pickle=False) as arrays:
+                require_memory(30 * sum(each.file_size for each in arrays.zip.infolist()), f"Reading {path}", _SMALLER)
+                return dict(arrays)
     except TailwiseError:
         raise
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise TailwiseError(f"{path} cannot be read: {error}.") from error
+    except (pa.ArrowException, OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise TailwiseError(f"{path} cannot be read: {error}") from error
+    return None
 
 
 def read_titles(path: Path) -> list[str]:
@@ -153,7 +129,7 @@ def read_titles(path: Path) -> list[str]:
 def _find_header(path: Path) -> Header:
     """The row near the top that names the most columns, and the separator with which it does."""
     for suffixes, what in _OTHER_FORMATS.items():
-        if suffix_of(path) in suffixes:
+        if suffix_of(path) in suffixes.split():
             raise TailwiseError(f"{path} is {what}.")
     head = read_text(path, _HEADER_BYTES).decode()
     if not head.strip(PADDING):
@@ -178,16 +154,12 @@ def _find_header(path: Path) -> Header:
 
 def _aligned(header: Header, head: str) -> Header:
     """The header, in line with the cells under it. NumPy puts a # before it, and R leaves row names untitled."""
-    below = head.split("\n", header.line + 1)[header.line : header.line + 1]
-    cells = next(csv.reader(map(str.strip, below), delimiter=header.separator, skipinitialspace=True), [])
-    titles = header.titles
-    if header.separator == " ":
-        titles = [title for title in titles if title]
-    if titles[0] == "#" and len(cells) < len(titles) and header.separator == " ":
-        titles = titles[1:]
-    elif len(cells) == len(titles) + 1 and below[0].startswith(f'"1"{header.separator}') and cells[-1]:
-        titles = ["", *titles]
-    return replace(header, titles=titles)
+    (titles, mark, line), below = header, head.split("\n", header.line + 1)[header.line]
+    cells = next(csv.reader([below.strip()], delimiter=mark, skipinitialspace=True), [])
+    if mark == " ":
+        titles = list(filter(None, titles[titles[0] == "#" and len(cells) < len(titles) :]))
+    row_names = len(cells) == len(titles) + 1 and below.startswith(f'"1"{mark}') and cells[-1]
+    return Header(["", *titles] if row_names else titles, mark, line)
 
 
 def read_csv(path: Path) -> Table:
@@ -195,9 +167,7 @@ def read_csv(path: Path) -> Table:
     header = _find_header(path)
     titles, mark = header.titles, header.separator.encode()
     *above, body = read_text(path).split(b"\n", header.line)
-    if any(
-        re.search(rb"\w", line) and not line.startswith(b"sep=") for line in above[: -1 - "".join(titles).count("\n")]
-    ):
+    if re.search(rb"(?m)^(?!sep=).*\w", b"\n".join(above[: -1 - "".join(titles).count("\n")])):
         note(f"{path}: the header is in row {header.line}, and the rows above it are not used.")
     body = body or b"\n"
     lines = body.count(b"\n")
@@ -219,7 +189,7 @@ def read_csv(path: Path) -> Table:
         order = np.argsort(np.append(places, np.delete(order, places)))
         lengths[places] = [row.actual_columns for row in ragged]
         columns = [column.select(order) for column in columns]
-    table = Table(str(path), titles, columns, header.line + 1 + np.arange(len(order)), header.separator, lengths)
+    table = Table(str(path), columns, header.line + 1 + np.arange(len(order)), lengths, header.separator)
     if len(table) < lines:
         _count_wrapped_cells(table)
     return table
@@ -236,34 +206,27 @@ def _parse(body: bytes, header: Header, amounts: bool = True) -> tuple[list[Colu
         ragged.append(row)
         return "skip"
 
+    options = (
+        pyarrow.csv.ReadOptions(use_threads=False, block_size=len(body) + 1, column_names=list(types)),
+        pyarrow.csv.ParseOptions(delimiter=header.separator, ignore_empty_lines=False, invalid_row_handler=set_aside),
+        pyarrow.csv.ConvertOptions(column_types=types, null_values=[]),
+    )
     try:
-        parsed = pyarrow.csv.read_csv(
-            pa.BufferReader(body),
-            pyarrow.csv.ReadOptions(use_threads=False, block_size=len(body) + 1, column_names=list(types)),
-            pyarrow.csv.ParseOptions(
-                delimiter=header.separator,
-                newlines_in_values=True,
-                ignore_empty_lines=False,
-                invalid_row_handler=set_aside,
-            ),
-            pyarrow.csv.ConvertOptions(column_types=types, null_values=[]),
-        )
-    except pa.ArrowInvalid:
+        parsed = pyarrow.csv.read_csv(pa.BufferReader(body), *options)
+        return list(map(_column, header.titles, parsed.columns)), ragged
+    except ValueError:
         if not amounts:
             raise
         return _parse(body, header, amounts=False)
+
+
+def _column(title: str, chunks: Any) -> Column:
+    if not len(chunks):
+        return Column(title, [], np.zeros(0, np.int64))
     # `to_numpy` would import pandas, which takes longer than reading a typical table.
-    columns = []
-    for array in (column.chunk(0) if len(column) else None for column in parsed.columns):
-        if array is None:
-            columns.append(Column([], np.zeros(0, np.int64)))
-        elif array.type == _TEXT:
-            columns.append(Column(array.dictionary.to_pylist(), np.from_dlpack(array.indices).astype(np.int64)))
-        elif np.isfinite(values := np.asarray(np.from_dlpack(array), np.float64)).all():
-            columns.append(Column(values, np.arange(len(values))))
-        else:
-            return _parse(body, header, amounts=False)
-    return columns, ragged
+    if (array := chunks.chunk(0)).type == _TEXT:
+        return Column(title, array.dictionary.to_pylist(), np.from_dlpack(array.indices).astype(np.int64))
+    return Column(title, np.asarray_chkfinite(np.from_dlpack(array), np.float64), np.arange(len(array)))
 
 
 def _mended(row: Any, header: Header, path: Path) -> str:
@@ -289,13 +252,12 @@ def _mended(row: Any, header: Header, path: Path) -> str:
 
 def _count_wrapped_cells(table: Table) -> None:
     """Correct the line numbers after cells of several lines, and refuse one that has swallowed whole rows."""
+    row_of_cells = max(count_known(table.titles) - 1, 1)
     for column in table.columns:
-        breaks = np.array([text.count("\n") for text in column.texts])[column.codes]
+        breaks = np.array([str(cell).count("\n") for cell in column.cells])[column.codes]
         table.rows[1:] += np.cumsum(breaks)[:-1]
         for row in np.flatnonzero(breaks).tolist():
-            lines = column.text(column.codes[row]).split("\n")[1:]
+            lines = str(column.cells[column.codes[row]]).split("\n")[1:]
             to_the_end = row == len(table) - 1 and not lines[-1]
-            if to_the_end or any(
-                line.count(table.separator) >= max(count_known(table.titles) - 1, 1) for line in lines
-            ):
+            if to_the_end or any(line.count(table.separator) >= row_of_cells for line in lines):
                 table.refuse(row, "a quote is not closed")

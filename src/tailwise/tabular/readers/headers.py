@@ -3,10 +3,8 @@
 import difflib
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
-
-from tailwise.errors import TailwiseError
 
 # Without case or spacing. Where a table has two titles for one column, the earlier one here is read.
 _SPELLINGS = {
@@ -48,7 +46,8 @@ def _words(title: str) -> list[str]:
 
 
 @lru_cache(maxsize=10_000)
-def _meaning(title: str) -> tuple[str, int]:
+def meaning(title: str) -> tuple[str, int]:
+    """The name that a title stands for, and its rank among the titles of that name."""
     words = _words(re.sub(r"^([Ss](?:tate)?)['′’]$", r"\1 next", title))
     if exact := _MEANINGS.get("".join(words)):
         return exact
@@ -59,7 +58,7 @@ def _meaning(title: str) -> tuple[str, int]:
 
 def column_name(title: str) -> str:
     """The name that a title stands for: "Next State" -> "next_state", "Cost Damage" -> "cost_damage"."""
-    return _meaning(title)[0]
+    return meaning(title)[0]
 
 
 def is_cost(name: str) -> bool:
@@ -77,32 +76,18 @@ def is_clock(title: str) -> bool:
 
 def count_known(titles: Sequence[str]) -> int:
     """How many kinds of column these cells name. A table's header is its row with the most."""
-    known = {(column_name(title), len(title) > 1) for title in titles if column_name(title) in _SPELLINGS}
-    count = len({name for name, _ in known}) + any(is_cost(column_name(title)) for title in titles)
+    known = {title: name for title in titles if (name := column_name(title)) in _SPELLINGS or is_cost(name)}
+    count = len({"cost" if is_cost(name) else name for name in known.values()})
     # One letter alone is more likely a cell than a title.
-    return 0 if count == 1 and known and not any(long for _, long in known) else count
+    return count if count > 1 or any(len(title) > 1 for title in known) else 0
 
 
-def find_column(source: str, titles: Sequence[str], name: str) -> int | None:
-    """The position of the column `name`, if there is one."""
-    meanings = enumerate(map(_meaning, titles))
-    found = sorted((rank, position) for position, (column, rank) in meanings if column == name)
-    if len(found) > 1 and found[0][0] == found[1][0]:
-        raise TailwiseError(
-            f"{source}: columns {found[0][1] + 1} and {found[1][1] + 1} are both {name!r}. Remove or rename one."
-        )
-    return found[0][1] if found else None
-
-
-def lookalike(titles: Iterable[str], name: str) -> str | None:
-    """A title of no known meaning that was perhaps meant for the column `name`."""
-    for title in titles:
-        words = _words(title)
-        letters, wanted = "".join(words), name.replace("_", "")
-        if letters and (not count_known([title]) or letters == "endstate"):
-            # Three letters in four are too few for a short name: "site" and "stop" are not "step".
-            close = difflib.SequenceMatcher(None, letters, wanted).ratio() >= (0.75 if len(wanted) > 4 else 0.8)
-            flag = name in _LIKE_FLAG and any(map(_LIKE_FLAG[name].fullmatch, (letters, *words)))
-            if close or flag or sorted(letters) == sorted(wanted):
-                return title
-    return None
+def lookalike(title: str, name: str) -> bool:
+    """Whether a title of no known meaning was perhaps meant for the column `name`."""
+    letters, wanted = "".join(_words(title)), name.replace("_", "")
+    if count_known([title]) and letters != "endstate":
+        return False
+    # Three letters in four are too few for a short name: "site" and "stop" are not "step".
+    close = difflib.SequenceMatcher(None, letters, wanted).ratio() >= (0.75 if len(wanted) > 4 else 0.8)
+    flag = name in _LIKE_FLAG and any(map(_LIKE_FLAG[name].fullmatch, (letters, *_words(title))))
+    return close or flag or sorted(letters) == sorted(wanted)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,6 @@ from tailwise.tabular.readers.cells import is_true
 from tailwise.tabular.readers.endings import Steps, settled
 from tailwise.tabular.readers.files import MAX_FILE_BYTES, MODEL_SUFFIXES, holds_arrays, read_titles, suffix_of
 from tailwise.tabular.readers.headers import column_name, is_clock, lookalike
-from tailwise.tabular.readers.problems import steps_from_first
 from tailwise.tabular.readers.sources import Source, is_ignored, read_table
 from tailwise.tabular.readers.table import BLANKS, Column, Table
 from tailwise.tabular.reading import reading
@@ -32,17 +32,15 @@ def is_log(path: PathLike) -> bool:
         return False
     titles = [title for title in read_titles(Path(path)) if not is_ignored(title)]
     names = set(map(column_name, titles))
-    if "episode" in names:
-        return True
-    if "probability" in names or lookalike(titles, "probability"):
-        return False
-    return bool(names & {"terminal", "truncated", "step", "is_first"} or lookalike(titles, "episode"))
+    alike = {name for name in ("episode", "probability") for title in titles if lookalike(title, name)}
+    marked = (names | alike) & {"episode", "terminal", "truncated", "step", "is_first"}
+    return "episode" in names or bool(marked and "probability" not in names | alike)
 
 
 def read_dataset(path: PathLike) -> Dataset:
     """Read a stored dataset, or a log."""
     other = suffix_of(path) in (".xlsx", ".xlsm", ".ods", ".numbers", ".zip") and not archive_kind(path)
-    return read_log(path) if not is_archive(path) or other or holds_arrays(Path(path)) else Dataset.load(path)
+    return read_log(path) if not is_archive(path) or other or holds_arrays(path) else Dataset.load(path)
 
 
 def read_log(
@@ -107,9 +105,9 @@ def _signals(table: Table) -> dict[str, Floats]:
     """The log's own rewards and costs. A column with no number in it, such as `cost_centre`, is not one."""
     signals = {}
     for name in filter(table.has, ("reward", *table.costs)):
-        cells = table.columns[table.titles.index(table.title(name))].cells
+        cells = next(column.cells for column in table.columns if column is table.find(name))
         if isinstance(cells, np.ndarray) or any(re.match(r"(np\.\w+\(|tensor|array)?\W*\d", cell) for cell in cells):
-            signals[name] = table.numbers(name, blank=np.nan)
+            signals[name] = table.numbers_or(name, np.nan)
     return signals
 
 
@@ -122,9 +120,7 @@ def _blank_out(codes: Ints, last: Bools, names: Sequence[str], in_use: Ints | li
 
 def _in_use(names: Sequence[str], *columns: Ints) -> tuple[tuple[str, ...], list[Ints]]:
     used = np.bincount(np.concatenate(columns), minlength=len(names)) > 0
-    return tuple(names[each] for each in np.flatnonzero(used).tolist()), [
-        (np.cumsum(used) - 1)[each] for each in columns
-    ]
+    return tuple(compress(names, used)), [(np.cumsum(used) - 1)[each] for each in columns]
 
 
 def _episodes(table: Table, ended: Bools, idle: Bools) -> tuple[Sequence[str], Ints, Ints]:
@@ -133,7 +129,7 @@ def _episodes(table: Table, ended: Bools, idle: Bools) -> tuple[Sequence[str], I
     `idle` rows have no action: they only give the state in which the row before them ended.
     """
     envs, (env,) = table.names("env") if table.has("env") else ((), [np.zeros(len(table), np.int64)])
-    written = steps_from_first(table, MAX_FILE_BYTES) if table.has("step") else np.arange(len(table))
+    written = table.steps_from_first(MAX_FILE_BYTES) if table.has("step") else np.arange(len(table))
     ids: Sequence[str]
     if table.has("episode"):
         ids, (episode,) = table.names("episode")
@@ -159,31 +155,24 @@ def _episodes(table: Table, ended: Bools, idle: Bools) -> tuple[Sequence[str], I
     if envs and not running:
         running = (np.diff(written[row_order(env, written)]) == 1).sum() == len(table) - len(envs)
     if not running and (wrong := np.flatnonzero(written[order] != step)).size:
-        row, expected, shift = order[wrong[0]], step[wrong[0]], int(table.numbers("step").min())
-        fault = (
-            f"has step {written[row] + shift} twice" if written[row] < expected else f"lacks step {expected + shift}"
-        )
-        table.refuse(
-            row,
-            f"episode {ids[episode[row]]!r} {fault}. Each episode needs an id of its own, and one row "
-            "for every step from its start",
-        )
+        row, due, first = order[wrong[0]], step[wrong[0]], table.steps(MAX_FILE_BYTES).min()
+        fault = f"has step {written[row] + first} twice" if written[row] < due else f"lacks step {due + first}"
+        advice = "Each episode needs an id of its own, and one row for every step from its start"
+        table.refuse(row, f"episode {ids[episode[row]]!r} {fault}. {advice}")
     if not (table.has("episode") and table.has("next_state")):
-        for title, column in table.spare("state", "action", "reward", "env", *_OPTIONAL):
-            _refuse_other_order(table, title, column, order, step > 0)
+        for column in table.spare("state", "action", "reward", "env", *_OPTIONAL):
+            _refuse_other_order(table, column, order, step > 0)
     return ids, episode, order
 
 
-def _refuse_other_order(table: Table, title: str, column: Column, order: Ints, continuing: Bools) -> None:
+def _refuse_other_order(table: Table, column: Column, order: Ints, continuing: Bools) -> None:
     """Refuse a column that suggests other episodes, or another order, where no chain of states would show it."""
-    if is_clock(title) and not table.has("step"):
+    if is_clock(column.title) and not table.has("step"):
         times = column.whole_numbers
         if times is None and all(map(_SORTABLE.fullmatch, column.texts)):
             times = np.unique(column.texts, return_inverse=True)[1][column.codes]
         if times is not None and (back := continuing[1:] & (np.diff(times[order]) < 0)).any():
-            table.doubt(
-                title, "step", f" It runs backwards within an episode, in {table.row_name(order[1:][back][0])}."
-            )
+            table.doubt(column, "step", f" It runs backwards in {table.row_name(order[1:][back][0])}.")
     if table.has("episode"):
         return
     codes, count = column.codes[order], len(column.cells)
@@ -191,12 +180,12 @@ def _refuse_other_order(table: Table, title: str, column: Column, order: Ints, c
     # An id never comes back, changes when an episode ends, and unlike a timestamp lasts for some rows.
     like_id = 1 < len(group_starts(codes)) == count < 0.75 * len(codes) and changes[~continuing].all()
     if like_id and (within := changes & continuing).any():
-        table.doubt(title, "episode", f" It changes within an episode, in {table.row_name(order[within][0])}.")
-    if count == 2 and (marked := np.array(list(map(is_true, column.texts)))[codes]).any():
+        table.doubt(column, "episode", f" It changes within an episode, in {table.row_name(order[within][0])}.")
+    if count == 2 and (marked := column.each(is_true)[order]).any():
         # A flag that is set at every known end or start, and at some other rows too, knows of more episodes.
         for edge, name in ((np.append(~continuing[1:], False), "truncated"), (~continuing, "is_first")):
             if edge.sum() > 2 and marked[edge].all() and 0 < (marked & ~edge)[:-1].sum() < (~edge).sum() / 2:
-                table.doubt(title, name, " It is set wherever an episode is known to change, and in other rows too.")
+                table.doubt(column, name, " It is set wherever an episode is known to change, and in other rows too.")
     taking_turns = 1 < count < len(codes) / 2 and (codes == np.arange(len(codes)) % count).all()
     if taking_turns and codes[~continuing].any() and not table.has("step"):
-        table.doubt(title, "env", " Its values take turns, as if several environments were logged together.")
+        table.doubt(column, "env", " Its values take turns, as if several environments were logged together.")

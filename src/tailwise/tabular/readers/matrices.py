@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tailwise.arrays import Floats, Ints
+from tailwise.arrays import Bools, Floats, Ints
 from tailwise.errors import TailwiseError
 from tailwise.tabular.model import Model, check_outcomes
 
@@ -28,7 +28,7 @@ def from_mdptoolbox(P: Any, R: Any, *, start: Any = None, states: Names = None, 
     if not matrices or any(matrix.shape != (matrices[0].shape[0],) * 2 for matrix in matrices):
         raise TailwiseError("P must have the shape (A, S, S), or be a list of A matrices of one shape (S, S).")
     count = matrices[0].shape[0]
-    check_outcomes(sum(map(_count_entries, matrices)))
+    check_outcomes(sum(int((matrix != 0).sum()) for matrix in matrices))
     entries = [_entries(matrix) for matrix in matrices]
     state, next_state, probability = map(np.concatenate, zip(*entries, strict=True))
     action = np.repeat(np.arange(len(entries)), [len(rows) for rows, _, _ in entries])
@@ -49,10 +49,8 @@ def from_mdptoolbox(P: Any, R: Any, *, start: Any = None, states: Names = None, 
         raise TailwiseError(f"R must have the shape {forms}, not {table.shape}.")
     names = _names(states, count, "state"), _names(actions, len(matrices), "action")
     pair = state * len(matrices) + action
-    kept = ~np.isin(pair, pair[reward == -np.inf])
-    if not kept.any():
-        raise TailwiseError("R marks every action as missing.")
-    return _model(state[kept], action[kept], next_state[kept], probability[kept], reward[kept], *names, start)
+    missing = np.isin(pair, pair[reward == -np.inf])
+    return _model((state, action, next_state, probability, reward), missing, *names, start)
 
 
 def from_quantecon(
@@ -86,37 +84,24 @@ def from_quantecon(
             "R and Q must have the shapes (S, A) and (S, A, S), or else (L,) and (L, S) with s_indices and a_indices "
             f"of length L. They have {rewards.shape} and {rows.shape}."
         )
-    if not (available := np.flatnonzero(rewards != -np.inf)).size:
-        raise TailwiseError("R marks every action as missing.")
     if state.dtype.kind not in "iu" or action.dtype.kind not in "iu":
         raise TailwiseError("s_indices and a_indices must be integers.")
-    check_outcomes(_count_entries(rows))
-    pair, next_state, probability = _entries(rows if len(available) == len(rewards) else rows[available])
-    pair = available[pair]
-    names = _names(states, rows.shape[1], "state"), actions
-    return _model(state[pair], action[pair], next_state, probability, rewards[pair], *names, start)
+    check_outcomes(int((rows != 0).sum()))
+    pair, next_state, probability = _entries(rows)
+    outcomes = state[pair], action[pair], next_state, probability, rewards[pair]
+    return _model(outcomes, rewards[pair] == -np.inf, _names(states, rows.shape[1], "state"), actions, start)
 
 
-def _model(
-    state: Ints,
-    action: Ints,
-    next_state: Ints,
-    probability: Floats,
-    reward: Floats,
-    states: Sequence[object],
-    actions: Names,
-    start: Any,
-) -> Model:
+def _model(outcomes: Sequence[Any], missing: Bools, states: Sequence[object], actions: Names, start: Any) -> Model:
+    if missing.all():
+        raise TailwiseError("R marks every action as missing.")
+    kept = [column[~missing] for column in outcomes]
     return Model.from_outcomes(
-        state,
-        action,
-        next_state,
-        probability,
-        reward,
+        *kept,
         states=states,
         actions=actions,
         start={states[0]: 1.0} if start is None else start,
-        locate=lambda entry: f"State {state[entry]}, action {action[entry]}",
+        locate=lambda entry: f"State {kept[0][entry]}, action {kept[1][entry]}",
     )
 
 
@@ -145,18 +130,10 @@ def _matrix(value: Any, name: str) -> Any:
         raise TailwiseError(f"{name} must be a rectangular array of numbers ({error}).") from error
 
 
-def _count_entries(matrix: Any) -> int:
-    return int(matrix.nnz if _is_sparse(matrix) else np.count_nonzero(matrix))
-
-
 def _entries(matrix: Any) -> tuple[Ints, Ints, Floats]:
     """The row, column and value of each entry. An empty row gets a zero, so that the model reports its sum."""
-    if _is_sparse(matrix):
-        listed = matrix.tocoo()
-        rows, columns, values = listed.row, listed.col, listed.data
-    else:
-        rows, columns = np.nonzero(matrix)
-        values = matrix[rows, columns]
+    rows, columns = matrix.nonzero()
+    values = _pick(matrix, rows, columns)
     empty = np.flatnonzero(np.bincount(rows, minlength=matrix.shape[0]) == 0)
     zeros = np.zeros_like(empty)
     return np.append(rows, empty), np.append(columns, zeros), np.append(values, zeros)

@@ -62,9 +62,9 @@ def _policy(table: Table, measure: Measure | None) -> Policy:
     states = tuple(map(from_cell, written))
     actions, (action,) = table.names("action")
     table.refuse_respelling("action", actions, action)
-    chance = _numbers(table, "probability", 1.0)
+    chance = table.numbers_or("probability", 1.0)
     if (chance < 0).any():
-        table.refuse(int(np.argmax(chance < 0)), "the probability is negative")
+        table.refuse(chance < 0, "the probability is negative")
     check_discount(discount := _constant(table, "discount") or 1.0)
     memory, axes = _memory(table, discount, len(states))
     step, horizon = _steps(table)
@@ -104,28 +104,21 @@ def _policy(table: Table, measure: Measure | None) -> Policy:
 def _steps(table: Table) -> tuple[Ints, int | None]:
     """Each row's step from 0, or −1 for any step; and the horizon, if every row has a step."""
     step = np.full(len(table), -1)
-    if not table.has("step") or not (named := ~table.column("step").holds("", ANY)).any():
+    if not table.has("step") or not (named := ~table["step"].holds("", ANY)).any():
         return step, None
     step[named] = table.select(named).steps()
     if (first := int(step[named].min())) > int(named.all()):
         advice = (
             "steps count from 0 or from 1" if named.all() else "add a row for step 0, to show that steps count from 0"
         )
-        table.refuse(int(np.argmax(step == first)), f"the earliest step is {first}: {advice}")
+        table.refuse(step == first, f"the earliest step is {first}: {advice}")
     return step - first, int(step.max()) - first + 1 if named.all() else None
 
 
-def _numbers(table: Table, title: str, blank: float) -> Floats:
-    values = np.full(len(table), blank)
-    if table.has(title) and (given := ~table.column(title).holds("", ANY, str(blank))).any():
-        values[given] = table.select(given).numbers(title)
-    return values
-
-
 def _constant(table: Table, title: str) -> float | None:
-    values = _numbers(table, title, np.nan)
+    values = table.numbers_or(title, np.nan)
     if len(distinct := np.unique(values[~np.isnan(values)])) > 1:
-        table.refuse(int(np.argmax(values == distinct[1])), f"the {title} must be the same in every row")
+        table.refuse(values == distinct[1], f"the {title} must be the same in every row")
     return float(distinct[0]) if len(distinct) else None
 
 
@@ -149,7 +142,7 @@ def _memory(table: Table, discount: float, states: int) -> tuple[Memory, list[_A
     axes = []
     for title, (kind, signal) in numbers.items():
         ends = [
-            _numbers(table, f"{title}_{end}", blank)
+            table.numbers_or(f"{title}_{end}", blank)
             for end, blank in (("from", -np.inf), ("below", np.inf), ("to", np.inf))
         ]
         first_budget = _constant(table, "first_budget") if kind == "budget" else 0.0
@@ -157,13 +150,7 @@ def _memory(table: Table, discount: float, states: int) -> tuple[Memory, list[_A
             raise TailwiseError(
                 f"{table.source}: ranges of a budget need the column first_budget, and no other ranges."
             )
-        largest = (
-            max(
-                float(np.abs(np.concatenate(ends)).max(initial=0, where=np.isfinite(np.concatenate(ends)))),
-                abs(first_budget),
-            )
-            or 1.0
-        )
+        largest = float(np.abs(np.nan_to_num(ends, posinf=0, neginf=0)).max(initial=abs(first_budget))) or 1.0
         up, down = (_constant(table, f"{title}_rounded_{way}_to") for way in ("up", "down"))
         step = up or down or 10.0 ** np.ceil(np.log10(largest * min(2**12, reach / 64) / reach))
         if not (step > 0 and largest / step < reach / 2):
@@ -171,7 +158,7 @@ def _memory(table: Table, discount: float, states: int) -> tuple[Memory, list[_A
         start, below, to = (end / step for end in ends)
         low, high = _whole(np.ceil, start), np.minimum(_whole(np.ceil, below), _whole(np.floor, to) + 1)
         if (low >= high).any():
-            table.refuse(int(np.argmax(low >= high)), f"no {title} lies in this row's range")
+            table.refuse(low >= high, f"no {title} lies in this row's range")
         # A memory counts losses, or the gain that is still needed.
         if (signal == REWARD) == (kind == "total"):
             low, high = 1 - high, 1 - low

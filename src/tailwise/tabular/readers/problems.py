@@ -7,17 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from tailwise.arrays import Bools, Floats, Ints, group_starts, owners
-from tailwise.checks import MAX_HORIZON
+from tailwise.arrays import Floats, Ints
 from tailwise.errors import TailwiseError
 from tailwise.tabular.model import SUM_TOLERANCE, Model
 from tailwise.tabular.names import near_misses
-from tailwise.tabular.readers.cells import PADDING, parse_name
+from tailwise.tabular.readers.cells import parse_name
 from tailwise.tabular.readers.headers import column_name, is_clock, lookalike
 from tailwise.tabular.readers.sources import Source, read_table
-from tailwise.tabular.readers.table import Column, Table
+from tailwise.tabular.readers.table import ONE_SPELLING, Column, Table
 from tailwise.tabular.reading import listed, note, reading, settings
-from tailwise.tabular.sorting import distinct, row_order
+from tailwise.tabular.sorting import among, distinct
 
 # However many outcomes share the blame, a gap this large is not put down to rounding.
 MAX_ROUNDING = 0.045
@@ -50,7 +49,7 @@ def read_problem(
     """
     with reading(ignore, exact_names):
         table = read_table(source)
-        rewardless = not table.has("reward") and not any(lookalike([title], "reward") for title in table.titles)
+        rewardless = not table.has("reward") and not any(lookalike(title, "reward") for title in table.titles)
         if need_reward and rewardless and table.costs and table.has("probability"):
             raise TailwiseError(
                 f"{table.source} has no column 'reward'. To keep its cost low, pass --minimise {table.costs[0]} (in "
@@ -58,9 +57,7 @@ def read_problem(
             )
         model = model_of(table, "reward" if need_reward or table.has("reward") else None, start)
         _refuse_settings(table, start)
-        if (unreached := np.flatnonzero(_unreached(model))).size:
-            names = listed([repr(model.states[state]) for state in unreached])
-            note(f"{table.source}: no row leads to these states, and they are not the start: {names}.")
+        _check_unreached(table, model)
         return model
 
 
@@ -71,19 +68,20 @@ def model_of(table: Table, reward: str | None, start: Any = None) -> Model:
     states, (state, next_state) = table.names("state", "next_state")
     actions, (action,) = table.names("action")
     table.refuse_respelling("state", states, state, next_state)
-    step = steps_from_first(table) if table.has("step") else np.zeros(len(table), np.int64)
+    step = table.steps_from_first() if table.has("step") else np.zeros(len(table), np.int64)
     terminal, probability = table.flags("terminal"), table.numbers("probability")
-    if "%" in table.title("probability") and probability.max() > 1:
+    if "%" in table["probability"].title and probability.max() > 1:
         probability = probability / 100
-    for title, column in table.spare(*_DYNAMICS, *_OPTIONAL):
-        _refuse_second_key(table, title, column, probability, (step, state, action))
-        if not table.has("step") and _may_be_step(title, column, state, action, np.where(terminal, -1, next_state)):
-            table.doubt(title, "step", " A state's rows differ by it.")
-    model = Model.from_outcomes(
+    pair = distinct(step, state, action)[1]
+    for column in table.spare(*_DYNAMICS, *_OPTIONAL):
+        _refuse_second_key(table, column, probability, pair)
+        if not table.has("step") and _may_be_step(column, state, pair, np.where(terminal, -1, next_state)):
+            table.doubt(column, "step", " A state's rows differ by it.")
+    return Model.from_outcomes(
         state,
         action,
         next_state,
-        _undo_rounding(probability, step, state, action),
+        _undo_rounding(probability, pair),
         table.numbers(reward) if reward else 0.0,
         terminal=terminal,
         step=step,
@@ -93,37 +91,25 @@ def model_of(table: Table, reward: str | None, start: Any = None) -> Model:
         start=_as_in_table(start),
         locate=table.locate,
     )
-    if not settings().exact_names:
-        _refuse_misspelt_state(table, model, state, action)
-    return model
 
 
-def _refuse_misspelt_state(table: Table, model: Model, state: Ints, action: Ints) -> None:
-    """The actions of a misspelt state would be lost to the real one, and no sum would show it."""
-    pairs = np.unique(state * len(model.actions) + action) if (unreached := _unreached(model)).any() else state[:0]
-    owner, offered = np.divmod(pairs, len(model.actions))
-    lacking = np.bincount(owner, minlength=len(model.states)) < len(model.actions)
-    named = np.array(model.states, object)
-    index = {name: position for position, name in enumerate(model.states)} if pairs.size else {}
-
-    def actions_of(name: str) -> set[int]:
-        return set(offered[slice(*np.searchsorted(owner, (index[name], index[name] + 1)))].tolist())
-
-    for name, other in near_misses(named[lacking & unreached], named[lacking & ~unreached]):
-        if actions_of(name).isdisjoint(actions_of(other)):
-            table.refuse(
-                int(np.argmax(state == index[name])),
-                f"no row leads to the state {name!r}, which is nearly {other!r}. Use one spelling, or pass "
-                "--exact-names (exact_names=True) if they differ on purpose",
-            )
-
-
-def _unreached(model: Model) -> Bools:
-    """The states that have rows, but that neither the start nor another state leads to."""
-    count = len(model.states)
-    source = (owners(model.state_offsets) % count)[owners(model.pair_offsets)]
-    entered = np.bincount(model.next_state[model.next_state != source], minlength=count) > 0
-    return np.asarray((np.bincount(source, minlength=count) > 0) & ~entered & (model.start == 0))
+def _check_unreached(table: Table, model: Model) -> None:
+    """Name the states that nothing leads to. Refuse a misspelt one: the real state would lack its actions."""
+    _, owner, offered = model.pair_keys.T
+    entered = model.start > 0
+    entered[model.next_state[model.next_state != np.repeat(owner, np.diff(model.pair_offsets))]] = True
+    if not (unreached := [model.states[state] for state in np.unique(owner[~entered[owner]])]):
+        return
+    actions: dict[str, set[int]] = {}
+    for state, action in zip(owner.tolist(), offered.tolist(), strict=True):
+        actions.setdefault(model.states[state], set()).add(action)
+    lacking = {name for name, own in actions.items() if len(own) < len(model.actions)}
+    for name, other in near_misses(lacking.intersection(unreached), sorted(lacking.difference(unreached))):
+        if actions[name].isdisjoint(actions[other]) and not settings().exact_names:
+            rows = table.names("state", "next_state")[1][0] == model.states.index(name)
+            table.refuse(rows, f"no row leads to the state {name!r}, which is nearly {other!r}. {ONE_SPELLING}")
+    names = listed(list(map(repr, unreached)))
+    note(f"{table.source}: no row leads to these states, and they are not the start: {names}.")
 
 
 def _refuse_matrix(table: Table) -> None:
@@ -136,7 +122,7 @@ def _refuse_matrix(table: Table) -> None:
 
 
 def _refuse_settings(table: Table, start: Any) -> None:
-    for title, _ in table.spare(*_DYNAMICS, *_OPTIONAL):
+    for title in (column.title for column in table.spare(*_DYNAMICS, *_OPTIONAL)):
         for option, pattern in _SETTINGS.items():
             if pattern.fullmatch(column_name(title)) and (option != "start" or start is None):
                 raise TailwiseError(
@@ -145,81 +131,66 @@ def _refuse_settings(table: Table, start: Any) -> None:
                 )
 
 
-def _refuse_second_key(table: Table, title: str, column: Column, probability: Floats, pair: tuple[Ints, ...]) -> None:
+def _refuse_second_key(table: Table, column: Column, probability: Floats, pair: Ints) -> None:
     """Refuse a table that holds several distributions for one action, and name the column that tells them apart."""
-    totals, parts = (
-        np.bincount(group, probability)[group] for _, group in (distinct(*pair), distinct(*pair, column.codes))
-    )
-    if totals.max() > 1.5 and (np.abs(parts - 1) < MAX_ROUNDING).all():
+    totals = np.bincount(pair, probability)[pair]
+    if totals.max() > 1.5 and np.allclose(
+        np.bincount(distinct(pair, column.codes)[1], probability), 1, 0, MAX_ROUNDING
+    ):
         table.refuse(
-            int(np.argmax(totals)),
+            totals == totals.max(),
             f"the probabilities of this state and action sum to {totals.max():.6g}, but to 1 for each value of "
-            f"{title!r}. If that column is the step, rename it 'step'. If it tells several models apart, keep the rows "
-            "of one. If it is part of the state or the action, join it to their names",
+            f"{column.title!r}. If that column is the step, rename it 'step'. If it tells several models apart, keep "
+            "the rows of one. If it is part of the state or the action, join it to their names",
         )
 
 
-def _may_be_step(title: str, column: Column, state: Ints, action: Ints, successor: Ints) -> bool:
+def _may_be_step(column: Column, state: Ints, pair: Ints, successor: Ints) -> bool:
     """Whether the problem could be read with this column as its step, and would then be another problem."""
-
-    def groups(*keys: Ints) -> int:
-        return len(distinct(*keys)[0])
-
-    if groups(state, column.codes) == groups(state):
+    if _decides(state, column.codes):
         return False
-    if is_clock(title):
-        return column.whole_numbers is not None or not any(
-            re.fullmatch(r"\s*\d*[.,]\d+\s*", text) for text in column.texts
-        )
-    if (step := column.whole_numbers) is None or groups(state, action, column.codes) > groups(state, action):
+    if is_clock(column.title):
+        return column.whole_numbers is not None or not any(re.fullmatch(r"\d*[.,]\d+", text) for text in column.texts)
+    if (step := column.whole_numbers) is None or not _decides(pair, step + 1):
         return False
     step = step - step.min()
     if step.max() >= len(state) or not np.bincount(step).all():
         return False
-    going_on = (successor >= 0) & (step < step.max())
-    width = len(state) + 1
-    return bool(going_on.any() and np.isin((successor * width + step + 1)[going_on], state * width + step).all())
+    arrivals = np.column_stack((successor, step + 1))[(successor >= 0) & (step < step.max())]
+    return bool(len(arrivals) and among(arrivals, np.column_stack((state, step))).all())
 
 
-def steps_from_first(table: Table, limit: int = MAX_HORIZON) -> Ints:
-    """The steps, from 0, of a table that must cover the first step, and so shows whether it calls that 0 or 1."""
-    steps = table.steps(limit)
-    if (first := int(steps.min())) > 1:
-        table.refuse(int(np.argmin(steps)), f"the earliest step is {first}, but steps count from 0 or from 1")
-    return steps - first
+def _decides(key: Ints, values: Ints) -> bool:
+    """Whether rows with the same key have the same value."""
+    return len(distinct(key, values)[0]) == np.count_nonzero(np.bincount(key))
 
 
 def _as_in_table(start: Any) -> Any:
     """The start, with its names tidied as the table's were."""
     if isinstance(start, Mapping):
         return {_as_in_table(state): chance for state, chance in start.items()}
-    return parse_name(start, settings().exact_names) if isinstance(start, str) and start.strip(PADDING) else start
+    return parse_name(start, settings().exact_names) if isinstance(start, str) else start
 
 
-def _undo_rounding(probability: Floats, *pair_keys: Ints) -> Floats:
+def _undo_rounding(probability: Floats, pair: Ints) -> Floats:
     """Rescale the pairs whose probabilities could be the rounded figures of a distribution; leave the others."""
-    order = row_order(*pair_keys)
-    firsts = group_starts(*(key[order] for key in pair_keys))
-    chances = np.clip(probability[order], 0, 2)
-    totals = np.add.reduceat(chances, firsts)
-    gaps = totals - 1
-    if (np.abs(gaps) <= SUM_TOLERANCE).all():
+    chances = np.clip(probability, 0, 2)
+    totals = np.bincount(pair, chances)
+    if (np.abs(gaps := totals - 1) <= SUM_TOLERANCE).all():
         return probability
-    pair = owners(np.append(firsts, len(order)))
     half_unit = np.zeros(len(chances))
     for decimals in range(9, 0, -1):
         half_unit[np.abs(chances.round(decimals) - chances) < 1e-14] = 0.5 * 10.0**-decimals
     # Nobody rounds to one decimal: 0.5 beside 0.333 is 0.500, and 0.5 beside 0.4 is exact.
-    finest = np.minimum.reduceat(half_unit, firsts)
+    finest = np.ones(len(totals))
+    np.minimum.at(finest, pair, half_unit)
     error = np.where(half_unit > 0.01, np.where(finest > 0.01, 0, 0.99 * finest)[pair], half_unit)
     # Halves round up, so 0.13 + 0.88 may come from eighths, but 0.12 + 0.87 comes from no distribution.
-    slack = np.minimum(np.add.reduceat(error, firsts), MAX_ROUNDING) + np.copysign(1e-12, gaps)
+    slack = np.minimum(np.bincount(pair, error), MAX_ROUNDING) + np.copysign(1e-12, gaps)
     # A whole percent may be a forgotten catastrophe. So two decimals may fall short only as simple fractions.
     plausible = (finest < 0.004) | (gaps > 0)
     for denominator in range(2, _MAX_DENOMINATOR + 1):
         parts = np.rint(chances * denominator)
-        near = np.logical_and.reduceat(np.abs(parts / denominator - chances) < 0.005 + 1e-12, firsts)
-        plausible |= near & (np.add.reduceat(parts, firsts) == denominator)
-    scale = np.empty(len(order))
-    scale[order] = np.where(plausible & (np.abs(gaps) < slack), totals, 1)[pair]
-    return probability / scale
+        far = np.bincount(pair, np.abs(parts / denominator - chances) >= 0.005 + 1e-12)
+        plausible |= (far == 0) & (np.bincount(pair, parts) == denominator)
+    return probability / np.where(plausible & (np.abs(gaps) < slack), totals, 1)[pair]

@@ -1,6 +1,5 @@
 """Rewards from a table keyed by some of step, state, action, next state and terminal flag."""
 
-import math
 import re
 from collections.abc import Iterable
 from dataclasses import replace
@@ -11,14 +10,13 @@ from tailwise.arrays import Bools, Floats, Ints
 from tailwise.errors import TailwiseError
 from tailwise.tabular.names import cost_among
 from tailwise.tabular.readers.headers import column_name
-from tailwise.tabular.readers.problems import model_of, steps_from_first
+from tailwise.tabular.readers.problems import model_of
 from tailwise.tabular.readers.sources import TOTAL, Source, read_table
-from tailwise.tabular.readers.table import Column, Table
+from tailwise.tabular.readers.table import ANY, Column, Table
 from tailwise.tabular.reading import note, reading
 from tailwise.tabular.rewards import KEY_COLUMNS, Rewards
 from tailwise.tabular.sorting import row_order
 
-ANY = "*"
 _OUTCOME = ("state", "action", "next_state")
 _ROW_NUMBER = re.compile(r"|(row_?)?(id|index|no|nr|number)|row|x|unnamed_0")
 
@@ -47,8 +45,8 @@ def read_possible(source: Source, *, ignore: Iterable[str] = (), exact_names: bo
             table = table.select(table.numbers("probability") > 0)
         by = [name for name in KEY_COLUMNS if name in _OUTCOME or table.has(name)]
         for name in by:
-            if (stars := table.column(name).holds(ANY)).any():
-                table.refuse(int(np.argmax(stars)), f"possible outcomes must be listed in full, without {ANY}")
+            if (stars := table[name].holds(ANY)).any():
+                table.refuse(stars, f"possible outcomes must be listed in full, without {ANY}")
         keys, states, actions = _keys(table, by, complete=True)
         return Rewards(tuple(by), keys, np.zeros(len(keys)), states, actions, exact_names=current.exact_names)
 
@@ -70,15 +68,18 @@ def _rewards_of(table: Table, column: str) -> Rewards:
     if not by:
         raise TailwiseError(f"{table.source} needs at least one of the columns {', '.join(KEY_COLUMNS)}.")
     values = table.numbers(column)
-    wild = np.column_stack([table.column(name).holds(ANY) for name in by])
-    empty = np.column_stack([table.column(name).holds("") for name in by])
+    wild = np.column_stack([table[name].holds(ANY) for name in by])
+    empty = np.column_stack([table[name].holds("") for name in by])
     defaults = np.asarray(wild.any(axis=1) & (wild | empty).all(axis=1))
-    _refuse_conflicts(table.select(defaults), np.zeros((int(defaults.sum()), 1), np.int64), values[defaults], [], False)
-    _refuse_unknown_keys(table, table.spare(column, "reward", *KEY_COLUMNS), defaults)
+    if defaults.any():
+        _refuse_conflicts(table.select(defaults), np.zeros((defaults.sum(), 1), np.int64), values[defaults], [], False)
+        for spare in _spare(table, column):
+            _refuse_unknown_key(table, spare, defaults)
     default = float(values[defaults][0]) if defaults.any() else None
 
     keyed = ~defaults
-    if _ends_in_sum(table, by[0], values):
+    # With a single key, only its value tells a total from a state of that name.
+    if len(values) > 1 and TOTAL.fullmatch(table[by[0]].at(-1)) and np.isclose(values[-1], values[:-1].sum(), 1e-9, 0):
         keyed[-1] = False
         note(f"{table.source}: {table.row_name(-1)} is the total of the others, and is skipped.")
     if not keyed.any():
@@ -90,19 +91,17 @@ def _rewards_of(table: Table, column: str) -> Rewards:
     by = [name for name, stars in zip(by, wild.T, strict=True) if not stars.all()]
     keys, states, actions = _keys(table, by, complete=default is None)
     # Only a whole transition can have several rewards, and not if another column says when each is paid.
-    _refuse_conflicts(
-        table, keys, values, table.spare(column, "reward", "probability", *KEY_COLUMNS), set(_OUTCOME) <= set(by)
-    )
+    _refuse_conflicts(table, keys, values, _spare(table, column), set(_OUTCOME) <= set(by))
     return Rewards(tuple(by), keys, values, states, actions, default)
 
 
 def _keys(table: Table, by: list[str], complete: bool) -> tuple[Ints, tuple[str, ...], tuple[str, ...]]:
     keys = {"terminal": table.flags("terminal").astype(np.int64)} if "terminal" in by else {}
     if "step" in by:
-        keys["step"] = steps_from_first(table) if complete else table.steps()
+        keys["step"] = table.steps_from_first() if complete else table.steps()
         if keys["step"].min() == 1:
             table.refuse(
-                int(np.argmin(keys["step"])),
+                keys["step"] == 1,
                 "the earliest step is 1, which may mean the first or the second. With a default row, steps count "
                 "from 0: renumber them, or add a row for step 0",
             )
@@ -116,49 +115,33 @@ def _keys(table: Table, by: list[str], complete: bool) -> tuple[Ints, tuple[str,
     return np.column_stack([keys[name] for name in by]), names[0], names[1]
 
 
-def _ends_in_sum(table: Table, key: str, values: Floats) -> bool:
-    """Whether the last row is a total. With a single key, only its value tells it from a state of that name."""
-    column = table.column(key)
-    labelled = len(values) > 1 and TOTAL.fullmatch(column.text(column.codes[-1]).strip())
-    return bool(labelled) and math.isclose(values[-1], values[:-1].sum())
-
-
-def _refuse_unknown_keys(table: Table, spare: list[tuple[str, Column]], defaults: Bools) -> None:
+def _refuse_unknown_key(table: Table, column: Column, defaults: Bools) -> None:
     """Refuse a column that may be a key. Passed over, it would widen its rows, at the expense of the default."""
-    for title, column in spare if defaults.any() else ():
-        if column.holds(ANY).any():
-            table.refuse(
-                int(np.argmax(column.holds(ANY))),
-                f"{title!r} has a {ANY} as if it were a key, but the keys are {', '.join(KEY_COLUMNS)}. Rename it, or "
-                "pass it to --ignore",
-            )
-        numbers = None if table.has("step") else column.whole_numbers
-        if numbers is not None and (numbers[defaults] < 0).all() and not _ROW_NUMBER.fullmatch(column_name(title)):
-            table.doubt(title, "step", " It holds whole numbers, and none in the default row.")
+    if (stars := column.holds(ANY)).any():
+        advice = f"the keys are {', '.join(KEY_COLUMNS)}. Rename it, or pass it to --ignore"
+        table.refuse(stars, f"{column.title!r} has a {ANY} as if it were a key, but {advice}")
+    if not table.has("step") and column.holds("")[defaults].all() and column.whole_numbers is not None:
+        table.doubt(column, "step", " It holds whole numbers, and none in the default row.")
 
 
-def _refuse_conflicts(table: Table, keys: Ints, values: Floats, spare: list[tuple[str, Column]], several: bool) -> None:
+def _spare(table: Table, column: str) -> list[Column]:
+    spare = table.spare(column, "reward", "probability", *KEY_COLUMNS)
+    return [each for each in spare if not _ROW_NUMBER.fullmatch(column_name(each.title))]
+
+
+def _refuse_conflicts(table: Table, keys: Ints, values: Floats, spare: list[Column], several: bool) -> None:
     """Refuse two values for one key, unless it may have `several` and no `spare` column may be what decides."""
     order = row_order(*keys.T)
     earlier, later = order[:-1], order[1:]
     clash = (keys[earlier] == keys[later]).all(axis=1) & (values[earlier] != values[later])
-    if not clash.any():
-        return
     earlier, later = earlier[clash], later[clash]
-    deciding = [
-        title
-        for title, column in spare
-        if (column.codes[earlier] != column.codes[later]).all() and not _ROW_NUMBER.fullmatch(column_name(title))
-    ]
-    if deciding or not several:
-        advice = "Remove one, or add the key column that tells them apart"
+    deciding = [column.title for column in spare if (column.codes[earlier] != column.codes[later]).all()]
+    if clash.any() and (deciding or not several):
+        advice = "pass it to --ignore" if several else "remove one of the rows"
         if deciding:
-            advice = (
-                f"They differ in {deciding[0]!r}, which is not a key. If it is the step, rename it 'step'; if not, "
-            )
-            advice += "pass it to --ignore" if several else "remove one of the rows"
+            advice = f"they differ in {deciding[0]!r}. If that is the step, rename it 'step'; if not, {advice}"
         table.refuse(
             later[0],
             f"{table.row_name(earlier[0])} has the same keys, but the value {values[earlier[0]]:g} and not "
-            f"{values[later[0]]:g}. {advice}",
+            f"{values[later[0]]:g}: {advice}",
         )

@@ -3,9 +3,9 @@
 import re
 import shlex
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,53 +15,56 @@ from tailwise.checks import MAX_HORIZON
 from tailwise.errors import TailwiseError
 from tailwise.tabular.names import folded, name_of
 from tailwise.tabular.readers.cells import PADDING, NumberStyle, is_true, parse_flag, parse_name
-from tailwise.tabular.readers.headers import column_name, count_known, find_column, is_clock, is_cost, lookalike
+from tailwise.tabular.readers.headers import column_name, count_known, is_clock, is_cost, lookalike, meaning
 from tailwise.tabular.reading import settings
 
-Value = TypeVar("Value")
-
+ANY = "*"
 BLANKS = ("", "NA", "N/A", "#N/A", "NaN", "nan", "None", "null", "NULL")
-_LETTER = re.compile(r"[^\W\d_]")
-_NUMBER = re.compile(r"\s*[-−$€£]*[0-9.]+\s*")
+ONE_SPELLING = "Use one spelling, or pass --exact-names (exact_names=True) if they differ on purpose"
+_NUMBER = re.compile(r"[-−$€£]*[0-9.]+[)%€]*")
 _TWO_HALVES = re.compile(r"[-+−$€£(]*[0-9]+,[0-9]+(\.[0-9]+)?[)%€]?")
 _THOUSANDS = re.compile(r"[-+−$€£(]*[1-9][0-9]{0,2},[0-9]{3}(\.[0-9]+)?\)?")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Column:
-    """A column's cells, and which of them each row holds. Rows share equal cells, which are then parsed once.
+    """A column's cells, in the order in which they first appear, and which of them each row holds."""
 
-    The cells are in the order in which they first appear.
-    """
-
+    title: str
     cells: list[str] | Floats  # floats where a DataFrame or Arrow has numbers
     codes: Ints
 
     def text(self, cell: int) -> str:
         value = self.cells[cell]
-        return value if isinstance(value, str) else "" if np.isnan(value) else name_of(value)
+        return value.strip(PADDING) if isinstance(value, str) else "" if np.isnan(value) else name_of(value)
+
+    def at(self, row: int) -> str:
+        return self.text(self.codes[row])
 
     @cached_property
     def texts(self) -> list[str]:
-        return self.cells if isinstance(self.cells, list) else list(map(self.text, range(len(self.cells))))
+        return list(map(self.text, range(len(self.cells))))
 
     @cached_property
     def is_empty(self) -> bool:
-        return not any(self.text(cell).strip(PADDING) for cell in range(len(self.cells)))
+        return not any(map(self.text, range(len(self.cells))))
 
     @cached_property
     def whole_numbers(self) -> Ints | None:
         """Each row's number, or −1 for a blank, if the column holds nothing but whole numbers from 0 up."""
-        names = []
-        for cell in range(len(self.cells)):
-            names.append(parse_name(self.text(cell)) or "-1")
-            if not ((names[-1].isdecimal() and len(names[-1]) < 19) or names[-1] == "-1"):
-                return None
-        return np.array(list(map(int, names)), np.int64)[self.codes]
+        if not all(re.fullmatch(r"[0-9]{0,18}", parse_name(self.text(cell))) for cell in range(len(self.cells))):
+            return None
+        return self.each(lambda text: int(parse_name(text) or -1))
 
-    def holds(self, *texts: str) -> Bools:
-        """Which rows hold one of `texts`, padding aside."""
-        return np.array([text.strip(PADDING) in texts for text in self.texts], np.bool_)[self.codes]
+    def each(self, parse: Callable[[str], Any]) -> NDArray[Any]:
+        """What `parse` makes of each row. It sees equal cells once."""
+        return np.array(list(map(parse, self.texts)))[self.codes]
+
+    def holds(self, *words: str) -> Bools:
+        if isinstance(self.cells, list):
+            return np.array([text in words for text in self.texts], np.bool_)[self.codes]
+        odd = np.flatnonzero(~np.isfinite(self.cells)).tolist()
+        return np.isin(self.codes, [cell for cell in odd if self.text(cell) in words])
 
     def select(self, rows: Bools | Ints) -> "Column":
         codes = self.codes[rows]
@@ -70,40 +73,51 @@ class Column:
         kept = codes[first[codes] == np.arange(len(codes))]
         first[kept] = np.arange(len(kept))
         cells = [self.cells[code] for code in kept.tolist()] if isinstance(self.cells, list) else self.cells[kept]
-        return Column(cells, first[codes])
+        return Column(self.title, cells, first[codes])
 
 
 @dataclass(frozen=True)
 class Table:
-    """The rows of a file or a DataFrame.
+    """The rows of a file or a DataFrame. `table[name]` is a column, which then counts as used."""
 
-    Attributes:
-        source: what messages call the table.
-        rows: the line of the file on which each row begins, or its label in the DataFrame.
-        separator: the file's separator; "" for a DataFrame.
-        lengths: how many cells each row was written with.
-        used: whether each title's column has been read.
-    """
-
-    source: str
-    titles: list[str]
+    source: str  # what messages call the table
     columns: list[Column]
-    rows: NDArray[Any]
-    separator: str
-    lengths: Ints
-    used: dict[str, bool] = field(default_factory=dict)
+    rows: NDArray[Any]  # the line of the file on which each row begins, or its label in the DataFrame
+    lengths: Ints  # how many cells each row was written with
+    separator: str = ""
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def row_name(self, row: int) -> str:
-        return f"row {self.rows[row]}"
+    def __getitem__(self, name: str) -> Column:
+        column = self.find(name)
+        assert column, "`expect` or `has` comes first"
+        settings().columns.setdefault(self.source, {})[column.title] = True
+        return column
 
-    def locate(self, row: int) -> str:
-        return f"{self.source}, {self.row_name(row)}"
+    @property
+    def titles(self) -> list[str]:
+        return [column.title for column in self.columns]
 
-    def refuse(self, row: int, cause: str) -> NoReturn:
-        raise TailwiseError(f"{self.locate(row)}: {cause}{'' if cause.endswith('?') else '.'}")
+    @property
+    def costs(self) -> list[str]:
+        return [name for name in map(column_name, self.titles) if is_cost(name) and self.has(name)]
+
+    def find(self, name: str) -> Column | None:
+        found = sorted((rank, place) for place, (each, rank) in enumerate(map(meaning, self.titles)) if each == name)
+        if len(found) > 1 and found[0][0] == found[1][0]:
+            places = f"{found[0][1] + 1} and {found[1][1] + 1}"
+            raise TailwiseError(f"{self.source}: columns {places} are both {name!r}. Remove or rename one.")
+        return self.columns[found[0][1]] if found else None
+
+    def has(self, name: str) -> bool:
+        """Whether there is such a column, with anything in it."""
+        return (column := self.find(name)) is not None and not column.is_empty
+
+    def spare(self, *names: str) -> list[Column]:
+        """The titled columns that hold something, but for the costs and those of these names."""
+        taken = set(map(self.find, (*names, *self.costs)))
+        return [column for column in self.columns if column.title and column not in taken and not column.is_empty]
 
     def select(self, rows: Bools) -> "Table":
         if rows.all():
@@ -111,10 +125,23 @@ class Table:
         columns = [column.select(rows) for column in self.columns]
         return replace(self, columns=columns, rows=self.rows[rows], lengths=self.lengths[rows])
 
-    def has(self, name: str) -> bool:
-        """Whether there is such a column, with anything in it."""
-        position = find_column(self.source, self.titles, name)
-        return position is not None and not self.columns[position].is_empty
+    def row_name(self, row: int) -> str:
+        return f"row {self.rows[row]}"
+
+    def locate(self, row: int) -> str:
+        return f"{self.source}, {self.row_name(row)}"
+
+    def refuse(self, row: int | Bools, cause: str) -> NoReturn:
+        """Refuse a row, or the first of those that are marked."""
+        row = int(row.argmax()) if isinstance(row, np.ndarray) else row
+        raise TailwiseError(f"{self.locate(row)}: {cause}{'' if cause.endswith('?') else '.'}")
+
+    def doubt(self, column: Column, name: str, why: str = "", *, optional: bool = True) -> NoReturn:
+        """Refuse a column that may be meant as `name`. If that is `optional`, the user may answer that it is not."""
+        otherwise = f" If not, pass --ignore {shlex.quote(column.title)} (ignore= in Python)." if optional else ""
+        raise TailwiseError(
+            f"{self.source}: is the column {column.title!r} meant as {name!r}?{why} If so, rename it.{otherwise}"
+        )
 
     def expect(self, kind: str, required: Sequence[str], optional: Sequence[str] = (), *, clocks: bool = True) -> None:
         """Refuse a table that lacks a required column or has no rows, or that seems to misspell an optional one.
@@ -122,21 +149,19 @@ class Table:
         With `clocks`, a column such as `period` or `month` counts as a misspelling of an optional `step`.
         """
         spare = self.spare(*required, *optional)
-        for name in (*required, *optional):
-            if find_column(self.source, self.titles, name) is not None:
-                continue
-            parts = [title for title, _ in spare if column_name(re.sub(r"[\W_]+\w{1,2}\W?$|\d+$", "", title)) == name]
+        for name in (name for name in (*required, *optional) if not self.find(name)):
+            parts = [each for each in self.titles if column_name(re.sub(r"[\W_]+\w{1,2}\W?$|\d+$", "", each)) == name]
             if name in required and len(parts) > 1:
                 raise TailwiseError(
                     f"{self.source} has the {name} in several columns ({', '.join(parts[:6])}). Join them into one "
                     f"column {name!r}, with cells such as (4, 1)."
                 )
-            for title, column in spare:
-                clock = clocks and name == "step" and is_clock(title) and len(set(column.texts)) > 1
+            for column in spare:
+                clock = clocks and name == "step" and is_clock(column.title) and len(set(column.texts)) > 1
                 # Passing over a flag that is never set does no harm.
                 flag = name in ("terminal", "truncated")
-                if clock or (lookalike([title], name) and (not flag or any(map(is_true, column.texts)))):
-                    self.doubt(title, name, settled=name not in required)
+                if clock or (lookalike(column.title, name) and (not flag or any(map(is_true, column.texts)))):
+                    self.doubt(column, name, optional=name not in required)
             if name in required:
                 raise TailwiseError(
                     f"{self.source} has no column {name!r}. {kind} needs {', '.join(required)}; "
@@ -145,33 +170,6 @@ class Table:
         if not len(self):
             raise TailwiseError(f"{self.source} has a header but no rows.")
 
-    def spare(self, *names: str) -> list[tuple[str, Column]]:
-        """The titled columns that hold something, but for the costs and those of these names."""
-        taken = {find_column(self.source, self.titles, name) for name in names}
-        return [
-            (title, column)
-            for position, (title, column) in enumerate(zip(self.titles, self.columns, strict=True))
-            if position not in taken and title and not (column.is_empty or is_cost(column_name(title)))
-        ]
-
-    def doubt(self, title: str, name: str, why: str = "", *, settled: bool = True) -> NoReturn:
-        """Refuse a column that may be meant as `name`. If `settled`, the user may answer that it is not."""
-        otherwise = f" If not, pass --ignore {shlex.quote(title)} (ignore= in Python)." if settled else ""
-        raise TailwiseError(
-            f"{self.source}: is the column {title!r} meant as {name!r}?{why} If so, rename it.{otherwise}"
-        )
-
-    @property
-    def costs(self) -> list[str]:
-        return [name for name in map(column_name, self.titles) if is_cost(name) and self.has(name)]
-
-    def title(self, name: str) -> str:
-        return self.titles[self._position(name)]
-
-    def column(self, name: str) -> Column:
-        self.used[self.title(name)] = True
-        return self.columns[self._position(name)]
-
     def names(self, *columns: str, sort: bool = False, blank: bool = False) -> tuple[tuple[str, ...], list[Ints]]:
         """The names in these columns, and each column as positions among them.
 
@@ -179,144 +177,110 @@ class Table:
         With `blank`, an empty cell is −1 and no error.
         """
         exact = settings().exact_names
-        parsed = [[parse_name(text, exact) for text in self.column(column).texts] for column in columns]
-        for column, cells in zip(columns, parsed, strict=True):
+        parsed = {column: [parse_name(text, exact) for text in self[column].texts] for column in columns}
+        for column, cells in parsed.items():
             if not blank and "" in cells:
                 self._refuse_cell(column, cells.index(""), "is missing")
-        names = list(dict.fromkeys(name for column in parsed for name in column if name))
+        names = list(dict.fromkeys(name for cells in parsed.values() for name in cells if name))
         if sort:
             names.sort()
         if all(name.removeprefix("-").isdecimal() and len(name) < 20 for name in names):
             names.sort(key=int)
         index = {name: position for position, name in enumerate(names)} | {"": -1}
-        return tuple(names), [
-            np.array([index[name] for name in cells], np.int64)[self.column(column).codes]
-            for column, cells in zip(columns, parsed, strict=True)
-        ]
+        codes = [np.array([index[name] for name in cells])[self[column].codes] for column, cells in parsed.items()]
+        return tuple(names), codes
 
     def refuse_respelling(self, kind: str, names: Sequence[str], *columns: Ints) -> None:
         """Refuse "Left" beside "left" in the result of `names`, where no other check would give the slip away."""
         spellings: dict[str, int] = {}
         for code, name in enumerate(() if settings().exact_names else names):
-            if (
-                _LETTER.search(name)
-                and len(plain := folded(name)) > 2
-                and (other := spellings.setdefault(plain, code)) != code
-            ):
-                rows = {each: np.flatnonzero((np.array(columns) == each).any(axis=0)) for each in (code, other)}
-                rare, usual = sorted(rows, key=lambda each: len(rows[each]))
-                self.refuse(
-                    rows[rare][0],
-                    f"the {kind} {names[rare]!r} is spelt {names[usual]!r} in {self.row_name(rows[usual][0])}. "
-                    "Use one spelling, or pass --exact-names (exact_names=True) if they differ on purpose",
-                )
+            worded = any(map(str.isalpha, name)) and len(plain := folded(name)) > 2
+            if worded and (other := spellings.setdefault(plain, code)) != code:
+                rows = {names[each]: (np.array(columns) == each).any(axis=0) for each in (code, other)}
+                rare, usual = sorted(rows, key=lambda each: rows[each].sum())
+                place = self.row_name(rows[usual].argmax())
+                self.refuse(rows[rare], f"the {kind} {rare!r} is spelt {usual!r} in {place}. {ONE_SPELLING}")
 
     def flags(self, name: str) -> Bools:
         """A column of true and false; all false if it is absent."""
-        if not self.has(name):
-            return np.zeros(len(self), np.bool_)
-        return np.array(self._parse(name, parse_flag), np.bool_)[self.column(name).codes]
+        return self._parse(name, parse_flag)[self[name].codes] if self.has(name) else np.zeros(len(self), np.bool_)
 
-    def numbers(self, name: str, blank: float | None = None) -> Floats:
-        """A column of finite numbers. Given `blank`, that is the value of empty cells, and infinity is allowed."""
-        if blank is not None:
-            values = np.full(len(self), blank)
-            if not self.has(name):
-                return values
-            column, given = self.column(name), np.ones(len(self), np.bool_)
-            if isinstance(column.cells, np.ndarray):
-                return np.where(np.isnan(column.cells), blank, column.cells)[column.codes]
-            for value, texts in ((blank, BLANKS), (np.inf, ("inf", "Inf")), (-np.inf, ("-inf", "-Inf"))):
-                rows = column.holds(*texts)
-                values[rows], given[rows] = value, False
-            if given.any():
-                values[given] = self.select(given).numbers(name)
-            return values
-        column = self.column(name)
-        values = column.cells if isinstance(column.cells, np.ndarray) else self._parse_numbers(name)
-        if not (finite := np.isfinite(values)).all():
-            self._refuse_cell(name, int(np.argmin(finite)), "is not a finite number")
+    def numbers(self, name: str) -> Floats:
+        """A column of finite numbers."""
+        values = self._finite_numbers(name)
         # A probability that was cut in two shows in the sum.
-        if self.separator == "," and name not in ("probability", "step"):
+        if self.separator == "," and name != "probability":
             self._refuse_split_number(name)
-        return values[column.codes]
+        return values
+
+    def numbers_or(self, name: str, blank: float) -> Floats:
+        """A column of numbers that may be absent or have gaps, for which `blank` stands."""
+        values = np.full(len(self), blank)
+        if self.has(name) and (given := ~self[name].holds(*BLANKS, ANY, str(blank), str(blank).title())).any():
+            values[given] = self.select(given)._finite_numbers(name)
+        return values
 
     def steps(self, limit: int = MAX_HORIZON) -> Ints:
         """The column `step`, as it is written."""
-        steps = self.numbers("step")
+        steps = self._finite_numbers("step")
         if (wrong := (steps < 0) | (steps > limit) | (steps != np.floor(steps))).any():
-            cell = self.column("step").codes[np.argmax(wrong)]
-            self._refuse_cell("step", cell, f"is not a whole number from 0 to {limit:,}")
+            self._refuse_cell("step", self["step"].codes[wrong][0], f"is not a whole number from 0 to {limit:,}")
         return steps.astype(np.int64)
+
+    def steps_from_first(self, limit: int = MAX_HORIZON) -> Ints:
+        """The steps, from 0, of a table that must cover the first step, and so shows whether it calls that 0 or 1."""
+        steps = self.steps(limit)
+        if (first := int(steps.min())) > 1:
+            self.refuse(steps == first, f"the earliest step is {first}, but steps count from 0 or from 1")
+        return steps - first
+
+    def _finite_numbers(self, name: str) -> Floats:
+        column = self[name]
+        if isinstance(values := column.cells, list):
+            # The other amounts are witnesses to the decimal mark. Names, such as the cell "3,4", are not.
+            amounts = filter(None, map(self.find, {name, "probability", "reward", *self.costs}))
+            written = "\n".join("\n".join(each.cells) for each in amounts if isinstance(each.cells, list))
+            style = NumberStyle(written, self.separator)
+            plain = style.parse_plain(values)
+            values = self._parse(name, style.parse) if plain is None else plain
+        if not (finite := np.isfinite(values)).all():
+            self._refuse_cell(name, int(np.argmin(finite)), "is not a finite number")
+        return values[column.codes]
 
     def _refuse_split_number(self, name: str) -> None:
         """Refuse an unquoted 1,200 that has pushed a number into an ignored column, where nothing else would see it.
 
         The sign is a row longer than others, or a column of notes whose only numbers follow such thousands.
         """
-        position = self._position(name)
-        later = zip(self.titles[position + 1 :], self.columns[position + 1 :], strict=True)
-        if (spare := next((column for title, column in later if not count_known([title])), None)) is None:
+        column, *later = self.columns[self.columns.index(self[name]) :]
+        if (spare := next((each for each in later if not count_known([each.title])), None)) is None:
             return
-
-        def joined(row: int) -> str:
-            pair = self.columns[position : position + 2]
-            return ",".join(column.text(column.codes[row]).strip(PADDING) for column in pair)
-
-        numeric = np.array([bool(_NUMBER.fullmatch(text.rstrip(")%€"))) for text in spare.texts])[spare.codes]
-        longer = np.flatnonzero(numeric & (self.lengths > self.lengths.min())).tolist()
-        row = next((row for row in longer if _TWO_HALVES.fullmatch(joined(row))), None)
-        if row is None and numeric.any() and not numeric.all():
-            stray = np.flatnonzero(numeric).tolist()
-            row = stray[0] if all(_THOUSANDS.fullmatch(joined(row)) for row in stray) else None
-        if row is not None:
+        numeric = spare.each(lambda text: bool(_NUMBER.fullmatch(text)))
+        longer = numeric & (self.lengths > self.lengths.min())
+        stray = np.flatnonzero(longer if numeric.all() else numeric).tolist()
+        joined = {row: f"{column.at(row)},{later[0].at(row)}" for row in stray}
+        split = [row for row in stray if longer[row] and _TWO_HALVES.fullmatch(joined[row])]
+        if split or (stray and all(map(_THOUSANDS.fullmatch, joined.values()))):
             self.refuse(
-                row,
-                f"is {joined(row)} one {name}, or two cells? If one, write it without the comma or in quotes. If two, "
-                f"remove the unused columns after {self.titles[position]!r}, or pass each to --ignore",
+                row := (split or stray)[0],
+                f"is {joined[row]} one {name}, or two cells? If one, write it without the comma or in quotes. If two, "
+                f"remove the unused columns after {column.title!r}, or pass each to --ignore",
             )
 
-    def _position(self, name: str) -> int:
-        position = find_column(self.source, self.titles, name)
-        assert position is not None, "`expect` or `has` comes first"
-        return position
-
-    def _parse_numbers(self, name: str) -> Floats:
-        # The other numeric columns are witnesses to the decimal mark. Names, such as the cell "3,4", are not.
-        witnesses = [
-            self.columns[self._position(other)]
-            for other in {name, "probability", "reward", *self.costs}
-            if self.has(other)
-        ]
-        written = "\n".join("\n".join(column.cells) for column in witnesses if isinstance(column.cells, list))
-        style = NumberStyle.of(written, self.separator)
-        texts = self.column(name).texts
-        joined = "\n".join(texts)
-        if style.decimal and not joined.encode().translate(None, f"0123456789eE+- \n{style.decimal}".encode()):
-            try:
-                return np.array([text.replace(",", ".") for text in texts] if "," in joined else texts, np.float64)
-            except ValueError:
-                pass  # the slower parser below names the cell
-        return np.array(self._parse(name, style.parse), np.float64)
-
-    def _parse(self, name: str, parse: Callable[[str], Value]) -> list[Value]:
-        values: list[Value] = []
+    def _parse(self, name: str, parse: Callable[[str], Any]) -> NDArray[Any]:
+        values: list[Any] = []
         try:
-            for text in self.column(name).texts:
-                values.append(parse(text))
+            values.extend(map(parse, self[name].texts))
         except ValueError as error:
             self._refuse_cell(name, len(values), str(error))
-        return values
+        return np.array(values)
 
     def _refuse_cell(self, name: str, cell: int, cause: str) -> NoReturn:
-        column = self.column(name)
-        text = column.text(cell).strip(PADDING)
-        shown = f"{text[:60]!r} " if text else ""
+        text, rows = self[name].text(cell), self[name].codes == cell
         if not (text or self.separator):
             cause += " (it is NaN or empty; pandas reads a name such as NA that way unless keep_default_na=False)"
-        row = int(np.argmax(column.codes == cell))
-        if is_cost(name) and row == 0:
-            cause += f". If the column is not a cost, pass --ignore {shlex.quote(self.title(name))}"
-        if row == 0 and not any(map(str.isdigit, "".join(each.text(each.codes[0]) for each in self.columns))):
+        if rows[0] and is_cost(name):
+            cause += f". If the column is not a cost, pass --ignore {shlex.quote(self[name].title)}"
+        if rows[0] and not any(map(str.isdigit, "".join(column.at(0) for column in self.columns))):
             cause += ". If this row holds units or notes, remove it"
-        self.refuse(row, f"the {name} {shown}{cause}")
+        self.refuse(rows, f"the {name} {text[:60]!r} {cause}" if text else f"the {name} {cause}")
