@@ -1,6 +1,6 @@
 """Speed and memory of deep learning on one core, and SRCPO's distance from a known optimum.
 
-Run: python benchmarks/deep.py [methods] [playing] [paper] [gamble]
+Run: python benchmarks/deep.py [methods] [playing] [paper] [gamble] [cores]
 """
 
 import resource
@@ -17,12 +17,13 @@ from tailwise.deep.evaluation import evaluate
 from tailwise.deep.film import film
 from tailwise.deep.learner import Learner
 from tailwise.deep.methods import METHODS
+from tailwise.deep.parallel import simulator_on
 from tailwise.deep.policy import DeepPolicy
 from tailwise.deep.settings import settings_for
 from tailwise.deep.states import torch_threads
 from tailwise.deep.training import train
 from tailwise.tabular.constrained import constrain
-from tailwise.tasks.control import load_task
+from tailwise.tasks.control import load_task, make_task
 from tailwise.tasks.gamble import gamble_model
 
 POLICIES = Path(__file__).parents[1] / "results" / "policies"
@@ -79,6 +80,27 @@ def speeds(name):
     return row
 
 
+def cores(name):
+    """How many times as fast an update is on two cores.
+
+    Wall time needs two idle cores. The trainer's own CPU time, beside which its worker runs, does not.
+    """
+    task, spent = make_task(name, [("cost", "cvar:0.75", 25)] * name.startswith("gym:")), []
+    settings = settings_for(task, repeats=None)
+    for count in (1, 2):
+        with simulator_on(count, task, settings.environments) as simulator, torch_threads(1):
+            learner = Learner(task, settings, 0, simulator)
+            learner.warm_up()
+            learner.advance()
+            began = time.perf_counter()
+            spent.append((sum(seconds(learner.advance) for _ in range(3)), time.perf_counter() - began))
+    return {
+        "task": name,
+        "by the trainer's CPU time": spent[0][0] / spent[1][0],
+        "by wall time": spent[0][1] / spent[1][1],
+    }
+
+
 def gambles(seed):
     task = load_task("gamble")
     (limit,) = task.limits
@@ -98,6 +120,7 @@ if __name__ == "__main__":
         "playing": (playing, PAIR),
         "paper": (speeds, PAIR),
         "gamble": (gambles, [1, 2, 3]),
+        "cores": (cores, ["laikago", "gym:outside_envs:HopperSpeed-v0"]),
     }
     for measure, cases in map(parts.__getitem__, sys.argv[1:] or parts):
         # A process each, so that the peak memory is that case's own.

@@ -24,9 +24,11 @@ from tailwise.risk import Objective
 _CURVE_ROWS = 100
 _MAX_FAILURES_IN_A_ROW = 5
 _KL_ROWS = 512
+_UNTRAINED_UPDATES = 3
 # A longer hold learns sooner but may end lower, so it wins a race only by this share of all that was gained in it.
 _RACE_MARGIN = 0.1
-_TAIL_BY = 0.3  # share of a run in which the objective moves from the mean to the tail; of a start in a race, twice it
+# The share of a run, and of a start's time in a race, in which the objective moves from the mean to the tail.
+_TAIL_BY, _TAIL_BY_IN_A_RACE = 0.3, 0.6
 
 
 class Start(NamedTuple):
@@ -117,19 +119,16 @@ class Learner:
         self._method.actor.anneal(progress)
         batch, episodes = self._collector.collect(self._method.settings.segment)
         self._selection.seen.add(self._task, episodes.samples)
-        moved = 0.5 * (self.updates % timetable.race_length) / timetable.race_length if racing else progress
-        share = moved / _TAIL_BY if self._starts[self._start].mean_first else 1.0
-        batch = self._utilities.applied_to(batch, episodes, share, progress)
         timetable.tick()
+        moved = timetable.lap_updates / timetable.race_length / _TAIL_BY_IN_A_RACE if racing else progress / _TAIL_BY
+        share = moved if self._starts[self._start].mean_first else 1.0
+        batch = self._utilities.applied_to(batch, episodes, share, progress)
         self.steps += self._method.settings.batch
         learning = self._learn(batch, episodes, progress)
         self.latest = {"steps": self.steps, **self._summary(episodes), **learning}
         self._recent.append(episodes)
-        lap_ends = racing and self.updates % timetable.race_length == 0
-        if (
-            lap_ends
-            or self.updates * _CURVE_ROWS // timetable.last > (self.updates - 1) * _CURVE_ROWS // timetable.last
-        ):
+        lap_ends = racing and timetable.lap_updates == timetable.race_length
+        if lap_ends or self.updates * _CURVE_ROWS % timetable.last < _CURVE_ROWS:
             if summary := self._summary(Episodes.join(self._recent)):
                 self.curve.append({"steps": self.steps, **summary, **learning})
             self._recent = []
@@ -197,7 +196,8 @@ class Learner:
             method.update(batch, episodes, progress)
         except StepFailed as failure:
             self._note(failure)
-        method.aims.follow(progress)
+        if method.settings.start_clear and self._timetable.lap_updates <= _UNTRAINED_UPDATES:
+            method.aims.clear()
         if self.updates <= self._timetable.critics_only:
             actor.network.assign(weights)
         row: Row = {"skipped_steps": len(self.failures), "repeat": method.settings.repeat}

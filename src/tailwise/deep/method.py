@@ -38,20 +38,17 @@ class Aims(nn.Module):
         self.estimates = nn.Buffer(torch.zeros_like(self.shares))
 
     def at(self, progress: float) -> Floats:
-        left = np.clip((0.5 - progress) / (0.5 - self._settings.free_share), 0, 1)
-        return np.asarray(self._limits * self.shares.numpy() * self.multiples.numpy() ** left)
+        return np.asarray(self._limits * self.shares.numpy() * self.multiples.numpy() ** max(0.0, 1 - 2 * progress))
 
     def excess(self, estimates: ArrayLike, progress: float) -> Floats:
         """Note the estimates, and return how far each is above its aim."""
         self.estimates.numpy()[:] = estimates
-        self.follow(progress)
         return np.asarray(self.estimates.numpy() - self.at(progress))
 
-    def follow(self, progress: float) -> None:
-        """While the limits are ignored, keep the aims clear of the estimates. They then fall from there."""
-        if progress < self._settings.free_share:
-            clear = _CLEARANCE * self.estimates.numpy() / (self._limits * self.shares.numpy())
-            self.multiples.numpy()[:] = np.maximum(clear, self._settings.leniency)
+    def clear(self) -> None:
+        """Let the aims start above the present estimates."""
+        needed = _CLEARANCE * self.estimates / self.shares / torch.tensor(self._limits)
+        self.multiples.copy_(self.multiples.maximum(needed))
 
     def adapt(self, used: Floats) -> None:
         """Move the aims, given the share of each limit that the policy has `used` in a validation, margin included.

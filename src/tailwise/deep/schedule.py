@@ -31,6 +31,11 @@ class Timetable:
     def finished(self) -> bool:
         return self.updates >= self.last
 
+    @property
+    def lap_updates(self) -> int:
+        """The updates so far; in a race, only those of the start that made the last one."""
+        return (self.updates - 1) % self.race_length + 1 if 0 < self.updates <= self.race_end else self.updates
+
     def plan_race(self, starts: int, length: int) -> None:
         """A race takes at most a third of the run, and is left out if that would make it too short to tell."""
         if starts > 1 and (affordable := min(length, self.last // (3 * starts))) >= min(length, _SHORTEST_LAP):

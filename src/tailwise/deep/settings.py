@@ -72,7 +72,7 @@ class Settings(BaseModel):
 
     risk_aim: Aim = Field(0.8, description="share of each risk limit that training aims at")
     leniency: float = Field(1.0, ge=1, description="multiple of the aims at the start, down to 1 by half way")
-    free_share: float = Field(0.0, ge=0, lt=0.5, description="share of the run, at its start, that ignores the limits")
+    start_clear: bool = Field(False, description="raise that multiple until the untrained policy is within the aims")
     loosening: float = Field(1.0, ge=1, description="the most that one validation with room to spare multiplies an aim")
     validations: Size = Field(8, description="validations, spread over the second half of the run")
     validation_episodes: int = Field(200, ge=2, le=10**6, description="episodes in each")

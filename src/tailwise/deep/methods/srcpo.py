@@ -27,6 +27,8 @@ from tailwise.deep.trust_region import Region, TrustRegionSettings, improve
 from tailwise.deep.values import Reading, TraceSettings
 from tailwise.risk import discretise, parse_spectrum
 
+_URGENT_BETWEEN = (0.3, 0.7)  # the part of a run in which recovery gets its full say
+
 
 class SrcpoSettings(ReplaySettings, TrustRegionSettings, TraceSettings):
     PAPER: ClassVar[Mapping[str, Any]] = {
@@ -51,6 +53,9 @@ class SrcpoSettings(ReplaySettings, TrustRegionSettings, TraceSettings):
     recovery_band: float = Field(
         0.5, ge=0, description="excess over an aim, as a share of it, at which reward is dropped altogether"
     )
+    first_urgency: Aim = Field(
+        1.0, description="the most of a step that recovery takes at first; reward keeps the rest"
+    )
     rate_aim: Aim = Field(0.8, description="share of each cost-rate limit that training aims at")
     smoothing: float = Field(0.6, ge=0, lt=1, description="weight of the past in the estimates of the constraints")
     levels: int = Field(5, ge=1, le=100, description="steps in a spectrum's discretisation")
@@ -62,14 +67,14 @@ class SrcpoSettings(ReplaySettings, TrustRegionSettings, TraceSettings):
         return super().footprint if self.gradient == "critic" else (self.decisions, 0)
 
 
-def srcpo_step(region: Region, excess: Floats, aims: Floats, band: float) -> Floats:
+def srcpo_step(region: Region, excess: Floats, aims: Floats, band: float, most: float = 1.0) -> Floats:
     """While the constraints hold, reward asks for all that it can gain, and each of them for no more than its slack.
 
     Violated ones ask for up to all of theirs, and reward's request falls to nothing as the worst excess grows to `band`
-    times its aim. At `band` 0 reward is dropped at once.
+    times its aim. At `band` 0 reward is dropped at once. None asks for more than the share `most`.
     """
     slack = region.shares(excess)
-    urgency = np.clip(excess / aims / max(band, 1e-12), 0, 1) * region.movable[1:]
+    urgency = np.clip(excess / aims / max(band, 1e-12), 0, most) * region.movable[1:]
     weights, length = region.shortest(1 - 2 * urgency.max(initial=0.0), np.where(excess > 0, urgency, slack))
     return weights / max(1.0, length)
 
@@ -115,7 +120,9 @@ class Srcpo(Method[SrcpoSettings]):
         episodes, steps = max(float(self.sums[0]), 1.0), float(self.sums[1])
         cotangents[1 : 1 + len(self._spectra)] *= steps / episodes
         excess = self.aims.excess(self.sums.numpy()[2:] / np.repeat([episodes, steps], self._counts), progress)
-        choose = partial(srcpo_step, excess=excess, aims=self.aims.at(progress), band=settings.recovery_band)
+        # The quickest way to cut a cost is often to stop, or to fall. Keeping reward in play finds better ways.
+        most = float(np.interp(progress, _URGENT_BETWEEN, (settings.first_urgency, 1.0)))
+        choose = partial(srcpo_step, excess=excess, aims=self.aims.at(progress), band=settings.recovery_band, most=most)
         improve(self.actor, reading.states, cotangents / reading.batch.steps.sum(), choose, settings, progress)
 
     def _estimate_constraints(self, reading: Reading) -> Floats:

@@ -43,8 +43,10 @@ def general_tuning(task: Task, rows: int) -> dict[str, Any]:
         "recovery_band": 0.4,
         "risk_aim": _AIM,
         # Early caution would settle on doing nothing, before the policy has learned what it is for.
-        "free_share": 0.05,
-        "leniency": 3,
+        # But with no limit at all, a robot runs so fast that the only way back it can see is to fall.
+        "leniency": 5,
+        "start_clear": True,
+        "first_urgency": 0.6,
         "loosening": 1.3,
         "validations": 10,
         "validation_episodes": max(judging_episodes(length) // 4, 32),
