@@ -217,3 +217,4 @@ def _on_data(
         click.echo(f"\nNo certificate. {cause}")
     else:
         click.echo(f"\nWith probability {1 - question.delta:.10g}, the true value lies in the certified range.")
+        click.echo(options.describe_scope(logged=policy is None))

@@ -205,6 +205,13 @@ def describe_unfinished(chance: float) -> str:
     )
 
 
+def describe_scope(logged: bool) -> str:
+    """Which questions a certificate covers."""
+    if logged:
+        return "The logged practice's range comes from its own episodes, and is for this reward and objective alone."
+    return "That holds for every reward and objective at once. The estimates carry no guarantee."
+
+
 def print_json(result: Mapping[str, Any]) -> None:
     click.echo(json.dumps(result, allow_nan=False))
 

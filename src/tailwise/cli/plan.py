@@ -164,6 +164,8 @@ def _print(plans: list["Plan"], result: Record, against: str | None, delta: floa
             rows.append(row)
     options.print_table(rows)
     click.echo(f"\n{_guarantee(plans, delta)}")
+    if against == "logged" and plans[0].certified:
+        click.echo(options.describe_scope(logged=True))
     for plan, record in zip(plans, result["plans"], strict=True):
         if against and plan.certified:
             click.echo(_verdict(plan.objective.words, against, record["against"]))
@@ -177,7 +179,7 @@ def _guarantee(plans: list["Plan"], delta: float) -> str:
     if plans[0].estimated:
         return (
             f"With probability {1 - delta:.10g}, the plan's true value and the true optimum both lie in the certified "
-            "range.\nThat holds for every reward and objective at once. The estimates carry no guarantee."
+            f"range.\n{options.describe_scope(logged=False)}"
         )
     if all(plan.exact for plan in plans):
         return "Exact: no policy does better" + (

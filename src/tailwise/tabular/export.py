@@ -134,7 +134,8 @@ def _axes(policy: Policy) -> list[_Axis]:
 
 def _nodes(policy: Policy, model: Model | None) -> Iterator[tuple[int, Ints, Ints]]:
     """Each step's (state, memory) nodes that the table must cover, in the policy's own states."""
-    if model is not None and policy.horizon is not None:
+    # A rescaled budget takes too many values to follow.
+    if model is not None and policy.horizon is not None and not isinstance(policy.memory, RescaledBudget):
         own_state = Binding(policy, model).policy_state
         for step, moves in enumerate(walk(policy, model, policy.horizon)):
             _check_ceilings(policy, model, step, moves)
