@@ -156,11 +156,11 @@ def _pooled(values: Floats, counts: Floats) -> tuple[Floats, Floats]:
     """Few distinct values with the same sum, and no less spread, for values from 0 up."""
     distinct, places = np.unique(values, return_inverse=True)
     if len(distinct) <= _GRID:
-        return distinct, np.bincount(places, counts)
+        return distinct, np.bincount(places, counts).astype(float)
     upward, below = np.modf(values / distinct[-1] * _GRID)
     places = np.concatenate((below, below + 1)).astype(np.int64)
     shared = np.bincount(places, np.concatenate((1 - upward, upward)) * np.tile(counts, 2))[: _GRID + 1]
-    return np.linspace(0, distinct[-1], _GRID + 1), shared
+    return np.linspace(0, distinct[-1], _GRID + 1), shared.astype(float)
 
 
 def _log_chance_positive(factors: Floats, counts: Floats) -> float:
@@ -257,8 +257,8 @@ def _bootstrap_shifts(samples: Floats, measure: Measure, miss: float) -> Floats:
     """How far the interval's ends lie from the risk of these descending samples."""
     count = len(samples)
     if not isinstance(measure, Spectrum):
-        ends = risk_at_least(samples, measure, samples[-1], miss), risk_at_most(samples, measure, samples[0], miss)
-        return np.array(ends) - measure.upper_risk(samples)
+        both = risk_at_least(samples, measure, samples[-1], miss), risk_at_most(samples, measure, samples[0], miss)
+        return np.subtract(both, measure.upper_risk(samples))
 
     def risks(tails: Floats) -> Floats:
         weights = np.diff(measure.tail_weight(np.clip(tails, 0, 1)), prepend=0.0, append=1.0)

@@ -273,7 +273,8 @@ class Dataset:
             if "paid" in header:
                 paid = {name: arrays.pop(f"log_paid_{at}") for at, name in enumerate(header["paid"])}
                 fields["log"] = Episodes(**{name: arrays.pop(f"log_{name}") for name in _LOG_ARRAYS}, paid=paid)
-            data = cls(horizon=header["horizon"], per_step=header["per_step"], **(fields | arrays))
+            fields.update(arrays)
+            data = cls(horizon=header["horizon"], per_step=header["per_step"], **fields)
             ends = [data.horizon if data.per_step else 1, len(data.states), len(data.actions), len(data.states), 2]
             inside = all(
                 rows.dtype == np.int64 and ((rows >= 0) & (rows < ends[: rows.shape[1]])).all()

@@ -49,7 +49,7 @@ class Outcomes:
         offsets = group_offsets(*keys[:, :3].T)
         self._keys, self._counts, self._firsts = keys, counts, offsets[:-1]
         self.pair = owners(offsets)
-        self._visits, self._sizes = np.bincount(self.pair, counts), np.diff(offsets)
+        self._visits, self._sizes = np.bincount(self.pair, counts).astype(float), np.diff(offsets)
         self.informative = (self._sizes > 1) & (self._visits >= _LEAST_VISITS)
         # Pairs and outcomes, whatever their layer.
         self._pooled_pairs, self._pooled = distinct(*keys[self._firsts, 1:3].T)
@@ -89,7 +89,7 @@ class Outcomes:
     def _sharpest(self, outcome: Ints, level: Ints, count: Floats, ordered: bool) -> Finding:
         pair = self.pair[outcome]
         columns, column = distinct(pair, level)
-        at_level = np.bincount(column, count)
+        at_level = np.bincount(column, count).astype(float)
         total, visits = self._counts[outcome], self._visits[pair]
         splits = [(count, at_level[column])]
         if ordered:
@@ -158,7 +158,7 @@ def compare_counts(keys: Ints, counts: Ints, other_keys: Ints, other_counts: Int
     both, outcome = distinct(*np.vstack((keys, other_keys)).T)
     count, side = np.append(counts, other_counts).astype(float), np.repeat([0, 1], [len(keys), len(other_keys)])
     order = np.argsort(outcome, kind="stable")
-    outcomes = Outcomes(both, np.bincount(outcome, count))
+    outcomes = Outcomes(both, np.bincount(outcome, count).astype(float))
     return outcomes.test(outcome[order], side[order], count[order], ordered=False, bias=_LEARNING_BIAS)
 
 

@@ -44,9 +44,7 @@ class Episodes:
 
     def column(self, signal: str) -> Floats | None:
         """The log's own values of the reward, or of a cost as a user may name it; None if it has no such column."""
-        return self.paid.get(
-            signal if signal == REWARD else cost_among(signal, [name for name in self.paid if name != REWARD])
-        )
+        return self.paid.get(cost_among(signal, [name for name in self.paid if name != REWARD]))
 
     def keys(self, per_step: bool) -> tuple[Ints, Ints]:
         """The distinct outcomes as keys of a `Dataset`, and the position of each transition among them."""

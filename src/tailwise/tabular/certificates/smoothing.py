@@ -112,7 +112,7 @@ def _towards_recurring(keys: Ints, counts: Floats, pair: Ints, weight: Floats) -
     never, always = np.where(hits == 0, 0, -np.inf), np.where(hits == trials, 0, -np.inf)
     log_likelihood = np.hstack((betaln(a + hits, b + trials - hits) - betaln(a, b), never, always))
     means = np.hstack(((a + hits) / (a + b + trials), np.zeros_like(hits), np.ones_like(hits)))
-    estimate = (_posterior(log_likelihood, np.bincount(case, weight)) * means).sum(axis=1)[case]
+    estimate = (_posterior(log_likelihood, np.bincount(case, weight).astype(float)) * means).sum(axis=1)[case]
     # A mishap that only one pair has ever led to, and not as a rule, follows no pattern, and is lent to no other.
     arrival = 2 * keys[:, 3] + keys[:, 4]
     lone = (np.bincount(arrival, counts > 0) == 1) & (np.bincount(arrival, 2 * counts > visits + 2) == 0)
