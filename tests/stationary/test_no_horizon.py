@@ -251,8 +251,8 @@ def test_long_discounted_horizons_agree_with_the_lattice_planner(monkeypatch, ho
 
 def test_cuts():
     model = retries(cost=2.0)
-    steps, ranges = cut(model, 0.9, 0.01)
-    assert 20 * 0.9**steps <= 0.01 < 20 * 0.9 ** (steps - 1)
+    steps, ranges = cut(model, 0.9, 0.01, {"reward": model.reward})
+    assert 0.9**steps <= 0.01 < 0.9 ** (steps - 1)
     assert ranges["reward"] == pytest.approx((-20 * 0.9**steps, 0))
     rule = mean_rule(model, unfinished=1e-6)
     assert 0.75**rule.steps <= 1e-6 < 0.75 ** (rule.steps - 1)

@@ -17,7 +17,7 @@ from tailwise.tabular.evaluation.binding import Binding, endings, signal_of, ste
 from tailwise.tabular.model import Model
 from tailwise.tabular.policy import Policy
 from tailwise.tabular.policy.rules import Rule, as_policy
-from tailwise.tabular.stationary.cuts import cut_at_share
+from tailwise.tabular.stationary.cuts import cut
 from tailwise.tabular.stationary.process import check_timeless
 
 # With no horizon: the share of the largest discounted total that is left out, the steps without pay after which
@@ -49,7 +49,7 @@ def rollouts(
         check_timeless(model)
         model = replace(model, terminal=endings(model))
         if discount < 1:
-            steps = cut_at_share(model, discount, _CUT_SHARE, {signal: signal_of(model, signal)}).steps
+            steps = cut(model, discount, _CUT_SHARE, {signal: signal_of(model, signal)}).steps
     return np.asarray(simulate(policy, model, episodes, seed, steps, discount, [signal]).totals[0])
 
 

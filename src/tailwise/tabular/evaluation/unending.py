@@ -22,7 +22,7 @@ from tailwise.tabular.evaluation.sampled import simulate
 from tailwise.tabular.evaluation.totals import Merge, Propagation, Totals, start_groups, tidied
 from tailwise.tabular.model import Model
 from tailwise.tabular.policy import Policy
-from tailwise.tabular.stationary.cuts import cut_at_share
+from tailwise.tabular.stationary.cuts import cut
 from tailwise.tabular.stationary.mean import NoFiniteAnswer
 from tailwise.tabular.stationary.problem import UnendingProblem
 from tailwise.tabular.stationary.process import check_timeless
@@ -158,7 +158,7 @@ def follow_unending(
         check_timeless(model)
         model = replace(model, terminal=endings(model))
         if discount < 1:
-            steps, rests = cut_at_share(model, discount, _CUT_SHARE, paid)
+            steps, rests = cut(model, discount, _CUT_SHARE, paid)
     chain = product_chain(policy, model) if horizon == math.inf else None
     problems = {signal: cache(partial(_problem, chain, signal, discount, policy.per_start)) for signal in paid}
     if discount == 1:

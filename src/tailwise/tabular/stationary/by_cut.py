@@ -39,7 +39,9 @@ def plan_by_cut(problem: UnendingProblem, measure: Measure, finite: FinitePlanne
         assert isinstance(measure, Spectrum)
         found, value, bound = _until_the_end(reduction, measure, finite, error, rest)
     else:
-        after = cut(model, discount, error)
+        after = cut(
+            model, discount, error * (1 - discount) / np.ptp(np.append(model.reward, 0)), {REWARD: model.reward}
+        )
         final = reduction.spread_out(reduction.mean, 0.0)
         found = finite(model, after.steps, final, rest)
         value, bound = found.value + after.ranges[REWARD][0] - discount**after.steps * final.max(), found.bound

@@ -150,7 +150,7 @@ def residuals(
                         below[j - _ONE] += weight * down
                     left, left_value = x, value
             for j in range(size - _ONE):
-                low, high, right = total[j], total[j], j
+                low, high, right = total[j], total[j], np.uint64(j)
                 if knots[begin + j + _ONE] - knots[begin + j] > point:
                     right = j + _ONE
                     low, high = min(low, total[right]) + below[j], max(high, total[right]) + above[j]

@@ -9,8 +9,7 @@ import numpy as np
 
 from tailwise.arrays import Floats, Ints
 from tailwise.checks import MAX_HORIZON, check_discount
-from tailwise.errors import TailwiseError, TooLargeError
-from tailwise.risk import REWARD
+from tailwise.errors import TooLargeError
 from tailwise.tabular.model import Model
 from tailwise.tabular.stationary.process import Process, check_timeless
 from tailwise.tabular.stationary.reduction import Reduction
@@ -23,38 +22,25 @@ class Cut(NamedTuple):
     ranges: dict[str, tuple[float, float]]
 
 
-def cut(model: Model, discount: float, error: float, signals: Mapping[str, Floats] | None = None) -> Cut:
-    """The first cut of a discounted problem after which no signal can change by more than `error`, under any policy.
+def cut(model: Model, discount: float, share: float, signals: Mapping[str, Floats]) -> Cut:
+    """The first cut of a discounted problem after which only this `share` of any total's weight is left.
 
-    `signals` gives the values that one step can pay; by default, the model's rewards.
+    `signals` gives the values that one step can pay. The ranges hold for every policy.
     """
-    check_discount(discount)
     check_timeless(model)
-    if discount == 1:
-        raise TailwiseError("With no horizon, this needs a discount below 1.")
-    ends = {
-        name: (min(float(paid.min()), 0.0) / (1 - discount), max(float(paid.max()), 0.0) / (1 - discount))
-        for name, paid in (signals or {REWARD: model.reward}).items()
-    }
-    widest = max(high - low for low, high in ends.values())
-    steps = _checked(math.log(error / widest) / math.log(discount) if widest > error else 1)
-    return Cut(steps, {name: (low * discount**steps, high * discount**steps) for name, (low, high) in ends.items()})
+    steps = _checked(math.log(share, discount))
+    rest = discount**steps / (1 - discount)
+    return Cut(
+        steps, {name: (rest * paid.min(initial=0), rest * paid.max(initial=0)) for name, paid in signals.items()}
+    )
 
 
-def cut_at_share(model: Model, discount: float, share: float, signals: Mapping[str, Floats]) -> Cut:
-    """`cut`, where each signal may lose this `share` of its largest total."""
-    sizes = {name: float(np.abs(paid).max()) or 1.0 for name, paid in signals.items()}
-    found = cut(model, discount, share / (1 - discount), {name: signals[name] / size for name, size in sizes.items()})
-    ranges = {name: (low * sizes[name], high * sizes[name]) for name, (low, high) in found.ranges.items()}
-    return Cut(found.steps, ranges)
-
-
-def steps_until(chain: Process, start: Floats, unfinished: float) -> int:
+def _steps_until(chain: Process, start: Floats, unfinished: float) -> int:
     """The steps after which a Markov chain is still running with at most the chance `unfinished`."""
     mass, steps = start, 0
     while mass.sum() > unfinished:
-        mass = np.bincount(chain.successor, mass[chain.outcome_state] * chain.probability, chain.count + 1)[:-1] + 0.0
-        steps = _checked(steps + 1)
+        moved = np.bincount(chain.successor, mass[chain.outcome_state] * chain.probability, chain.count + 1)
+        mass, steps = np.asarray(moved[:-1], np.float64), _checked(steps + 1)
     return max(steps, 1)
 
 
@@ -64,7 +50,7 @@ def _checked(steps: float) -> int:
             f"This needs a cut of the horizon, and episodes count for more than {MAX_HORIZON:,} steps. "
             "Give a horizon, or a smaller discount."
         )
-    return math.ceil(steps)
+    return max(math.ceil(steps), 1)
 
 
 @dataclass(frozen=True)
@@ -92,8 +78,7 @@ class MeanRule:
             going = np.flatnonzero(np.isfinite(values) & ~done)
             pairs = np.flatnonzero(model.pair_action == actions[whole.pair_state[:-1]])
             chain = whole.rebuilt(whole.positions(going), pairs[np.isin(whole.pair_state[pairs], going)])
-            chain.successor[chain.successor < 0] = chain.count
-            steps = steps_until(chain, model.start[going], unfinished)
+            steps = _steps_until(chain, model.start[going], unfinished)
         return cls(actions, values, deviations, steps or _checked(math.log(unfinished, process.discount)))
 
 

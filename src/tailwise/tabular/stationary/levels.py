@@ -22,7 +22,8 @@ from tailwise.tabular.stationary.thresholds import Loss, Solution
 from tailwise.tabular.stationary.waves import run_waves, to_quads
 
 _NEVER = 2**31
-_MEMORY = 1e9
+# The bytes of the latest waves' results, and the results that are kept of all waves, for the roots.
+_MEMORY, _MOST_RESULTS = 2.2e9, 2e6
 _CALL_WORK = 1e6
 
 
@@ -71,7 +72,7 @@ class Levels:
     def solve(self, measure: Measure, loss: Loss, offset: Floats, work: float) -> Solution | None:
         """The optimum, or None if it would take more than `work` updates. Root r's totals are `offset[r]` higher."""
         count, outcomes, best = len(self._order), len(self._targets[0]), self._best[self._roots]
-        most = int(min(work / outcomes, _MEMORY / 16 / len(self._roots)))
+        most = int(min(work / outcomes, _MOST_RESULTS / len(self._roots) + 100))
         if 32 * (min(self._most_lag, most) + 1) * count > _MEMORY:
             most = int(_MEMORY / 32 / count)
         places = 2 ** math.ceil(math.log2((min(self._most_lag, most) + 2) * count))
@@ -79,7 +80,7 @@ class Levels:
         if isinstance(measure, Chance):
             threshold = (measure.threshold - offset) / self._step
             wanted = np.maximum(np.floor(best - threshold + SUM_NOISE * (np.abs(threshold) + 0.01)), -1)
-        if (wanted if isinstance(measure, Chance) else 2 * self._root_cost).max() >= most:
+        if (wanted if isinstance(measure, Chance) else 1.2 * self._root_cost).max() >= most:
             return None
         key = loss.slope, loss.is_step
         sweep = self._sweeps.pop(key, None) or _Sweep(places, self._greedy, len(best))
@@ -87,8 +88,8 @@ class Levels:
             while (found := self._choose(measure, loss, wanted, sweep)) is None:
                 waves = min(max(int(_CALL_WORK / outcomes), sweep.waves // 32, 1), 64 + sweep.waves, most - sweep.waves)
                 history = np.empty((waves, 2, len(best)))
-                tables = self._quads, self._targets, self._slots, self._states, key, sweep.waves, work - sweep.work
-                changes, done = run_waves(*tables, sweep.ring, sweep.chosen, history)
+                tables = self._quads, self._targets, self._slots, self._states, key
+                changes, done = run_waves(*tables, sweep.waves, work - sweep.work, sweep.ring, sweep.chosen, history)
                 sweep.history = np.concatenate((sweep.history, history))
                 sweep.changes.append(changes.reshape(-1, 3))
                 sweep.work += done

@@ -10,6 +10,7 @@ from tailwise.tabular.stationary.process import Process
 # Values that differ by less than this share of the numbers that made them are equal.
 TIE = 1e-11
 _SETTLED = 4e-15
+# Value iteration may make this many sweeps, or this many updates; and on a plane, enough to cross it a few times.
 _LEAST_SWEEPS, _SWEEP_WORK = 600, 5e7
 _MOST_IMPROVEMENTS = 300
 # Beyond this size, factorising a graph that is not flat can fill the memory, so a Krylov method goes first.
@@ -69,7 +70,7 @@ def best_mean(process: Process) -> tuple[Floats, Ints]:
     if process.discount == 1 and len(paid) > count:
         # From above, a loop that costs nothing would hold the values up for ever.
         values[:count] = -count * np.abs(paid).max()
-    sweeps = int(max(_LEAST_SWEEPS, _SWEEP_WORK / (len(process.reward) + 10)))
+    sweeps = int(max(_LEAST_SWEEPS, _SWEEP_WORK / (len(process.reward) + 10)) + 2 * count**0.5)
     rows = *process.rows[:3], process.discount * process.probability, paid
     settled = _sweep(*rows, _typical(paid), sweeps, values)
     values = values[:count]

@@ -15,7 +15,7 @@ from tailwise.tabular.stationary.reduction import Reduction
 from tailwise.tabular.stationary.thresholds import Loss
 
 # Each state's first knots, in standard deviations of its total.
-_FIRST_KNOTS = np.array([-5, -2, -1, 0, 1, 2, 5.0])
+_FIRST_KNOTS = np.array([-12, -5, -2, -1, 0, 1, 2, 5.0])
 _MOST_PIECES = 6
 
 
@@ -110,7 +110,7 @@ class Centred:
             width = (np.maximum.reduceat(reward, firsts) - np.minimum.reduceat(reward, firsts)).max() + self.unit
             lucky = np.exp(-2 * (1 - self.process.discount**2) * (above / width) ** 2)
             lucky *= knots < self._extremes[1, mesh.state]
-        return 1 - lucky - cell_max(values)
+        return np.asarray(1 - lucky - cell_max(values))
 
     @cached_property
     def _extremes(self) -> Floats:
@@ -147,8 +147,10 @@ class Centred:
         knots, values, cell = mesh.knots[parent], mesh.values[parent], parent[new]
         share, left, right = (new - offsets[cell]) / pieces[cell], mesh.knots[cell], mesh.knots[cell + 1]
         scale = np.maximum(self.spread[state[new]], 1e-3 * (right - left))
-        spaced = scale * np.sinh((1 - share) * np.arcsinh(left / scale) + share * np.arcsinh(right / scale))
-        even = right - left < np.maximum(scale, np.abs(left))
+        # Nearly all that happens in a very wide cell happens at its inner end.
+        inward = np.where(left + right > 0, share**2, 1 - (1 - share) ** 2)
+        spaced = scale * np.sinh((1 - inward) * np.arcsinh(left / scale) + inward * np.arcsinh(right / scale))
+        even = right - left < 2 * np.maximum(scale, np.minimum(np.abs(left), np.abs(right)))
         knots[new] = self.snapped(np.where(even, left + share * (right - left), spaced), self.mean[state[new]])
         values[new] += (knots[new] - left) / (right - left) * (mesh.values[cell + 1] - values[new])
         kept = np.ones(len(knots), np.bool_)

@@ -114,7 +114,7 @@ class Process:
         return other
 
     def rebuilt(self, position: Ints, pairs: Ints, stops: Bools | None = None) -> "Process":
-        """Only `pairs`, with each state at its `position`, which several may share. A state at −1 is left out.
+        """Only `pairs`, with each state at its `position`, which several may share. A state at −1 becomes an end.
 
         The pairs that `stops` marks end the episode at no cost.
         """
@@ -123,7 +123,10 @@ class Process:
         pairs = pairs[order]
         lengths = np.diff(self.pair_offsets)[pairs]
         kept = spans(self.pair_offsets[pairs], lengths)
-        successor, reward = np.append(position, count)[self.successor[kept]], self.reward[kept]
+        successor, reward = (
+            np.append(np.where(position < 0, count, position), count)[self.successor[kept]],
+            self.reward[kept],
+        )
         if stops is not None:
             stopped = np.repeat(stops[order], lengths)
             successor[stopped], reward[stopped] = count, 0.0

@@ -74,8 +74,9 @@ class Reduction:
         if (bets := np.flatnonzero(self._free & ~full.all_outcomes(~swings))).size:
             cause = "{} is part of a fair bet that can be repeated until the total is as high as one likes"
             raise NoFiniteAnswer(cause, full.name(bets[0]))
-        first = np.unique(label, return_index=True, return_inverse=True)
-        leaders, self._group = np.unique(first[1][first[2]], return_inverse=True)
+        # Each set of states becomes its first, which keeps the order of nearness to the end.
+        _, firsts, which = np.unique(label, return_index=True, return_inverse=True)
+        leaders, self._group = np.unique(firsts[which], return_inverse=True)
         self._offset = mean - mean[leaders][self._group]
         self._offset[np.abs(self._offset) <= noise(full, mean)[self.greedy]] = 0
         kept = np.flatnonzero(~self._free)
@@ -100,13 +101,10 @@ class Reduction:
         with suppress(TailwiseError):
             if others.size:
                 # What is already solved acts as an end that pays its value.
-                states, worth = (
-                    np.unique(whole.pair_state[others]),
-                    np.append(self.mean, 0.0)[self.position] + self.offset,
-                )
+                states = np.unique(whole.pair_state[others])
+                worth = np.append(self.mean, 0.0)[self.position] + self.offset
                 paying = whole.paying(whole.reward + whole.discount * np.append(worth, 0.0)[whole.successor])
                 rest = paying.rebuilt(whole.positions(states), others)
-                rest = replace(rest, successor=np.where(rest.successor < 0, rest.count, rest.successor))
                 reduction = Reduction(rest, np.arange(rest.count), must_end=False)
                 return reduction._unmerged(Runs.constant(reduction.greedy))
         return Runs.constant(others[:0])

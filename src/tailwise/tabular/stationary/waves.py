@@ -93,8 +93,8 @@ def run_waves(
                         best = min(best, min(min(a, b), min(c, d)))
                     work += quad_offsets[end] - quad_offsets[first]
                     limit, held, best_gain, tied = best + _TIE * abs(best), chosen[state], -np.inf, 0
-                    for base in range(used[state]):
-                        tied += totals[base] <= limit
+                    for lane in range(used[state]):
+                        tied += totals[lane] <= limit
                     # The slot held so far goes first, and usually there is no other to try.
                     alone = tied == 1 and totals[np.uint32(held - 4 * first)] <= limit
                     for turn in range(4 * first, 4 * first + (1 if alone else used[state])):
