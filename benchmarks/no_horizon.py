@@ -1,7 +1,7 @@
 """Planning with no horizon, beside the methods that one would otherwise write, in processor seconds.
 
 python benchmarks/no_horizon.py                       # generated problems
-python benchmarks/no_horizon.py --large               # with those of up to a million states
+python benchmarks/no_horizon.py --large               # with larger ones
 python benchmarks/no_horizon.py MODEL.drn --minimise cost --tau 0.2
 python benchmarks/no_horizon.py TABLE.csv --start 1 --discount 0.8 --tau 0.1 [--horizon 100]
 """
@@ -140,11 +140,11 @@ def main() -> None:
     compare("lost sales, small", lost_sales(2, 8, 18), 0.05, 0.95)
     compare("random", random_problem(1000, 20), 0.05, 0.9)
     compare("grid", slippery_grid(150), 0.1)
-    compare("grid, real costs", slippery_grid(30, real=True), 0.1)
+    compare("grid, real costs", slippery_grid(20, real=True), 0.1)
     if given.large:
         compare("lost sales, large", lost_sales(4, 7, 26), 0.05, 0.95, 0.01)
-        compare("grid", slippery_grid(1000), 0.1)
-        compare("random", random_problem(1_000_000, 20, actions=2, outcomes=2), 0.05, 0.9, 0.01)
+        compare("grid", slippery_grid(500), 0.1)
+        compare("random", random_problem(100_000, 20, actions=2, outcomes=2), 0.05, 0.9, 0.01)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tailwise.arrays import Floats, Ints, offsets_of, owners, spans
+from tailwise.checks import require_memory
 from tailwise.progress import progress
 from tailwise.risk import Chance, Measure, VaR
 from tailwise.risk.measures import SUM_NOISE, complement
@@ -33,7 +34,8 @@ _ITERATION_SHARE = 0.08
 _NEAR_ZERO = 0.01
 # Until this much work is done, some hundredths of a second, the gap is narrowed beyond the tolerance, by this factor.
 _INSTANT_WORK, _POLISH = 1e7, 1e-3
-_MEMORY = 1.5e9
+# What an effort of 1 allows: updates of one outcome at one budget, which take about half a minute, and bytes.
+_WORK, _MEMORY = 8e9, 1.5e9
 
 
 class _Answer(NamedTuple):
@@ -57,9 +59,10 @@ class Grid:
         outcomes, pairs = np.diff(reduction.process.leaving)[:-1], np.diff(reduction.process.state_offsets)
         self._bytes_per_cell = 150 + 16 * pairs + 40 * outcomes / pairs
 
-    def solve(self, measure: Measure, loss: Loss, tolerance: float, work: float) -> Solution:
-        """Refine until the gap is within `tolerance` of the value, or about `work` updates are spent."""
+    def solve(self, measure: Measure, loss: Loss, tolerance: float, effort: float) -> Solution:
+        """Refine until the gap is within `tolerance` of the value, or the `effort` is used up."""
         problem, shares = self._problem, self._shares
+        work, most_memory = effort * _WORK, max(effort, 1) * _MEMORY
         budget, value, bound = self._without_a_grid(measure, loss)
         best: Enclosure | None = None
         spent, gaps, patience = 0.0, [], 1.0
@@ -69,11 +72,13 @@ class Grid:
             wanted = tolerance * (_POLISH if spent < _INSTANT_WORK else 1.0)
             return float(shares @ (bound - value)) / self._allowed(measure, value, bound, wanted, spent)
 
-        fits = len(problem.first_knots(loss)) * self._bytes_per_cell.sum() <= 2 * _MEMORY
+        fits = len(problem.first_knots(loss)) * self._bytes_per_cell.sum() <= most_memory
         mesh = problem.first_mesh(loss) if fits and excess() > 1 else None
         error = (0.3 if problem.fades(loss) else 0.01) if loss.is_step else float(self._spread.max())
         with progress("Planning", work, "update") as advance:
             while mesh:
+                memory = float(np.diff(mesh.first)[:-1] @ self._bytes_per_cell)
+                require_memory(memory, f"Planning with {len(mesh.knots):,} budgets", "Use less effort.")
                 this = Enclosure(problem, mesh, loss, _ITERATION_SHARE * error / problem.steps, work - spent, patience)
                 answer = self._answer(measure, loss, this)
                 if shares @ (answer.value - value) > 0:
@@ -81,8 +86,7 @@ class Grid:
                 bound, spent = np.maximum(np.minimum(bound, answer.bound), value), spent + this.work
                 gaps += [float(shares @ (bound - value))] * this.proven
                 advance(this.work)
-                memory = float(np.diff(mesh.first)[:-1] @ self._bytes_per_cell)
-                room = min((work - spent) / this.work / 1.2, _MEMORY / memory)
+                room = min((work - spent) / this.work / 1.2, most_memory / memory)
                 stalled = len(gaps) > _PATIENCE and gaps[-1] >= 0.9 * gaps[-_PATIENCE]
                 if excess() <= 1 or room < 1.1 or stalled or patience > 2**_PATIENCE:
                     break

@@ -17,7 +17,7 @@ from tailwise.tabular.stationary.reduction import Reduction, Runs
 from tailwise.tabular.stationary.thresholds import Loss, Solution
 
 # Updates of one outcome at one budget that an effort of 1 allows each method: about half a minute.
-_LEVEL_WORK, _GRID_WORK, _ENTROPIC_WORK = 1e10, 8e9, 1e10
+_LEVEL_WORK = _ENTROPIC_WORK = 1e10
 # Totals of up to this many of the largest reward must be whole numbers of the lattice's step in floating point.
 _LATTICE_STEPS = 1000
 
@@ -55,7 +55,7 @@ class UnendingProblem:
         if isinstance(measure, Chance) and self.scale != 1:
             measure = Chance(measure.threshold / self.scale)
         exact = self._levels and self._levels.solve(measure, loss, self._offset, self.effort * _LEVEL_WORK)
-        return exact or self._grid.solve(measure, loss, self.tolerance, self.effort * _GRID_WORK)
+        return exact or self._grid.solve(measure, loss, self.tolerance, self.effort)
 
     def whole(self, at_roots: Floats, measure: Measure | None = None) -> float:
         """A figure of a `Solution`, for the problem's own start."""

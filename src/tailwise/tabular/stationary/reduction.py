@@ -133,6 +133,8 @@ class Reduction:
     @cached_property
     def steps(self) -> Floats:
         """The expected number of discounted steps from each state, under `greedy`."""
+        if (self.process.successor < self.process.count).all():
+            return np.full(self.process.count, 1 / (1 - self.process.discount))
         chain = self.process.following(self.greedy)
         return chain_mean(chain, np.ones(len(chain.reward)))
 
