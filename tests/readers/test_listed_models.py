@@ -132,7 +132,10 @@ def saved(tmp_path):
     return save
 
 
-@pytest.mark.parametrize("files", [PRISM, STORM, DRN, {f"{name}.gz": text for name, text in PRISM.items()}])
+PADDED = {"trip.drn": DRN["trip.drn"].replace("\n", "  \r\n")}
+
+
+@pytest.mark.parametrize("files", [PRISM, STORM, DRN, PADDED, {f"{name}.gz": text for name, text in PRISM.items()}])
 def test_each_export_gives_the_same_problem(saved, files):
     path = saved(files)
     model = load_problem(path, env_args={"goal": "home", "reward": "fuel"})
@@ -173,7 +176,7 @@ def test_choices_with_one_label_stay_apart(saved):
         ({"m.tra": "# Transitions (CTMC)\n1 1\n0 0 1\n"}, "type CTMC"),
         ({"m.tra": "3 3\n0 1 1\n"}, "announces 3 transitions, and has 1"),
         ({"m.tra": "1 1\n0 0 p\n"}, "a number for every constant"),
-        ({"m.tra": ""}, "not a whole export"),
+        ({"m.tra": ""}, "is empty"),
         (CHAIN | {"m.trew": "3 1\n1 0 1\n"}, "not in the model"),
         (CHAIN | {"m.srew": "9 1\n0 1\n"}, "another model"),
         (CHAIN | {"m.lab": '0="init" 1="goal"\n0: 0\n1: 0 1\n'}, "2 initial states"),

@@ -98,7 +98,8 @@ def cost_among(typed: str, costs: Collection[str]) -> str:
 def near_misses(names: Iterable[str], among: Iterable[str]) -> Iterator[tuple[str, str]]:
     """Each of `names` that looks like a slip for one of `among`, with that one.
 
-    A slip is another letter case or spacing, other leading zeros, or one letter added, lost, changed or moved.
+    A slip is another letter case or spacing, another way to write a number, or one letter added, lost, changed or
+    moved.
     """
     suspects = {form: name for name in sorted(names, reverse=True) for form in _slips(name)}
     for other in among if suspects else ():
@@ -111,16 +112,19 @@ def _slips(name: str) -> list[object]:
     """Forms of a name, one of which it shares with each of its near misses."""
     if name.isdecimal():
         return [name.lstrip("0") or "0"]
-    plain = re.sub(r"(?<![0-9.])0+(?=[0-9])", "", folded(name))
+    plain = re.sub(r"[0-9]*\.[0-9]+", lambda number: f"{float(number[0]):.12g}", folded(name))
+    plain = re.sub(r"(?<![0-9.])0+(?=[0-9])", "", plain)
     if len(plain) < 3 or not re.search(r"[^\W\d]{3}", plain):
         return [plain]
     labels = " ".join(_LABEL.findall(name)).casefold()
     shorter = [plain[:cut] + plain[cut + 1 :] for cut in range(len(plain))] if 3 < len(plain) < 60 else []
-    return [plain, *((form, labels) for form in (plain, *shorter))]
+    swapped = [tuple(sorted(plain))] if len(plain) == 3 else []
+    return [plain, *swapped, *((form, labels) for form in (plain, *shorter))]
 
 
 def suggest(name: str, among: Sequence[str]) -> str:
     """A sentence that offers the nearest names, or else the first few."""
-    if close := difflib.get_close_matches(name, among[:10_000], n=3):
+    close = [other for other in among[:10_000] if folded(other) == folded(name)]
+    if close := close or difflib.get_close_matches(name, among[:10_000], n=3):
         return f"Did you mean {' or '.join(map(repr, close))}?"
     return f"Known names: {', '.join(map(repr, among[:6]))}{', …' if len(among) > 6 else '.'}"

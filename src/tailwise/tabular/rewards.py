@@ -1,7 +1,8 @@
 """A reward given apart from the dynamics: by state, by state and action, or by outcome."""
 
+import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,8 @@ class Rewards:
         default: the value of outcomes that no row names. Without one, such an outcome is an error.
         probability: (n,) the chance of each row, if the table is a whole problem.
         exact_names: whether a name that the data lack is meant as it is written, however like one of theirs.
+        source: the file or DataFrame that the table was read from, if any.
+        unread: the names in each of its columns that was passed over.
     """
 
     by: tuple[str, ...]
@@ -39,6 +42,8 @@ class Rewards:
     default: float | None = None
     probability: Floats | None = None
     exact_names: bool = False
+    source: str = ""
+    unread: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not self.possible_values.size or not (np.abs(self.possible_values) <= MAX_MAGNITUDE).all():
@@ -110,11 +115,12 @@ class Rewards:
                 "The log does not say in which states its episodes ended, so rewards by next_state cannot be paid "
                 f"there. Log those states, key the rewards by state, action and terminal, or add a row for {END}."
             )
+        self._refuse_unread_keys(states, actions)
         if self.default is None:
             return
         for kind, mine, theirs in (("state", self.states, states), ("action", self.actions, actions)):
             found = self._positions(mine, theirs)
-            if not (stray := [mine[each] for each in np.flatnonzero(found < 0) if mine[each] != END]):
+            if not (stray := [mine[each] for each in np.flatnonzero(found < 0) if mine[each] != END or not complete]):
                 continue
             if complete:
                 raise TailwiseError(f"The rewards name an unknown {kind}, {stray[0]!r}. {suggest(stray[0], theirs)}")
@@ -126,6 +132,32 @@ class Rewards:
                     "show. Write the names alike, or pass --exact-names (exact_names=True) if they differ on purpose."
                 )
             note(f"The rewards name {kind}s that the data never show: {listed(list(map(repr, stray)))}.")
+
+    def _refuse_unread_keys(self, states: Sequence[str], actions: Sequence[str]) -> None:
+        for key, names in (("state", states), ("next_state", states), ("action", actions)):
+            for title, cells in self.unread.items() if key not in self.by else ():
+                if (positions(cells, names) >= 0).all():
+                    raise TailwiseError(
+                        f"{self.source}: is the column {title!r} meant as {key!r}? It holds such names. If so, rename "
+                        f"it. If not, pass --ignore {shlex.quote(title)} (ignore= in Python)."
+                    )
+
+    def check_endings(self, outcomes: Ints, start: Floats, states: Sequence[str]) -> None:
+        """Refuse a user's reward for leaving a state in which episodes only end. It was surely meant for arriving.
+
+        A value that is 0, the default, or paid by other states too may be there only to complete the table.
+        """
+        if not self.source or set(self.by) - {"step"} != {"state"}:
+            return
+        ends = outcomes[:, 4] == 1
+        final = np.setdiff1d(outcomes[ends, 3], np.append(outcomes[~ends, 3], np.flatnonzero(start)))
+        idle = np.isin(self._positions(self.states, states)[self.keys[:, -1]], final)
+        if (lost := idle & ~np.isin(self.values, [0, self.default or 0, *self.values[~idle]])).any():
+            raise TailwiseError(
+                f"{self.source}: the value of the state {self.states[self.keys[lost][0, -1]]!r} can never be paid. A "
+                "table by state pays on leaving, and episodes end there. To pay on arriving, rename the column "
+                "next_state; otherwise give that state the value 0."
+            )
 
     def check_horizon(self, horizon: int) -> None:
         """Refuse rows for steps past the horizon if they seem meant for its last step, which a default would hide."""
@@ -170,6 +202,7 @@ class Rewards:
     def applied_to(self, model: Model, horizon: int) -> Model:
         """`model` with these rewards in place of its own."""
         self.check_names(model.states, model.actions)
+        self.check_endings(model.outcome_keys, model.start, model.states)
         if "step" in self.by:
             model = model.by_step(horizon)
             self.check_horizon(horizon)

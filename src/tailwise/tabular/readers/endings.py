@@ -98,7 +98,11 @@ def _check_chains(table: Table, steps: Steps, states: Sequence[str]) -> None:
     at = int(np.argmax(faulty))
     previous, row = table.row_name(steps.row[at]), steps.row[at + 1]
     if steps.ended[at]:
-        table.refuse(row, f"its episode already ended in {previous}. Give each episode an id of its own")
+        table.refuse(
+            row,
+            f"its episode already ended in {previous}. Keep an episode's rows in order, or add a column step. If "
+            "several runs each number their episodes, give the column of the run the title env",
+        )
     advice = "Is a row missing, repeated or out of order, or an id used twice?"
     if not table.has("episode"):
         advice = "If a new episode begins here, add a column episode or truncated. A problem needs a column probability"

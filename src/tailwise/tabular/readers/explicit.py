@@ -53,6 +53,8 @@ class Explicit:
 
 def read_explicit(path: Path) -> Explicit:
     """A .tra file with the files beside it, or a .drn file."""
+    if not read_text(path, 1000).strip():
+        raise TailwiseError(f"{path} is empty.")
     try:
         return _read_drn(path) if suffix_of(path) == ".drn" else _read_tra(path)
     except TailwiseError:
@@ -224,7 +226,9 @@ def _read_drn(path: Path) -> Explicit:
         model.labels[label] = np.flatnonzero(has_label[state_kind]).tolist()
     # Each name is followed by a space, and a structure may have no name.
     listed = re.search(r"(?m)^@reward_models *\n(?!@)(.*)", head)
-    for position, name in enumerate(listed[1].removesuffix(" ").split(" ") if listed and listed[1] else ()):
+    names = listed[1].removesuffix(" ").split(" ") if listed and listed[1] else []
+    written = max(map(len, state_pay + choice_pay))
+    for position, name in enumerate(names[: max(written, len(" ".join(names).split()))]):
         by_state, by_choice = (
             np.array([row[position] if row else 0 for row in pay], float) for pay in (state_pay, choice_pay)
         )

@@ -29,10 +29,11 @@ _MEANINGS = {
     for rank, spelling in enumerate(spellings.split())
 }
 NAME_COLUMNS = ("episode", "state", "action", "next_state")
-# Words of titles that may or may not mark the end of an episode.
-_LIKE_FLAG = {
-    "terminal": re.compile(r"(is|episode)?(term|termin.*|done|ends?|ended|final|absorbing|finished)(flag|state)?"),
-    "truncated": re.compile(r"(is)?trunc.*"),
+# Words of titles that may or may not mean a column.
+_LIKE = {
+    "terminal": "(is|episode)?(term|termin.*|done|end(s|ed)?|final|absorbing|finished|gameover|stop)(flag|state)?",
+    "truncated": "(is)?trunc.*",
+    "probability": "pr|proba|probs|chance|likelihood",
 }
 _CLOCK = re.compile(
     r"(decision|current)?(t|h|time|period|stage|epoch|round|turn|tick|iter|iteration|hour|day|weekday|week|month|quarter"
@@ -89,5 +90,5 @@ def lookalike(title: str, name: str) -> bool:
         return False
     # Three letters in four are too few for a short name: "site" and "stop" are not "step".
     close = difflib.SequenceMatcher(None, letters, wanted).ratio() >= (0.75 if len(wanted) > 4 else 0.8)
-    flag = name in _LIKE_FLAG and any(map(_LIKE_FLAG[name].fullmatch, (letters, *_words(title))))
-    return close or flag or sorted(letters) == sorted(wanted)
+    worded = name in _LIKE and any(re.fullmatch(_LIKE[name], word) for word in (letters, *_words(title)))
+    return close or worded or sorted(letters) == sorted(wanted)

@@ -1,6 +1,7 @@
 """A dataset from logged transitions: which rows make an episode, and in what order."""
 
 import re
+import shlex
 from collections.abc import Iterable, Sequence
 from itertools import compress
 from pathlib import Path
@@ -12,8 +13,8 @@ from tailwise.arrays import Bools, Floats, Ints, group_offsets, group_starts, ow
 from tailwise.errors import TailwiseError
 from tailwise.storage import PathLike, archive_kind, is_archive
 from tailwise.tabular.dataset import Dataset
-from tailwise.tabular.names import END
-from tailwise.tabular.readers.cells import is_true
+from tailwise.tabular.names import END, positions
+from tailwise.tabular.readers.cells import is_true, parse_name
 from tailwise.tabular.readers.endings import Steps, settled
 from tailwise.tabular.readers.files import MAX_FILE_BYTES, MODEL_SUFFIXES, holds_arrays, read_titles, suffix_of
 from tailwise.tabular.readers.headers import column_name, is_clock, lookalike
@@ -23,6 +24,7 @@ from tailwise.tabular.reading import reading
 from tailwise.tabular.sorting import row_order
 
 _OPTIONAL = ("episode", "next_state", "terminal", "truncated", "step", "is_first")
+_COUNT = re.compile(r"n|(transition_|visit_)?counts?|freq|frequency|occurrences|repeats")
 _SORTABLE = re.compile(r"\d{4}-\d\d-\d\d.*")
 
 
@@ -32,9 +34,9 @@ def is_log(path: PathLike) -> bool:
         return False
     titles = [title for title in read_titles(Path(path)) if not is_ignored(title)]
     names = set(map(column_name, titles))
-    alike = {name for name in ("episode", "probability") for title in titles if lookalike(title, name)}
-    marked = (names | alike) & {"episode", "terminal", "truncated", "step", "is_first"}
-    return "episode" in names or bool(marked and "probability" not in names | alike)
+    marks = {"episode", "terminal", "truncated", "step", "is_first"}
+    alike = names | {name for name in (*marks, "probability") for title in titles if lookalike(title, name)}
+    return "episode" in names or ("probability" not in alike and not marks.isdisjoint(alike))
 
 
 def read_dataset(path: PathLike) -> Dataset:
@@ -78,6 +80,9 @@ def read_log(
         pays = np.nan_to_num(paid.get("reward", np.zeros(len(table)))) != 0
         columns: tuple[Any, ...] = (episode, state, action, next_state, terminal, truncated, pays)
         steps = Steps(order, *(column[order] for column in columns))
+        for column in table.spare("state", "action", "reward", "env", *_OPTIONAL):
+            _refuse_other_order(table, column, order, steps.step > 0)
+            _refuse_outcomes(table, column, steps, states)
         _blank_out(steps.action, steps.last, actions, [])
         _blank_out(steps.next_state, steps.last, states, steps.state)
         states = tuple(dict.fromkeys((*states, END)))
@@ -157,16 +162,34 @@ def _episodes(table: Table, ended: Bools, idle: Bools) -> tuple[Sequence[str], I
     if not running and (wrong := np.flatnonzero(written[order] != step)).size:
         row, due, first = order[wrong[0]], step[wrong[0]], table.steps(MAX_FILE_BYTES).min()
         fault = f"has step {written[row] + first} twice" if written[row] < due else f"lacks step {due + first}"
-        advice = "Each episode needs an id of its own, and one row for every step from its start"
+        advice = "Each episode needs an id of its own (or a column env for its run), and a row for each of its steps"
         table.refuse(row, f"episode {ids[episode[row]]!r} {fault}. {advice}")
-    if not (table.has("episode") and table.has("next_state")):
-        for column in table.spare("state", "action", "reward", "env", *_OPTIONAL):
-            _refuse_other_order(table, column, order, step > 0)
     return ids, episode, order
+
+
+def _refuse_outcomes(table: Table, column: Column, steps: Steps, states: Sequence[str]) -> None:
+    """Refuse a column that may say how often a row happened, whether it ended its episode, or where it led."""
+    if _COUNT.fullmatch(column_name(column.title)) and column.whole_numbers is not None and column.texts != ["1"]:
+        raise TailwiseError(
+            f"{table.source}: if {column.title!r} says how often a row happened, write a row for each time, because a "
+            f"log lists single steps. If not, pass --ignore {shlex.quote(column.title)} (ignore= in Python)."
+        )
+    codes, going_on = column.codes[steps.row], ~steps.last
+    if 1 < len(column.cells) < 6 and not table.has("terminal") and len(usual := np.unique(codes[going_on])) == 1:
+        early = steps.last & ~steps.truncated & (steps.step < steps.step.max())
+        if (codes[early] != usual).any():
+            table.doubt(column, "terminal", " All its values but one occur only in the last rows of episodes.")
+    if not table.has("next_state") and len(column.cells) <= 2 * len(states) + 10:
+        following = np.roll(steps.state, -1)[going_on]
+        named = positions(map(parse_name, column.texts), states)[codes[going_on]]
+        if (following != steps.state[going_on]).sum() > 2 and (named == following).all():
+            table.doubt(column, "next_state", " It holds the state of the episode's next row.")
 
 
 def _refuse_other_order(table: Table, column: Column, order: Ints, continuing: Bools) -> None:
     """Refuse a column that suggests other episodes, or another order, where no chain of states would show it."""
+    if table.has("episode") and table.has("next_state"):
+        return
     if is_clock(column.title) and not table.has("step"):
         times = column.whole_numbers
         if times is None and all(map(_SORTABLE.fullmatch, column.texts)):

@@ -1,6 +1,7 @@
 """A policy from a table: a user's rule, or what `plan --out POLICY.csv` wrote."""
 
 import re
+import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -17,10 +18,13 @@ from tailwise.tabular.policy.rules import ANY
 from tailwise.tabular.policy.tables import BoxTable, DefaultTable
 from tailwise.tabular.readers.headers import column_name
 from tailwise.tabular.readers.sources import Source, read_table
-from tailwise.tabular.readers.table import Table
+from tailwise.tabular.readers.table import BLANKS, Table
 from tailwise.tabular.reading import listed, reading
 
 _RANGE = re.compile(r"((total|budget)(?:_(.+))?)_(?:from|below|to)")
+_ROUNDING = re.compile(r"(total|budget).*_rounded_(up|down)_to")
+_LIKE_RANGE = re.compile(r"budget|(^|_)total$|.+_(from|below|above|under|over|to|so_far)$|total_(min|max)")
+_THRESHOLD = re.compile(r"[<>=≤≥ ]*[-−+$€£]*[0-9.,]+\W*")
 _FAR = 2**61
 # Probabilities typed as 0.33 and 0.67, or as three times 0.333, are meant to sum to 1.
 _TYPED_SUM = 2e-3
@@ -42,12 +46,29 @@ def read_policy(
     with reading(ignore, exact_names):
         table = read_table(source)
         table.expect("A rule", ["state", "action"], ["probability", "step", "discount"])
+        _refuse_other_conditions(table)
         chosen = None
         if table.has("objective"):
             chosen = _choose_objective(table, as_objectives(tau, objective)[0].measure if tau or objective else None)
             names, (codes,) = table.names("objective")
             table = table.select(np.array([parse_measure(name) == chosen for name in names])[codes])
         return _policy(table, chosen)
+
+
+def _refuse_other_conditions(table: Table) -> None:
+    """Refuse a column that seems to say when a row applies. Passed over, it would let the row apply always."""
+    known = set(map(table.find, ("state", "action", "probability", "step", "discount", "objective", "first_budget")))
+    for column in (each for each in table.columns if each not in known and not each.is_empty):
+        name, gaps = column_name(column.title), column.holds(*BLANKS)
+        if _RANGE.fullmatch(name) or _ROUNDING.fullmatch(name):
+            continue
+        thresholds = gaps.any() and all(text in BLANKS or _THRESHOLD.fullmatch(text) for text in column.texts)
+        if thresholds or column.holds(ANY).any() or _LIKE_RANGE.search(name):
+            raise TailwiseError(
+                f"{table.source}: does {column.title!r} say when a row applies? A rule can depend on the state, the "
+                "step and a total so far (total_from, total_below, total_to). Rename the column, or pass --ignore "
+                f"{shlex.quote(column.title)} (ignore= in Python)."
+            )
 
 
 def _choose_objective(table: Table, wanted: Measure | None) -> Measure:

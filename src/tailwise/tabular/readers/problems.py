@@ -77,6 +77,16 @@ def model_of(table: Table, reward: str | None, start: Any = None) -> Model:
         _refuse_second_key(table, column, probability, pair)
         if not table.has("step") and _may_be_step(column, state, pair, np.where(terminal, -1, next_state)):
             table.doubt(column, "step", " A state's rows differ by it.")
+        if not table.has("terminal") and len(column.cells) == 2 and _may_end(table, column, state, next_state):
+            table.doubt(column, "terminal", " It marks the ways into states that are never left, and still pay there.")
+    if (total := np.bincount(pair, probability)[pair]).max() > 2.5:
+        row, title = int(total.argmax()), table["probability"].title
+        table.refuse(
+            row,
+            f"the probabilities of action {actions[action[row]]!r} in state {states[state[row]]!r} sum to "
+            f"{total[row]:.10g}, not 1. If they are percentages, add (%) to the title {title!r}. If the table is a "
+            f"log, pass --ignore {shlex.quote(title)}",
+        )
     return Model.from_outcomes(
         state,
         action,
@@ -158,6 +168,15 @@ def _may_be_step(column: Column, state: Ints, pair: Ints, successor: Ints) -> bo
         return False
     arrivals = np.column_stack((successor, step + 1))[(successor >= 0) & (step < step.max())]
     return bool(len(arrivals) and among(arrivals, np.column_stack((state, step))).all())
+
+
+def _may_end(table: Table, column: Column, state: Ints, next_state: Ints) -> bool:
+    """Whether a column of two values marks just the ways into absorbing states, and those would go on paying."""
+    left = np.bincount(state, state != next_state, next_state.max() + 1) > 0
+    absorbed, moving = ~left[next_state], left[state]
+    marks = [set(column.codes[moving & rows].tolist()) for rows in (absorbed, ~absorbed)]
+    paying = (table.numbers(name)[~moving].any() for name in filter(table.has, ("reward", *table.costs)))
+    return marks in ([{0}, {1}], [{1}, {0}]) and column.is_flag and any(paying)
 
 
 def _decides(key: Ints, values: Ints) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 from tailwise.arrays import Bools, Floats, Ints
 from tailwise.errors import TailwiseError
 from tailwise.tabular.names import cost_among
+from tailwise.tabular.readers.cells import parse_name
 from tailwise.tabular.readers.headers import column_name
 from tailwise.tabular.readers.problems import model_of
 from tailwise.tabular.readers.sources import TOTAL, Source, read_table
@@ -92,7 +93,19 @@ def _rewards_of(table: Table, column: str) -> Rewards:
     keys, states, actions = _keys(table, by, complete=default is None)
     # Only a whole transition can have several rewards, and not if another column says when each is paid.
     _refuse_conflicts(table, keys, values, _spare(table, column), set(_OUTCOME) <= set(by))
-    return Rewards(tuple(by), keys, values, states, actions, default)
+    unread = {} if set(_OUTCOME) <= set(by) else _unread_names(table, column, by)
+    return Rewards(tuple(by), keys, values, states, actions, default, source=table.source, unread=unread)
+
+
+def _unread_names(table: Table, column: str, by: list[str]) -> dict[str, list[str]]:
+    """The cells of the columns that would be keys, if they turn out to name states or actions."""
+    unread = {}
+    for spare in _spare(table, column):
+        # A copy of a key adds nothing, and one number throughout is more likely a version or a weight.
+        constant = len(spare.cells) == 1 and spare.whole_numbers is not None
+        if not (constant or any(spare.texts == table[name].texts for name in by)):
+            unread[spare.title] = [parse_name(text) for text in spare.texts if text]
+    return unread
 
 
 def _keys(table: Table, by: list[str], complete: bool) -> tuple[Ints, tuple[str, ...], tuple[str, ...]]:

@@ -62,7 +62,10 @@ def _from_frame(given: Any, source: str) -> Table:
     try:
         frame: Any = given.to_pandas() if hasattr(given, "to_pandas") else pd.DataFrame(given)
     except (TypeError, ValueError) as error:
-        raise TailwiseError(f"A table is a path, a DataFrame or a dict of columns of one length ({error}).") from error
+        raise TailwiseError(
+            f"{source} must have columns of one length, with an entry for each row ({error}). For matrices of "
+            "transitions and rewards, use from_mdptoolbox in Python."
+        ) from error
     check_size(source, *frame.shape)
     present = {column_name(str(title)) for title in frame}
     levels = [title for title in frame.index.names if title is not None and column_name(str(title)) not in present]

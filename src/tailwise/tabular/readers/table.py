@@ -56,6 +56,11 @@ class Column:
             return None
         return self.each(lambda text: int(parse_name(text) or -1))
 
+    @cached_property
+    def is_flag(self) -> bool:
+        """Whether the column has few values, and true among them."""
+        return len(self.cells) < 6 and any(map(is_true, self.texts))
+
     def each(self, parse: Callable[[str], Any]) -> NDArray[Any]:
         """What `parse` makes of each row. It sees equal cells once."""
         return np.array(list(map(parse, self.texts)))[self.codes]
@@ -139,8 +144,9 @@ class Table:
     def doubt(self, column: Column, name: str, why: str = "", *, optional: bool = True) -> NoReturn:
         """Refuse a column that may be meant as `name`. If that is `optional`, the user may answer that it is not."""
         otherwise = f" If not, pass --ignore {shlex.quote(column.title)} (ignore= in Python)." if optional else ""
+        fix = "rename it, and let true mean the end" if name == "terminal" else "rename it"
         raise TailwiseError(
-            f"{self.source}: is the column {column.title!r} meant as {name!r}?{why} If so, rename it.{otherwise}"
+            f"{self.source}: is the column {column.title!r} meant as {name!r}?{why} If so, {fix}.{otherwise}"
         )
 
     def expect(self, kind: str, required: Sequence[str], optional: Sequence[str] = (), *, clocks: bool = True) -> None:
@@ -160,7 +166,7 @@ class Table:
                 clock = clocks and name == "step" and is_clock(column.title) and len(set(column.texts)) > 1
                 # Passing over a flag that is never set does no harm.
                 flag = name in ("terminal", "truncated")
-                if clock or (lookalike(column.title, name) and (not flag or any(map(is_true, column.texts)))):
+                if clock or (lookalike(column.title, name) and (not flag or column.is_flag)):
                     self.doubt(column, name, optional=name not in required)
             if name in required:
                 raise TailwiseError(
@@ -231,7 +237,8 @@ class Table:
         """The steps, from 0, of a table that must cover the first step, and so shows whether it calls that 0 or 1."""
         steps = self.steps(limit)
         if (first := int(steps.min())) > 1:
-            self.refuse(steps == first, f"the earliest step is {first}, but steps count from 0 or from 1")
+            advice = f"Renumber them, or pass --ignore {shlex.quote(self['step'].title)} if they count something else"
+            self.refuse(steps == first, f"the earliest step is {first}, but steps count from 0 or from 1. {advice}")
         return steps - first
 
     def _finite_numbers(self, name: str) -> Floats:
