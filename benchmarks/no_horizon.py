@@ -56,16 +56,22 @@ def scipy_sweep(model: Model, tau: float) -> float:
 
 def numpy_iteration(model: Model, tau: float, discount: float, points: int = 500) -> float:
     """The discounted CVaR by value iteration on interpolated budgets, with no bound on its error."""
-    ends = np.array([min(model.reward.min(), 0), max(model.reward.max(), 0)]) / (1 - discount)
-    budgets, count = np.linspace(*ends, points), len(model.states)
-    place = ((budgets - model.reward[:, None]) / discount - ends[0]) / (budgets[1] - budgets[0])
-    cell = place.astype(np.int64).clip(0, points - 2)
-    share, cell = (place - cell).clip(min=0), cell + points * model.successor[:, None]
+    low, high = np.array([model.reward.min(initial=0), model.reward.max(initial=0)]) / (1 - discount)
+    budgets, count, pairs = np.linspace(low, high, points), len(model.states), len(model.pair_action)
+    ahead = (budgets - model.reward[:, None]) / discount
+    place = (ahead.clip(low, high) - low) / (budgets[1] - low)
+    cell, weight = place.astype(np.int32).clip(0, points - 2), discount * model.probability[:, None]
+    rows = np.repeat(np.arange(pairs), np.diff(model.pair_offsets))[:, None] * points + np.arange(points)
+    shape, columns = (pairs * points, (count + 1) * points), cell + points * model.successor[:, None]
+    moves = sum(
+        sparse.csr_array(((weight * share).ravel(), (rows.ravel(), columns.ravel() + side)), shape)
+        for side, share in enumerate((1 - place + cell, place - cell))
+    )
+    beyond = np.add.reduceat(weight * (ahead - high).clip(min=0), model.pair_offsets[:-1])
     values, acting = np.tile(budgets.clip(min=0), (count + 1, 1)), np.flatnonzero(np.diff(model.state_offsets))
-    add_up = sparse.csr_array((discount * model.probability, np.arange(len(cell)), model.pair_offsets))
-    for _ in range(math.ceil(math.log(1e-3, discount))):
-        ahead = values.take(cell) * (1 - share) + values.take(cell + 1) * share
-        values[acting] = np.minimum.reduceat(add_up @ ahead, model.state_offsets[acting])
+    for _ in range(math.ceil(math.log(1e-4, discount))):
+        totals = (moves @ values.ravel()).reshape(pairs, points) + beyond
+        values[acting] = np.minimum.reduceat(totals, model.state_offsets[acting])
     return float((budgets - model.start @ values[:count] / tau).max())
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from tailwise.arrays import Ints, offsets_of, spans
-from tailwise.tabular.evaluation.binding import Binding
+from tailwise.tabular.evaluation.binding import Binding, as_gains
 from tailwise.tabular.model import Model
 from tailwise.tabular.policy import Budget, Ledger, Policy
 
@@ -59,24 +59,23 @@ def _memories_that_matter(policy: Policy, model: Model, binding: Binding) -> tup
     memory = policy.memory
     if not memory.signals:
         return 0, 0
-    lattices = [each.lattice for each in memory.accounts] if isinstance(memory, Ledger) else []
     states, memories = policy.table.changes(0)
     changes: Ints = memories[1:][np.diff(states) == 0]
     if not len(changes):
         return 0, 0
-    widest = 2**62 // len(model.states)
-    if any(lattice.discount != 1 for lattice in ([memory.lattice] if isinstance(memory, Budget) else lattices)):
+    if isinstance(memory, Budget):
+        signal, lattice = memory.signals[0], memory.lattice
+    elif isinstance(memory, Ledger) and [len(account.ceilings) for account in memory.accounts] == [1]:
+        signal, lattice = memory.signals[memory.accounts[0].limit], memory.accounts[0].lattice
+    else:
         return None
-    if len(lattices) > 1:
-        return (0, widest) if np.prod([float(each.size) for each in memory.accounts]) < widest else None  # type: ignore[attr-defined]
-    middle = changes[:1]
-    moves = memory.advance(middle, binding.observed()[~model.terminal], 0) - middle
+    # Either memory rises with a loss. If it only ever moves one way, it never comes back from beyond the changes.
+    gains, first = as_gains(model, signal).reward[~model.terminal], binding.first_memories(np.flatnonzero(model.start))
     low, high = int(changes.min()) - 1, int(changes.max())
-    first = binding.first_memories(np.flatnonzero(model.start))
-    if (moves >= 0).all():
+    if (gains <= 0).all():
         low = min(low, int(first.min()))
-    elif (moves <= 0).all():
+    elif (gains >= 0).all():
         high = max(high, int(first.max()))
     else:
         return None
-    return (low, high) if max(-low, high) < widest else None
+    return (low, high) if lattice.discount == 1 and max(-low, high) < 2**62 // len(model.states) else None

@@ -75,9 +75,9 @@ def plan_unending(problem: UnendingProblem, measure: Measure) -> Plan:
 
 
 def _finite(
-    problem: UnendingProblem, measure: Measure, model: Model, steps: int, final: Floats, tolerance: float
+    problem: UnendingProblem, measure: Measure, model: Model, steps: int, final: Floats | None, tolerance: float
 ) -> Plan:
-    paid = pay_on_ending(model, steps, final, problem.discount) if final.any() else model
+    paid = model if final is None else pay_on_ending(model, steps, final, problem.discount)
     cut = PlanningProblem(
         paid,
         steps,

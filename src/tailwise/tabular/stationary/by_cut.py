@@ -1,8 +1,9 @@
 """Plans with no horizon, for convex measures, from a planner that needs one.
 
-The policy keeps a clock until the cut, and then follows the rule of greatest mean. The planner is paid that mean at
-the cut. A sure mean is at least as good as anything that can follow (Jensen's inequality), so
-its bound holds as it is; the value loses what the rule's spread can cost.
+The policy keeps a clock until the cut, and then follows the rule of greatest mean. With a discount, the bracket is
+widened by all that can follow the cut. Without one, the planner is paid the greatest mean there. A sure mean is at
+least as good as anything that can follow (Jensen's inequality), so its bound holds as it is; the value loses what the
+rule's spread can cost.
 """
 
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tailwise.arrays import Floats, Ints
+from tailwise.arrays import Bools, Floats, Ints
 from tailwise.risk import REWARD, Mean, Measure, Objective, Spectrum
 from tailwise.tabular.model import Model
 from tailwise.tabular.policy import Table, WindowTable
@@ -22,7 +23,7 @@ from tailwise.tabular.stationary.process import Process
 from tailwise.tabular.stationary.reduction import Reduction
 
 # (model, horizon, the payoff of each state at the horizon, tolerance) -> plan
-FinitePlanner = Callable[[Model, int, Floats, float], Plan]
+FinitePlanner = Callable[[Model, int, Floats | None, float], Plan]
 
 _CUT_SHARE = 0.05  # of the tolerance
 # So many standard deviations are taken off the payoff where a policy could otherwise wait for the cut at no cost.
@@ -34,18 +35,16 @@ def plan_by_cut(problem: UnendingProblem, measure: Measure, finite: FinitePlanne
     mean, deviation = plan_without_clock(problem, Mean()), problem.deviation
     if not deviation:
         return replace(mean, policy=replace(mean.policy, objective=Objective(measure)))
-    error, rest = _CUT_SHARE * tolerance * (deviation or abs(mean.value) or 1.0), tolerance * (1 - 2 * _CUT_SHARE)
+    error, rest = _CUT_SHARE * tolerance * deviation, tolerance * (1 - 2 * _CUT_SHARE)
     if discount == 1:
         assert isinstance(measure, Spectrum)
         found, value, bound = _until_the_end(reduction, measure, finite, error, rest)
     else:
-        after = cut(
-            model, discount, error * (1 - discount) / np.ptp(np.append(model.reward, 0)), {REWARD: model.reward}
-        )
-        final = reduction.spread_out(reduction.mean, 0.0)
-        found = finite(model, after.steps, final, rest)
-        value, bound = found.value + after.ranges[REWARD][0] - discount**after.steps * final.max(), found.bound
-    table = _continued(found.policy.table, reduction.greedy_actions)
+        share = error * (1 - discount) / np.ptp(np.append(model.reward, 0))
+        steps, ranges = cut(model, discount, share, {REWARD: model.reward})
+        found = finite(model, steps, None, rest)
+        value, bound = found.value + ranges[REWARD][0], found.bound + ranges[REWARD][1]
+    table = _continued(found.policy.table, reduction.greedy_actions, _idle(reduction) & (discount == 1))
     policy = replace(found.policy, table=table, horizon=None, planned=mean.policy.planned, objective=Objective(measure))
     return replace(found, policy=policy, model=model, value=float(value), bound=float(bound))
 
@@ -57,8 +56,7 @@ def _until_the_end(
     chances = 0.1 ** np.arange(1, 40)
     rule = MeanRule.of(reduction, next((u for u in chances if spread * _loss(measure, u) <= error), chances[-1]))
     model, alive = reduction.process.model, np.isfinite(rule.values)
-    # A sure total of 0 that no mean beats is best by every spectrum, so the episode is as good as over.
-    over = model.terminal | ((rule.values == 0) & (rule.deviations == 0))[model.next_state]
+    over = model.terminal | _idle(reduction)[model.next_state]
     whole = Process.of(replace(model, terminal=over), 1.0)
     safe = (
         whole.all_outcomes(np.append(alive, [False, True])[whole.successor]) & np.append(alive, False)[whole.pair_state]
@@ -73,6 +71,14 @@ def _until_the_end(
         if (lost := spread * _loss(measure, found.unfinished)) <= error:
             break
     return found, found.value - lost, finite(*_merged(reduction, steps), tolerance).bound if deterred else found.bound
+
+
+def _idle(reduction: Reduction) -> Bools:
+    """The states from which the rule pays nothing more. No policy does better there, so they are as good as ends."""
+    chain = reduction.process.following(reduction.greedy)
+    paying = chain.leading_to(np.unique(chain.outcome_state[chain.reward != 0]), np.ones(chain.count, np.bool_))[1]
+    idle = reduction.spread_out(paying[:-1], 0.0) < 0
+    return np.asarray(idle & (reduction.offset[: len(idle)] == 0))
 
 
 def _loss(measure: Spectrum, unfinished: float) -> float:
@@ -115,8 +121,9 @@ def _merged(reduction: Reduction, steps: int) -> tuple[Model, int, Floats]:
     return merged, steps, np.append(reduction.mean, np.zeros(len(starts)))
 
 
-def _continued(table: Table, actions: Ints) -> Table:
-    """`table` with one more step, which takes `actions` whatever the memory."""
+def _continued(table: Table, actions: Ints, idle: Bools) -> Table:
+    """`table` with one more step, which takes `actions` whatever the memory; as do `idle` states at every step."""
     assert isinstance(table, WindowTable)
     greedy, none = np.vstack((table.greedy, actions.astype(table.greedy.dtype))), np.zeros_like(actions)
+    greedy[:, idle] = actions[idle]
     return WindowTable(greedy, np.vstack((table.first, none)), np.vstack((table.width, none)), table.choices)
