@@ -5,14 +5,13 @@ import shlex
 from collections.abc import Iterable, Sequence
 from itertools import compress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tailwise.arrays import Bools, Floats, Ints, group_offsets, group_starts, owners
 from tailwise.errors import TailwiseError
 from tailwise.storage import PathLike, archive_kind, is_archive
-from tailwise.tabular.dataset import Dataset
 from tailwise.tabular.names import END, positions
 from tailwise.tabular.readers.cells import is_true, parse_name
 from tailwise.tabular.readers.endings import Steps, settled
@@ -22,6 +21,9 @@ from tailwise.tabular.readers.sources import Source, is_ignored, read_table
 from tailwise.tabular.readers.table import BLANKS, Column, Table
 from tailwise.tabular.reading import reading
 from tailwise.tabular.sorting import row_order
+
+if TYPE_CHECKING:  # it is slow to import, and problems and rewards do without it
+    from tailwise.tabular.dataset import Dataset
 
 _OPTIONAL = ("episode", "next_state", "terminal", "truncated", "step", "is_first")
 _COUNT = re.compile(r"n|(transition_|visit_)?counts?|freq|frequency|occurrences|repeats")
@@ -39,8 +41,10 @@ def is_log(path: PathLike) -> bool:
     return "episode" in names or ("probability" not in alike and not marks.isdisjoint(alike))
 
 
-def read_dataset(path: PathLike) -> Dataset:
+def read_dataset(path: PathLike) -> "Dataset":
     """Read a stored dataset, or a log."""
+    from tailwise.tabular.dataset import Dataset
+
     other = suffix_of(path) in (".xlsx", ".xlsm", ".ods", ".numbers", ".zip") and not archive_kind(path)
     return read_log(path) if not is_archive(path) or other or holds_arrays(path) else Dataset.load(path)
 
@@ -52,7 +56,7 @@ def read_log(
     horizon: int | None = None,
     ignore: Iterable[str] = (),
     exact_names: bool = False,
-) -> Dataset:
+) -> "Dataset":
     """Count the transitions in a table with a row for each step.
 
     It needs `state` and `action`, and one of `episode`, `terminal`, `truncated` and `step` to tell episodes apart.
@@ -64,6 +68,8 @@ def read_log(
         horizon: the default is the length of the longest episode.
         ignore, exact_names: as in `read_problem`.
     """
+    from tailwise.tabular.dataset import Dataset
+
     with reading(ignore, exact_names):
         table = read_table(source)
         table.expect("A log", ("state", "action"), _OPTIONAL, clocks=False)

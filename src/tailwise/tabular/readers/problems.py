@@ -108,7 +108,7 @@ def _check_unreached(table: Table, model: Model) -> None:
     _, owner, offered = model.pair_keys.T
     entered = model.start > 0
     entered[model.next_state[model.next_state != np.repeat(owner, np.diff(model.pair_offsets))]] = True
-    if not (unreached := [model.states[state] for state in np.unique(owner[~entered[owner]])]):
+    if not (unreached := [model.states[state] for state in np.flatnonzero(np.bincount(owner[~entered[owner]]))]):
         return
     actions: dict[str, set[int]] = {}
     for state, action in zip(owner.tolist(), offered.tolist(), strict=True):

@@ -88,9 +88,10 @@ def _filler(table: Table) -> Bools:
     # Columns with few different cells come first, since they rule out nearly every row at once.
     for column in sorted(table.columns, key=lambda column: len(column.cells)):
         codes = column.codes[filler]
-        texts = {cell: column.text(cell) for cell in np.flatnonzero(np.bincount(codes)).tolist()}
-        idle = [cell for cell, text in texts.items() if text == column.title or _NO_DATA.match(text)]
-        filler[filler.copy()] = np.isin(codes, idle)
+        idle = np.bincount(codes) > 0
+        for cell in np.flatnonzero(idle).tolist():
+            idle[cell] = (text := column.text(cell)) == column.title or bool(_NO_DATA.match(text))
+        filler[filler.copy()] = idle[codes]
     return filler
 
 
