@@ -5,6 +5,7 @@ the whole `reading` block has passed it over.
 """
 
 import logging
+import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -62,6 +63,11 @@ def note(text: str) -> None:
     """Tell the user of rows that were not used, or were read in a way that they may not expect."""
     with reading() as current:
         current.notes[text] = None
+
+
+def to_ignore(title: str) -> str:
+    """The words that tell a user how to have a column passed over."""
+    return f"pass --ignore {shlex.quote(title)} (ignore= in Python)"
 
 
 def listed(items: Sequence[object], most: int = 5) -> str:

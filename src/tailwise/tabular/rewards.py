@@ -1,6 +1,5 @@
 """A reward given apart from the dynamics: by state, by state and action, or by outcome."""
 
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -12,7 +11,7 @@ from tailwise.arrays import Floats, Ints
 from tailwise.errors import TailwiseError
 from tailwise.tabular.model import MAX_MAGNITUDE, Model
 from tailwise.tabular.names import END, folded, name_of, near_misses, plain_name, positions, suggest
-from tailwise.tabular.reading import listed, note
+from tailwise.tabular.reading import listed, note, to_ignore
 from tailwise.tabular.sorting import distinct
 
 # In the order of the columns of `Model.outcome_keys` and `Dataset.keys`.
@@ -139,7 +138,7 @@ class Rewards:
                 if (positions(cells, names) >= 0).all():
                     raise TailwiseError(
                         f"{self.source}: is the column {title!r} meant as {key!r}? It holds such names. If so, rename "
-                        f"it. If not, pass --ignore {shlex.quote(title)} (ignore= in Python)."
+                        f"it. If not, {to_ignore(title)}."
                     )
 
     def check_endings(self, outcomes: Ints, start: Floats, states: Sequence[str]) -> None:

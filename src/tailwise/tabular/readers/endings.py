@@ -10,7 +10,7 @@ from tailwise.arrays import Bools, Ints, group_offsets, owners
 from tailwise.errors import TailwiseError
 from tailwise.tabular.names import END
 from tailwise.tabular.readers.table import Table
-from tailwise.tabular.reading import listed, note
+from tailwise.tabular.reading import listed, note, to_ignore
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def _without_final_states(table: Table, steps: Steps, following: Ints) -> Steps:
     """Fold into the row before it each row that only shows the state in which its episode ended."""
     final = steps.action < 0
     if (final & ~steps.last).any():
-        table.refuse(steps.row[np.argmax(final & ~steps.last)], "the action is missing, though its episode goes on")
+        table.refuse(steps.row[final & ~steps.last][0], "the action is missing, though its episode goes on")
     chained = np.roll(steps.next_state == following, 1)
     after_end = np.roll(steps.ended, 1) & (steps.step > 0)
     # One such row is a mistake. One after most endings is a way of logging.
@@ -202,7 +202,7 @@ def _without_time_limits(table: Table, steps: Steps) -> Steps:
                 row,
                 f"every row marked in {table['truncated'].title!r} is also marked in {title!r}, though others go "
                 f"on from the same state. If {title!r} includes the time limit, rename it 'done'. If these episodes "
-                f"really ended, pass --ignore {table['truncated'].title}",
+                f"really ended, {to_ignore(table['truncated'].title)}",
             )
     return steps
 

@@ -1,7 +1,6 @@
 """A dataset from logged transitions: which rows make an episode, and in what order."""
 
 import re
-import shlex
 from collections.abc import Iterable, Sequence
 from itertools import compress
 from pathlib import Path
@@ -19,7 +18,7 @@ from tailwise.tabular.readers.files import MAX_FILE_BYTES, MODEL_SUFFIXES, holds
 from tailwise.tabular.readers.headers import column_name, is_clock, lookalike
 from tailwise.tabular.readers.sources import Source, is_ignored, read_table
 from tailwise.tabular.readers.table import BLANKS, Column, Table
-from tailwise.tabular.reading import reading
+from tailwise.tabular.reading import reading, to_ignore
 from tailwise.tabular.sorting import row_order
 
 if TYPE_CHECKING:  # it is slow to import, and problems and rewards do without it
@@ -176,10 +175,8 @@ def _episodes(table: Table, ended: Bools, idle: Bools) -> tuple[Sequence[str], I
 def _refuse_outcomes(table: Table, column: Column, steps: Steps, states: Sequence[str]) -> None:
     """Refuse a column that may say how often a row happened, whether it ended its episode, or where it led."""
     if _COUNT.fullmatch(column_name(column.title)) and column.whole_numbers is not None and column.texts != ["1"]:
-        raise TailwiseError(
-            f"{table.source}: if {column.title!r} says how often a row happened, write a row for each time, because a "
-            f"log lists single steps. If not, pass --ignore {shlex.quote(column.title)} (ignore= in Python)."
-        )
+        advice = f"write a row for each time. If not, {to_ignore(column.title)}"
+        raise TailwiseError(f"{table.source}: if {column.title!r} says how often a row happened, {advice}.")
     codes, going_on = column.codes[steps.row], ~steps.last
     if 1 < len(column.cells) < 6 and not table.has("terminal") and len(usual := np.unique(codes[going_on])) == 1:
         early = steps.last & ~steps.truncated & (steps.step < steps.step.max())

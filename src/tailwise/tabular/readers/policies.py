@@ -1,7 +1,6 @@
 """A policy from a table: a user's rule, or what `plan --out POLICY.csv` wrote."""
 
 import re
-import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -19,7 +18,7 @@ from tailwise.tabular.policy.tables import BoxTable, DefaultTable
 from tailwise.tabular.readers.headers import column_name
 from tailwise.tabular.readers.sources import Source, read_table
 from tailwise.tabular.readers.table import BLANKS, Table
-from tailwise.tabular.reading import listed, reading
+from tailwise.tabular.reading import listed, reading, to_ignore
 
 _RANGE = re.compile(r"((total|budget)(?:_(.+))?)_(?:from|below|to)")
 _ROUNDING = re.compile(r"(total|budget).*_rounded_(up|down)_to")
@@ -66,8 +65,8 @@ def _refuse_other_conditions(table: Table) -> None:
         if thresholds or column.holds(ANY).any() or _LIKE_RANGE.search(name):
             raise TailwiseError(
                 f"{table.source}: does {column.title!r} say when a row applies? A rule can depend on the state, the "
-                "step and a total so far (total_from, total_below, total_to). Rename the column, or pass --ignore "
-                f"{shlex.quote(column.title)} (ignore= in Python)."
+                "step and a total so far (total_from, total_below, total_to). Rename the column, or "
+                f"{to_ignore(column.title)}."
             )
 
 

@@ -1,7 +1,6 @@
 """A problem from a table with a row for each outcome."""
 
 import re
-import shlex
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -15,7 +14,7 @@ from tailwise.tabular.readers.cells import parse_name
 from tailwise.tabular.readers.headers import column_name, is_clock, lookalike
 from tailwise.tabular.readers.sources import Source, read_table
 from tailwise.tabular.readers.table import ONE_SPELLING, Column, Table
-from tailwise.tabular.reading import listed, note, reading, settings
+from tailwise.tabular.reading import listed, note, reading, settings, to_ignore
 from tailwise.tabular.sorting import among, distinct
 
 # However many outcomes share the blame, a gap this large is not put down to rounding.
@@ -73,20 +72,16 @@ def model_of(table: Table, reward: str | None, start: Any = None) -> Model:
     if "%" in table["probability"].title and probability.max() > 1:
         probability = probability / 100
     pair = distinct(step, state, action)[1]
-    for column in table.spare(*_DYNAMICS, *_OPTIONAL):
-        _refuse_second_key(table, column, probability, pair)
+    spare, total = table.spare(*_DYNAMICS, *_OPTIONAL), np.bincount(pair, probability)[pair]
+    if total[row := int(total.argmax())] > 1.5:
+        which = f"action {actions[action[row]]!r} in state {states[state[row]]!r}"
+        why = _why(table["probability"].title, probability, spare, pair)
+        table.refuse(row, f"the probabilities of {which} sum to {total[row]:.10g}, {why}")
+    for column in spare:
         if not table.has("step") and _may_be_step(column, state, pair, np.where(terminal, -1, next_state)):
             table.doubt(column, "step", " A state's rows differ by it.")
         if not table.has("terminal") and len(column.cells) == 2 and _may_end(table, column, state, next_state):
             table.doubt(column, "terminal", " It marks the ways into states that are never left, and still pay there.")
-    if (total := np.bincount(pair, probability)[pair]).max() > 2.5:
-        row, title = int(total.argmax()), table["probability"].title
-        table.refuse(
-            row,
-            f"the probabilities of action {actions[action[row]]!r} in state {states[state[row]]!r} sum to "
-            f"{total[row]:.10g}, not 1. If they are percentages, add (%) to the title {title!r}. If the table is a "
-            f"log, pass --ignore {shlex.quote(title)}",
-        )
     return Model.from_outcomes(
         state,
         action,
@@ -137,22 +132,21 @@ def _refuse_settings(table: Table, start: Any) -> None:
             if pattern.fullmatch(column_name(title)) and (option != "start" or start is None):
                 raise TailwiseError(
                     f"{table.source}: the column {title!r} is not read, because the {option} is not part of the table. "
-                    f"Give it with --{option}, and pass --ignore {shlex.quote(title)} (ignore= in Python)."
+                    f"Give it with --{option}, and {to_ignore(title)}."
                 )
 
 
-def _refuse_second_key(table: Table, column: Column, probability: Floats, pair: Ints) -> None:
-    """Refuse a table that holds several distributions for one action, and name the column that tells them apart."""
-    totals = np.bincount(pair, probability)[pair]
-    if totals.max() > 1.5 and np.allclose(
-        np.bincount(distinct(pair, column.codes)[1], probability), 1, 0, MAX_ROUNDING
-    ):
-        table.refuse(
-            totals == totals.max(),
-            f"the probabilities of this state and action sum to {totals.max():.6g}, but to 1 for each value of "
-            f"{column.title!r}. If that column is the step, rename it 'step'. If it tells several models apart, keep "
-            "the rows of one. If it is part of the state or the action, join it to their names",
-        )
+def _why(title: str, chances: Floats, spare: list[Column], pair: Ints) -> str:
+    """What may explain probabilities that sum to far more than 1."""
+    for column in spare:
+        if np.allclose(np.bincount(distinct(pair, column.codes)[1], chances), 1, 0, MAX_ROUNDING):
+            return (
+                f"but to 1 for each value of {column.title!r}. If that is the step, rename it 'step'. If it tells "
+                "models apart, keep the rows of one. If it is part of the state or the action, join it to their names"
+            )
+    if chances.max() > 1:
+        return f"not 1. If they are percentages, add (%) to the title {title!r}"
+    return f"not 1. Are rows repeated? If the table is a log, {to_ignore(title)}"
 
 
 def _may_be_step(column: Column, state: Ints, pair: Ints, successor: Ints) -> bool:

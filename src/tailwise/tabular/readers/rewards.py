@@ -14,7 +14,7 @@ from tailwise.tabular.readers.headers import column_name
 from tailwise.tabular.readers.problems import model_of
 from tailwise.tabular.readers.sources import TOTAL, Source, read_table
 from tailwise.tabular.readers.table import ANY, Column, Table
-from tailwise.tabular.reading import note, reading
+from tailwise.tabular.reading import note, reading, to_ignore
 from tailwise.tabular.rewards import KEY_COLUMNS, Rewards
 from tailwise.tabular.sorting import row_order
 
@@ -131,7 +131,7 @@ def _keys(table: Table, by: list[str], complete: bool) -> tuple[Ints, tuple[str,
 def _refuse_unknown_key(table: Table, column: Column, defaults: Bools) -> None:
     """Refuse a column that may be a key. Passed over, it would widen its rows, at the expense of the default."""
     if (stars := column.holds(ANY)).any():
-        advice = f"the keys are {', '.join(KEY_COLUMNS)}. Rename it, or pass it to --ignore"
+        advice = f"the keys are {', '.join(KEY_COLUMNS)}. Rename it, or {to_ignore(column.title)}"
         table.refuse(stars, f"{column.title!r} has a {ANY} as if it were a key, but {advice}")
     if not table.has("step") and column.holds("")[defaults].all() and column.whole_numbers is not None:
         table.doubt(column, "step", " It holds whole numbers, and none in the default row.")

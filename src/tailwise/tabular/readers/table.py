@@ -1,7 +1,6 @@
 """Named columns, read as names, flags or numbers, with errors that say where."""
 
 import re
-import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,7 +15,7 @@ from tailwise.errors import TailwiseError
 from tailwise.tabular.names import folded, name_of
 from tailwise.tabular.readers.cells import PADDING, NumberStyle, is_true, parse_flag, parse_name
 from tailwise.tabular.readers.headers import column_name, count_known, is_clock, is_cost, lookalike, meaning
-from tailwise.tabular.reading import settings
+from tailwise.tabular.reading import settings, to_ignore
 
 ANY = "*"
 BLANKS = ("", "NA", "N/A", "#N/A", "NaN", "nan", "None", "null", "NULL")
@@ -143,7 +142,7 @@ class Table:
 
     def doubt(self, column: Column, name: str, why: str = "", *, optional: bool = True) -> NoReturn:
         """Refuse a column that may be meant as `name`. If that is `optional`, the user may answer that it is not."""
-        otherwise = f" If not, pass --ignore {shlex.quote(column.title)} (ignore= in Python)." if optional else ""
+        otherwise = f" If not, {to_ignore(column.title)}." if optional else ""
         fix = "rename it, and let true mean the end" if name == "terminal" else "rename it"
         raise TailwiseError(
             f"{self.source}: is the column {column.title!r} meant as {name!r}?{why} If so, {fix}.{otherwise}"
@@ -237,7 +236,7 @@ class Table:
         """The steps, from 0, of a table that must cover the first step, and so shows whether it calls that 0 or 1."""
         steps = self.steps(limit)
         if (first := int(steps.min())) > 1:
-            advice = f"Renumber them, or pass --ignore {shlex.quote(self['step'].title)} if they count something else"
+            advice = f"Renumber them, or {to_ignore(self['step'].title)} if they count something else"
             self.refuse(steps == first, f"the earliest step is {first}, but steps count from 0 or from 1. {advice}")
         return steps - first
 
@@ -287,7 +286,7 @@ class Table:
         if not (text or self.separator):
             cause += " (it is NaN or empty; pandas reads a name such as NA that way unless keep_default_na=False)"
         if rows[0] and is_cost(name):
-            cause += f". If the column is not a cost, pass --ignore {shlex.quote(self[name].title)}"
+            cause += f". If the column is not a cost, {to_ignore(self[name].title)}"
         if rows[0] and not any(map(str.isdigit, "".join(column.at(0) for column in self.columns))):
             cause += ". If this row holds units or notes, remove it"
         self.refuse(rows, f"the {name} {text[:60]!r} {cause}" if text else f"the {name} {cause}")
