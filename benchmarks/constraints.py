@@ -1,7 +1,8 @@
-"""The exact solver and SRCPO: python benchmarks/constraints.py [speed | random]
+"""The exact solver and SRCPO: python benchmarks/constraints.py [speed | random | stock]
 
 speed   both methods beside a plain sweep of occupancy programmes over β, on the 21 × 21 hazard grid
 random  SRCPO's distance from the exact solver's upper bound, on 50 random problems that nothing was tuned on
+stock   a lost-sales inventory of 135 states over 52 weeks, under a limit close to the least possible
 
 Times are processor seconds on one thread, after numba has compiled.
 """
@@ -12,6 +13,7 @@ import time
 import numpy as np
 from scipy.optimize import linprog
 from scipy.sparse import csr_array
+from scipy.stats import poisson
 from tabulate import tabulate
 
 from tailwise.arrays import owners, spans
@@ -114,6 +116,27 @@ def random_problems() -> None:
     print("Median seconds: lp {:.3f}, srcpo {:.3f}.".format(*np.median(seconds, axis=1)))
 
 
+def lost_sales(most_stock: int = 18, most_order: int = 8) -> Model:
+    """Zipkin (2008): orders take two weeks, demand is Poisson(5), holding costs 1 and a lost sale 4."""
+    chances = poisson.pmf(np.arange(17), 5)
+    chances[-1] += 1 - chances.sum()
+    outcomes = np.indices((most_stock + 1, most_order + 1, most_order + 1, len(chances))).reshape(4, -1)
+    held, coming, order, demand = outcomes[:, outcomes[:3].sum(axis=0) <= most_stock]
+    left = np.maximum(held - demand, 0)
+    cost, width = left + 4 * np.maximum(demand - held, 0), most_order + 1
+    states, (state, after) = np.unique([held * width + coming, (left + coming) * width + order], return_inverse=True)
+    start = int(np.searchsorted(states, 5 * width + 5))
+    return Model.from_outcomes(state, order, after, chances[demand], -cost, costs={"cost": cost}, start=start)
+
+
+def stock() -> None:
+    model = lost_sales()
+    constrain(model, 3, ("cost", "cvar:0.95", 50))
+    begun = time.process_time()
+    plan = constrain(model, 52, ("cost", "cvar:0.95", 301))
+    print(f"{plan}, exact: {plan.exact}, in {time.process_time() - begun:.1f} seconds")
+
+
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["speed", "random"]:
-        {"speed": speed, "random": random_problems}[part]()
+    for part in sys.argv[1:] or ["speed", "random", "stock"]:
+        {"speed": speed, "random": random_problems, "stock": stock}[part]()

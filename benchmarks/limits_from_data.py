@@ -1,6 +1,7 @@
 """Whether limits from data hold: python benchmarks/limits_from_data.py [coverage | reward] [DATASETS]
 
-coverage  how often the true risk passes its limit, over seeded datasets of 10³ to 10⁶ transitions from three problems.
+coverage  how often the true risk passes its limit, over seeded datasets of 10⁴ to 10⁷ transitions from three problems.
+          Half come with their possible outcomes.
           Where a dataset cannot support the limit, the one that the error names is given back, and judged instead.
 reward    what the policy truly earns on the press, as a share of the optimum, as the data grow
 """
@@ -16,7 +17,7 @@ from tailwise.risk import Limit
 
 PRESS = Path(__file__).parents[1] / "examples" / "press.csv"
 FIRST_SEED, DATASETS = 1000, 200
-SIZES = (10**3, 10**4, 10**5, 10**6)
+SIZES = (10**4, 10**5, 10**6, 10**7)
 
 
 def shortcut() -> tw.Model:
@@ -28,6 +29,18 @@ def shortcut() -> tw.Model:
         rows += [(stage, 1, after, 1 - wreck, 3, 0, stage == 4), (stage, 1, 5, wreck, 0, 50, True)]
     *outcomes, cost, ends = np.array(rows, float).T
     return tw.Model.from_outcomes(*outcomes, terminal=ends, costs={"cost": cost}, start={0: 0.8, 2: 0.2})
+
+
+def queue() -> tw.Model:
+    """Admit a job, which pays, or turn it away. Waiting jobs cost 1 each, and one leaves with chance 0.4."""
+    rows = [
+        (jobs, admit, max(jobs + admit - leaves, 0), 0.4 if leaves else 0.6, 2 * admit, jobs)
+        for jobs in range(4)
+        for admit in range(1 + (jobs < 3))
+        for leaves in (0, 1)
+    ]
+    *outcomes, cost = np.array(rows, float).T
+    return tw.Model.from_outcomes(*outcomes, costs={"cost": cost})
 
 
 def from_data(data: tw.Dataset, model: tw.Model, limit: Limit, **options: object) -> tw.Plan:
@@ -46,27 +59,30 @@ def coverage(datasets: int) -> None:
     problems = {
         "press": (tw.load_problem(PRESS), 12, Limit("cost_damage", "cvar:0.75", 3)),
         "shortcut": (shortcut(), 8, Limit("cost", "chance:0", 0.01)),
-        "hazard grid": (tw.hazard_grid(11), 12, Limit("cost", "mean", 0.5)),
+        "queue": (queue(), 8, Limit("cost", "mean", 6)),
     }
     rows = []
     for name, (model, horizon, limit) in problems.items():
-        ways = {"default": {}, "--possible": {"possible": model}, "--trust-estimates": {"trust_estimates": True}}
-        counts = np.zeros((len(ways), 2), int)
+        supports = broken = fitted_broken = 0
         for seed in range(FIRST_SEED, FIRST_SEED + datasets):
             data = tw.explore(model, horizon, SIZES[seed % len(SIZES)], seed=seed)
-            for count, options in zip(counts, ways.values(), strict=True):
-                policy = supported(data, model, limit, **options).policy
-                count += policy.limits == (limit,), not tw.evaluate(policy, model).reports[0].kept
-        rows += [[name, limit, way, *count] for way, count in zip(ways, counts, strict=True)]
-    print(tabulate(rows, ["problem", "limit", "options", f"of {datasets}, supported", "broken"], "github"))
+            policy = supported(data, model, limit, possible=model if seed // len(SIZES) % 2 else None).policy
+            fitted = from_data(data, model, limit, trust_estimates=True).policy
+            supports += policy.limits == (limit,)
+            broken += not tw.evaluate(policy, model).reports[0].kept
+            fitted_broken += not tw.evaluate(fitted, model).reports[0].kept
+        rows.append([name, limit, supports, broken, fitted_broken])
+        print(f"Done with {name}: {rows[-1][2:]}", file=sys.stderr)
+    titles = ["problem", "limit", f"supported, of {datasets}", "broken", "broken with --trust-estimates"]
+    print(tabulate(rows, titles, "github"))
 
 
 def reward(datasets: int) -> None:
     model, limit, rows = tw.load_problem(PRESS), Limit("cost_damage", "cvar:0.75", 3), []
     optimum = tw.constrain(model, 12, limit).value
-    for size in (*SIZES, 10**7):
+    for size in SIZES:
         shares: list[list[float]] = [[], []]
-        for seed in range(FIRST_SEED, FIRST_SEED + datasets // 10):
+        for seed in range(FIRST_SEED, FIRST_SEED + datasets // 20):
             data = tw.explore(model, 12, size, seed=seed)
             for found, possible in zip(shares, (None, model), strict=True):
                 policy = supported(data, model, limit, possible=possible).policy
@@ -74,7 +90,7 @@ def reward(datasets: int) -> None:
                     found.append(tw.evaluate(policy, model).reward / optimum)
         cells = (f"{min(found):.1%} ({len(found)})" if found else "not supported" for found in shares)
         rows.append([f"{size:,}", *cells])
-    print(f"The least share over {datasets // 10} datasets (and how many supported the limit):")
+    print(f"The least share over {datasets // 20} datasets (and how many supported the limit):")
     print(tabulate(rows, ["transitions", "default", "--possible"], "github"))
 
 

@@ -138,7 +138,7 @@ class CertifiedAttempt(Attempt):
             )
             # A disutility that is cut off bounds nothing.
             bound = np.inf if criterion.saturates(highest) else self._least_sub_risk(index, table, summary)
-            risks[index] = min(bound, criterion.disutility(np.array(highest)))
+            risks[index] = min(bound, float(criterion.disutility(np.array(highest))))
         pairs = zip(self._planned_reports(summary, risks), self._planned_reports(summary, estimates), strict=True)
         return [replace(report, least=estimate.risk) for report, estimate in pairs]
 

@@ -66,7 +66,10 @@ def constrain_from_data(
         objective, minimise, final, discount, options: as in `constrain`.
     """
     checked, goal, settings = as_limits(limits), Objective(objective, minimise), checked_settings(**options)
-    tables = _tables(data, rewards, costs, [each.signal for each in (*checked, goal)])
+    tables = _tables(data, rewards, costs, [*(limit.signal for limit in checked), goal.signal])
+    if data.offered is None:  # a log need not reach every state in which the policy must act
+        named = (state for table in tables.values() for state in table.states)
+        data = data.renamed(tuple(dict.fromkeys((*data.states, *named))), data.actions)
     first = tables.pop(REWARD if rewards is not None else goal.signal)
     known: Knowledge = {"horizon": horizon, "delta": delta, "possible": possible, "return_range": return_range}
     known |= {"other_rewards": other_rewards, "minimise": minimise, "costs": tables, "final": final}
@@ -123,7 +126,7 @@ def _certified_plan(
     problem: DataProblem, estimate: Model, limits: tuple[Limit, ...], goal: Objective, settings: Settings
 ) -> Plan:
     steps, discount = problem.evidence.horizon, problem.discount
-    remembered = {each.signal for each in (*limits, goal) if each.measure != Mean()}
+    remembered = {each.signal for each in (goal, *(limit.objective for limit in limits)) if each.measure != Mean()}
     model = _with_final(problem, plausible_model(problem.certifier.sets, problem.tables, remembered))
     if problem.unending:
         worst = {}

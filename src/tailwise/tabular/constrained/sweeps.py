@@ -8,7 +8,7 @@ A randomised policy is a flat *table*: for each step, a (pairs, J) block of prob
 list of *choices*: for each step, an (S, J) block of positions among each state's pairs.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ from tailwise.arrays import Bools, Floats, Ints
 from tailwise.compiled import kernel
 
 Indices = NDArray[np.int32]
+Number = TypeVar("Number", np.float64, np.int32)
 # Memories are taken a strip at a time, so that the arrivals' rows fit this many numbers of the processor's cache.
 _CACHE, _NARROWEST_STRIP = 100_000, 96
 
@@ -62,10 +63,10 @@ def _offsets(graph: Graph, h: int) -> Ints:
 
 
 @kernel
-def _block(flat: NDArray[np.generic], starts: Ints, h: int, width: int) -> Floats:
+def _block(flat: NDArray[Number], starts: Ints, h: int, width: int) -> NDArray[Number]:
     """Step `h`'s block of a flat array, which has no rows if the array is empty."""
     block = flat[starts[h] : starts[h + 1]]
-    return block.reshape(len(block) // width, width)  # type: ignore[return-value]
+    return block.reshape(len(block) // width, width)
 
 
 @kernel
@@ -293,14 +294,14 @@ def _arrive(graph: Graph, h: int, first: int, arriving: Floats, arrived: Floats,
 
 
 @kernel
-def _support(values: Floats, low: int, high: int) -> tuple[int, int]:
+def _support(values: Floats, low: int | np.uint64, high: int | np.uint64) -> tuple[np.uint64, np.uint64]:
     """The range without its leading and trailing zeros. It is unsigned, so that loops over it are vectorised."""
     begin, stop, one = np.uint64(low), np.uint64(high), np.uint64(1)
     while begin < stop and values[begin] == 0:
         begin += one
     while begin < stop and values[stop - one] == 0:
         stop -= one
-    return begin, stop  # type: ignore[return-value]
+    return begin, stop
 
 
 @kernel

@@ -48,8 +48,8 @@ def solve_unending(
     """The plan with no horizon, from a `solver` that needs one."""
     ending = _with_endings(model, discount)
     if (longest := _longest_episode(ending)) is not None:
-        plan = solver(ending, None, longest)
-        return replace(plan, policy=replace(plan.policy, horizon=None), model=model)
+        whole = solver(ending, None, longest)
+        return replace(whole, policy=replace(whole.policy, horizon=None), model=model)
     for goal in (objective, *(limit.objective for limit in limits)):
         if discount == 1 and not isinstance(goal.measure, Steps | Chance | VaR):
             raise TailwiseError(f"Under limits, {goal.measure} needs a horizon or a discount, since episodes can loop.")
@@ -156,7 +156,7 @@ class _AfterCut:
             whole.positions(np.flatnonzero(~trapped)), np.flatnonzero(model.pair_action == actions[state])
         )
         if discount < 1:
-            only_means = all(each.measure == Mean() for each in (objective, *limits))
+            only_means = {objective.measure, *(limit.measure for limit in limits)} == {Mean()}
             steps = math.ceil(math.log(_MEAN_WEIGHT if only_means else _WEIGHT, discount))
         else:
             gains = objective.sign * signal_of(model, objective.signal)
