@@ -25,7 +25,7 @@ from tailwise.tabular.dataset import Dataset
 from tailwise.tabular.evaluation.binding import signal_of
 from tailwise.tabular.evaluation.exact import LimitReport
 from tailwise.tabular.exploration.explorer import DEFAULT_DELTA
-from tailwise.tabular.final import Final, with_final
+from tailwise.tabular.final import Final
 from tailwise.tabular.model import Model
 from tailwise.tabular.result import Plan
 from tailwise.tabular.rewards import Rewards
@@ -80,7 +80,7 @@ def constrain_from_data(
     if problem.flaw or (problem.unending and discount == 1 and not trust_estimates):
         cause = problem.flaw or "With no horizon and no discount, they cannot rule out an episode that never ends."
         raise TailwiseError(f"These data cannot show that a limit holds. {cause}")
-    model = _with_final(problem, estimated_model(problem.evidence, problem.tables))
+    model = problem.with_final(estimated_model(problem.evidence, problem.tables))
     if trust_estimates:
         steps = math.inf if problem.unending else problem.evidence.horizon
         try:
@@ -113,21 +113,12 @@ def _tables(
     return {**({} if rewards is None else {REWARD: rewards}), **{column: tables[column] for column in columns}}
 
 
-def _with_final(problem: DataProblem, model: Model) -> Model:
-    if problem.payoffs is None:
-        return model
-    sign = Objective(minimise=problem.signal).sign
-    payoffs = np.append(problem.payoffs, sign * min(0, *sign * problem.payoffs))  # the unknown state has the worst
-    steps = math.inf if problem.unending else problem.evidence.horizon
-    return with_final(model, steps, payoffs[: len(model.states)], discount=problem.discount, signal=problem.signal)
-
-
 def _certified_plan(
     problem: DataProblem, estimate: Model, limits: tuple[Limit, ...], goal: Objective, settings: Settings
 ) -> Plan:
     steps, discount = problem.evidence.horizon, problem.discount
     remembered = {each.signal for each in (goal, *(limit.objective for limit in limits)) if each.measure != Mean()}
-    model = _with_final(problem, plausible_model(problem.certifier.sets, problem.tables, remembered))
+    model = problem.with_final(plausible_model(problem.certifier.sets, problem.tables, remembered))
     if problem.unending:
         worst = {}
         for signal in problem.tables:
