@@ -63,7 +63,7 @@ def test_fitted_policies_break_the_limit_and_default_ones_do_not(press):
 
 def test_plenty_of_data_costs_little(press):
     plan = from_data(sampled(press, 10**6, 0), press, LIMIT)
-    assert evaluate(plan.policy, press).reward > 0.995 * 25.834282
+    assert plan.policy.states == press.states and evaluate(plan.policy, press).reward > 0.995 * 25.834282
 
 
 @pytest.mark.parametrize("seed", range(18))
@@ -124,7 +124,7 @@ def test_an_action_that_is_declared_harmless_needs_no_data(press):
 def test_another_objective_and_the_other_method(press):
     data = sampled(press, 10**5, 1)
     careful = from_data(data, press, LIMIT, objective="worst:10%")
-    learnt = from_data(data, press, LIMIT, method="srcpo", iterations=100)
+    learnt = from_data(data, press, LIMIT, method="srcpo", iterations=60)
     first, second = (evaluate(plan.policy, press) for plan in (careful, learnt))
     assert max(first.risks["cost_damage"], second.risks["cost_damage"]) <= 3
     assert first.cvar(0.1) > second.cvar(0.1) and second.reward > max(first.reward, 24.5)

@@ -98,6 +98,7 @@ def command(
 def _describe(plan: "Plan", delta: float) -> str:
     """The plan's value, and how far it can be trusted."""
     objective, about = plan.objective, ", estimated" * plan.estimated
+    name = f"mean {objective.signal}" if objective.tau == 1 else str(objective)
     lines = [f"Mean {objective.signal}{about}: {plan.mean:.7g}"]
     if objective.tau != 1:
         lines.insert(0, f"{objective.words.capitalize()} of {objective.signal}{about}: {plan.value:.7g}")
@@ -109,16 +110,18 @@ def _describe(plan: "Plan", delta: float) -> str:
             "true risks may pass the limits."
         )
     elif plan.estimated:
-        worth = (
-            "" if plan.certified is None else ", and its {} is from {:.7g} to {:.7g}".format(objective, *plan.certified)
-        )
-        lines.append(f"With probability {1 - delta:.10g}, the policy keeps the limits on the true problem{worth}.")
+        lines.append(f"With probability {1 - delta:.10g}, the policy keeps the limits on the true problem.")
+        if plan.certified is not None:
+            side = int(objective.direction < 0)
+            lines[-1] += f" Its true {name} is then at {('least', 'most')[side]} {plan.certified[side]:.7g}."
     elif plan.exact:
         lines.append("Exact: no policy within the limits does better.")
     else:
         lines.append(f"No policy within the limits does better than {plan.bound:.7g}.")
         if plan.method == "srcpo":
             lines[-1] += " That bound is a quick one; the method lp gives a tight one."
-        elif abs(plan.bound - plan.value) > _WIDE_GAP * abs(plan.value):
+        elif (plan.policy.horizon or plan.policy.discount < 1) and abs(plan.bound - plan.value) > _WIDE_GAP * abs(
+            plan.value
+        ):
             lines[-1] += f" A greater --effort{' or more --cells' * plan.rounded} may narrow the gap."
     return "\n".join(lines)

@@ -8,6 +8,7 @@ from typing import Unpack
 
 import numpy as np
 
+from tailwise.arrays import offsets_of, owners
 from tailwise.errors import TailwiseError
 from tailwise.risk import REWARD, Chance, Limit, LimitLike, Mean, Measure, Objective, VaR, as_limits
 from tailwise.tabular.certificates.estimates import estimated_model
@@ -27,6 +28,7 @@ from tailwise.tabular.evaluation.exact import LimitReport
 from tailwise.tabular.exploration.explorer import DEFAULT_DELTA
 from tailwise.tabular.final import Final
 from tailwise.tabular.model import Model
+from tailwise.tabular.policy import Policy, RangeTable
 from tailwise.tabular.result import Plan
 from tailwise.tabular.rewards import Rewards
 
@@ -93,8 +95,7 @@ def constrain_from_data(
         plan = replace(plan, reports=tuple(replace(each, estimate=each.risk, proved=False) for each in plan.reports))
     else:
         plan = _certified_plan(problem, model, checked, goal, settings)
-    start = np.pad(problem.evidence.data.start, (0, len(plan.policy.states) - len(problem.evidence.data.states)))
-    policy = replace(plan.policy, start=start, start_known=data.known_start is not None)
+    policy = replace(plan.policy, start=model.start, start_known=data.known_start is not None)
     return replace(plan, policy=policy, model=model, estimated=True)
 
 
@@ -132,12 +133,26 @@ def _certified_plan(
         limits,
         f"These data cannot show that any policy keeps the limits with probability {1 - problem.delta:.10g}.",
     )
-    policy = plan.policy
+    policy = _on_states(plan.policy, len(estimate.states))
     if problem.unending:
         actions, _ = frugal_rule(estimate, [limit.signal for limit in limits], discount)
-        policy = continued(policy, np.pad(actions, (0, len(policy.states) - len(actions))))
+        policy = continued(policy, actions)
     certified = problem.certifier.certificate(policy, goal.measure, plan.value)
     return replace(plan, policy=policy, reports=tuple(map(_certified, plan.reports)), certified=certified)
+
+
+def _on_states(policy: Policy, count: int) -> Policy:
+    """The policy on its first `count` states, which leaves out the unknown one unless the estimate has it too."""
+    table = policy.table
+    assert isinstance(table, RangeTable)
+    rows = np.arange(len(table.offsets) - 1) % table.states < count
+    ranges = rows[owners(table.offsets)]
+    entries = ranges[owners(table.entry_offsets)]
+    offsets, entry_offsets = offsets_of(np.diff(table.offsets)[rows]), offsets_of(np.diff(table.entry_offsets)[ranges])
+    table = RangeTable(
+        count, offsets, table.lowest[ranges], entry_offsets, table.action[entries], table.chance[entries]
+    )
+    return replace(policy, states=policy.states[:count], table=table, start=None)
 
 
 def _supported(solver: Callable[[tuple[Limit, ...]], Plan], asked: tuple[Limit, ...], failure: str) -> Plan:
