@@ -151,7 +151,8 @@ class _AfterCut:
         state, trapped = model.pair_keys[:, 1], actions < 0
         risky = np.logical_or.reduceat(trapped[model.next_state] & ~model.terminal, model.pair_offsets[:-1])
         model = _with_pairs(model, np.flatnonzero(~risky | trapped[state]))
-        state, whole = model.pair_keys[:, 1], Process.of(model, discount).numbered()
+        state, whole = model.pair_keys[:, 1], Process.of(model, discount)
+        whole = whole.paying(np.arange(len(whole.reward), dtype=np.float64))
         chain = whole.rebuilt(
             whole.positions(np.flatnonzero(~trapped)), np.flatnonzero(model.pair_action == actions[state])
         )
