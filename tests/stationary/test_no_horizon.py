@@ -214,6 +214,15 @@ def test_one_huge_rare_loss_does_not_blur_the_rest():
     assert_brackets(found, 0.1 - 2 * 1e-9 * 1e7 / 0.1, 1e-5)
 
 
+@pytest.mark.parametrize("discount", [1, 0.9])
+def test_a_penalty_that_forbids_an_action_changes_nothing(discount):
+    rows = [("s", "try", "s", 0.5, -1.37), ("s", "try", None, 0.5, -math.pi), ("s", "pay", None, 1, -7.1)]
+    models = table(*rows), table(*rows, ("s", "forbidden", None, 1, -1e12))
+    plain, penalised = (plan(model, INF, objective=["worst:30%", "var:0.8"], discount=discount) for model in models)
+    for found, expected in zip(penalised, plain, strict=True):
+        assert_brackets(found, expected.value, 1e-4)
+
+
 def test_a_rule_that_never_ends_is_refused_or_reported():
     with pytest.raises(TailwiseError, match=r"not finite.*action 'wait' in state 'depot'"):
         evaluate({"depot": "wait"}, route(), horizon=INF)

@@ -53,9 +53,11 @@ class Centred:
         self.mean, self.spread = np.append(reduction.mean, 0.0), np.append(reduction.spread, 0.0)
         self.greedy, self.steps = reduction.greedy, float(reduction.steps[roots].max())
         self.advantage = reduction.advantage
-        # With a discount no total is beyond this reach; without one, such totals are too rare to need knots.
+        # With a discount no total is beyond this reach; without one, such totals are too rare to need knots. The
+        # losses of other pairs than the greedy ones do not count, so a penalty that forbids an action costs no digits.
+        counted = process.reward[process.marked(self.greedy)[process.outcome_pair] | (process.reward > 0)]
         rest = 1 / (1 - process.discount) if process.discount < 1 else 100.0
-        largest = max(float(np.abs(process.reward).max()), 1e-6 * float(np.abs(self.mean).max()), lattice or 0.0)
+        largest = max(float(np.abs(counted).max()), 1e-6 * float(np.abs(self.mean).max()), lattice or 0.0)
         self.reach = max(rest * largest, 100 * float(self.spread.max())) or 1.0
         self.unit = 2.0 ** math.ceil(math.log2(4 * self.reach + np.abs(self.mean).max()) - 51)
         self.lattice = lattice if lattice and lattice > 1e3 * self.unit else 0.0
