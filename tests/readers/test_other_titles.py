@@ -102,6 +102,18 @@ def test_slips_in_short_names_and_numbers():
     assert suggest("PIT", ["road", "pit"]) == "Did you mean 'pit'?"
 
 
+@pytest.mark.parametrize("printed", ["b'wreck'", "'wreck'", "Place.WRECK", "**wreck**"])
+def test_a_name_as_python_prints_it_is_a_slip(printed):
+    assert list(near_misses(["wreck"], [printed, "north.wreck"])) == [("wreck", printed)]
+
+
+def test_short_names_in_two_spellings():
+    log = voyages()
+    with pytest.raises(tw.TailwiseError, match="'Up' is spelt 'up'"):
+        tw.read_log(log.assign(action=np.where(log.index == 3, "Up", "up")))
+    assert tw.read_log(log.assign(action=np.where(log.index == 3, "Aa", "AA"))).actions == ("AA", "Aa")
+
+
 def test_a_log_is_told_from_a_problem_despite_its_titles(tmp_path):
     path = tmp_path / "table.csv"
     for header, expected in (("run,obs,act,next_obs,term", True), ("state,action,next_state,Pr,terminal", False)):

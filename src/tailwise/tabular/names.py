@@ -20,6 +20,8 @@ _SPACING = re.compile(r"(?<![0-9])[ _]|[ _](?![0-9])")  # but 1_12 is not 11_2
 _CONSTRUCTOR = re.compile(r"\b(?:np\.\w+(?=\()|array(?=\()|tensor(?=\()|c(?=\()|np\.(?=True_|False_))|, *dtype=[\w.]+")
 _ITEM = r"""[-+]?[0-9]+(?:\.[0-9]*)?(?:e[-+]?[0-9]+)?|True_?|False_?|'[^']*'|"[^"]*\""""
 _SEQUENCE = re.compile(rf"[(\[\s]*+(?:{_ITEM})(?:[()\[\],\s]++(?:{_ITEM}))*+[)\],\s]*")
+# What printing may put round a name: b'wreck', State.WRECK, **wreck**.
+_WRAPPING = re.compile(r"""^(?:b(?=['"]))?(['"`]|\*\*)(.+)\1$|^[A-Z]\w+\.(?=[A-Z][A-Z_0-9]+$)""")
 # What tells the members of a family apart: fault1 and fault2, zone_a and zone_b, bayA and bayB.
 _LABEL = re.compile(r"-?[0-9]+|(?<![^\W\d_])[^\W\d_](?![^\W\d_])|(?<=[a-z])[A-Z]$")
 
@@ -112,7 +114,7 @@ def _slips(name: str) -> list[object]:
     """Forms of a name, one of which it shares with each of its near misses."""
     if name.isdecimal():
         return [name.lstrip("0") or "0"]
-    plain = re.sub(r"[0-9]*\.[0-9]+", lambda number: f"{float(number[0]):.12g}", folded(name))
+    plain = re.sub(r"[0-9]*\.[0-9]+", lambda number: f"{float(number[0]):.12g}", folded(_WRAPPING.sub(r"\2", name)))
     plain = re.sub(r"(?<![0-9.])0+(?=[0-9])", "", plain)
     if len(plain) < 3 or not re.search(r"[^\W\d]{3}", plain):
         return [plain]

@@ -199,7 +199,8 @@ class Table:
         """Refuse "Left" beside "left" in the result of `names`, where no other check would give the slip away."""
         spellings: dict[str, int] = {}
         for code, name in enumerate(() if settings().exact_names else names):
-            worded = any(map(str.isalpha, name)) and len(plain := folded(name)) > 2
+            # Case is all that tells r from R, or Aa from AA.
+            worded = any(map(str.isalpha, name)) and (len(plain := folded(name)) > 2 or len(set(plain)) > 1)
             if worded and (other := spellings.setdefault(plain, code)) != code:
                 rows = {names[each]: (np.array(columns) == each).any(axis=0) for each in (code, other)}
                 rare, usual = sorted(rows, key=lambda each: rows[each].sum())
