@@ -152,3 +152,10 @@ def test_a_saved_spectrum_of_ones_own_is_printed_briefly(press, press_csv, tmp_p
 def test_a_fault_in_a_cost_table_names_that_table(press_csv, tmp_path):
     (table := tmp_path / "costs.csv").write_text("next_state,cost_damage\nbrokn,1\n*,0\n")
     assert "table for the cost 'cost_damage'" in run("constrain", press_csv, *ARGUMENTS, "--cost", table).stderr
+
+
+def test_the_manuals_python_runs(press_csv, tmp_path, monkeypatch):
+    page = (press_csv.parents[1] / "docs" / "constraints.md").read_text("utf-8")
+    monkeypatch.chdir(tmp_path)
+    exec(page.split("```python\n")[1].split("```")[0].replace("examples/press.csv", press_csv.as_posix()), found := {})
+    assert found["action"] in ("gentle", "hard") and found["plan"].risks["cost_damage"] <= 2

@@ -53,15 +53,17 @@ class Axis:
 
     def risk(self, summary: Floats) -> float:
         """Exact for a policy within the limit; one beyond the cap may be overstated."""
-        body = np.sum(self.widths * self.spectrum.tail_weight(summary[self.cells]))
-        return float(self.values[0] + body + self.excess_weight * summary[self.cells.stop] + sum(summary[self.margin]))
+        body = (self.widths * self.spectrum.tail_weight(summary[self.cells])).sum()
+        return float(
+            self.values[0] + body + self.excess_weight * summary[self.cells.stop] + sum(summary[self.margin].tolist())
+        )
 
     def masses(self, summary: Floats) -> Floats:
         """The probability of each total."""
         return np.maximum(-np.diff(summary[self.cells], prepend=1.0, append=0.0), 0.0)
 
     def slope(self, tails: Floats) -> Floats:
-        return self.spectrum.density(1 - np.clip(tails, _LEAST_TAIL, 1))
+        return self.spectrum.density(1 - tails.clip(_LEAST_TAIL, 1))
 
     def chord_slope(self, low: Floats, high: Floats) -> Floats:
         wide = high - low > 1e-9 * high
@@ -71,7 +73,7 @@ class Axis:
     def row(self, slopes: Floats, through: Floats, size: int) -> Floats:
         """The risk with h replaced, in each cell, by the line of that slope through h at that tail mass."""
         row = np.zeros(size)
-        row[CONSTANT] = self.values[0] + np.sum(self.widths * (self.spectrum.tail_weight(through) - slopes * through))
+        row[CONSTANT] = self.values[0] + (self.widths * (self.spectrum.tail_weight(through) - slopes * through)).sum()
         row[self.cells], row[self.cells.stop], row[self.margin] = self.widths * slopes, self.excess_weight, 1.0
         return row
 
@@ -144,12 +146,14 @@ class Augmented:
         """What the passes pay, for a total of `row` less its constant."""
         charge_weights = np.array([row[axis.cells.stop] for axis in self.axes])
         final = np.zeros(self.graph.width[-1])
+        if not np.count_nonzero(row[CONSTANT + 1 :]):  # the reward alone
+            return sweeps.Payoff(float(row[REWARD]), charge_weights, final, _NO_TABLE)
         for axis, weight in zip(self.axes, charge_weights, strict=True):
             by_total = -weight * axis.totals
-            by_total[1:] += np.cumsum(row[axis.cells])
+            by_total[1:] += row[axis.cells].cumsum()
             final += by_total[axis.total_of]
-        weights = np.concatenate([row[axis.margin] for axis in self.axes])
-        bonus = weights @ self.margins if weights.any() else _NO_TABLE
+        weights = [row[axis.margin.start] for axis in self.axes[: len(self.margins)]]
+        bonus = weights @ self.margins if any(weights) else _NO_TABLE
         return sweeps.Payoff(float(row[REWARD]), charge_weights, final, bonus)
 
     def maximum(self, row: Floats) -> float:
@@ -168,8 +172,8 @@ class Augmented:
         summary[REWARD] = totals[0]
         for index, (axis, mean) in enumerate(zip(self.axes, means, strict=True)):
             mass = np.bincount(axis.total_of, final, len(axis.totals))
-            summary[axis.cells] = np.minimum(np.cumsum(mass[:0:-1])[::-1], 1.0)
-            summary[axis.cells.stop] = mean - np.sum(mass * axis.totals)
+            summary[axis.cells] = np.minimum(mass[:0:-1].cumsum()[::-1], 1.0)
+            summary[axis.cells.stop] = mean - (mass * axis.totals).sum()
             summary[axis.margin] = totals[1 + index : 2 + index]
         self.spent += self.unrolled.work + _PASS_WORK
         return summary

@@ -161,7 +161,7 @@ class _Stepper:
             missed = np.minimum(np.abs(violations - learner.predicted), _MAX_MISS)
             learner.margin = 0.5 * learner.margin + 0.75 * missed
         excess = fisher[1:, 0] + (violations + learner.margin + 1e-9) / size
-        ridge = 1e-9 * np.trace(fisher[1:, 1:]) + 1e-30
+        ridge = 1e-9 * fisher[1:, 1:].trace() + 1e-30
         root = np.linalg.cholesky(fisher[1:, 1:] + ridge * np.eye(len(violations)))
         multipliers = nnls(root.T, np.linalg.solve(root, excess))[0]
         multipliers /= max(1.0, multipliers.max() / _MAX_MULTIPLIER)
@@ -169,7 +169,7 @@ class _Stepper:
         direction /= max(1.0, math.sqrt(max(direction @ fisher @ direction, 0.0)) / (_FIRST_RADIUS * decay))
         learner.predicted = violations + fisher[1:] @ direction
         change = direction @ advantages
-        learner.policy *= np.exp(np.clip(change, -_MAX_CHANGE, _MAX_CHANGE, out=change), out=change)
+        learner.policy *= np.exp(change.clip(-_MAX_CHANGE, _MAX_CHANGE, out=change), out=change)
         np.maximum(learner.policy, _LEAST_CHANCE, out=learner.policy)
         augmented.normalised(learner.policy)
 
