@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -99,7 +100,7 @@ def behaviour(source: TaskSource, method: str, preset: str, common: Any, changes
     small = settings.miniature()
     found = {f"the setting {name}": repr(value) for name, value in settings if value != getattr(small, name)}
     found["the evaluation's episodes"] = repr(task.evaluation_episodes)
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):  # it is never safe
         folder = Path(scratch)
         training.train(task, folder, small, 0)
         evaluate(folder, source, folder, _MINIATURE_EPISODES, 0)
