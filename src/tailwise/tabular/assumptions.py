@@ -55,6 +55,7 @@ def check_data(
     tables = {signal: rewards, **(costs or {})}
     for table in tables.values():
         table.check_names(data.states, data.actions, complete=data.offered is not None)
+        table.check_endings(data.keys, data.start, data.states)
     if not data.per_step and any(_changes_with_step(table, horizon) for table in tables.values()):
         if not data.is_logged:
             raise TailwiseError(
