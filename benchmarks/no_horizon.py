@@ -87,6 +87,15 @@ def slippery_grid(side: int, real: bool = False, seed: int = 0) -> Model:
     return Model.from_outcomes(state, action, after, chance, -cost[state], terminal=after == side**2 - 1)
 
 
+def stages(count: int, width: int, seed: int = 0) -> Model:
+    """Pass `count` stages of `width` places each. Two ways lead on from each place, and each has two outcomes."""
+    random = np.random.default_rng(seed)
+    state, action, _ = np.indices((count * width, 2, 2)).reshape(3, -1)
+    stage = state // width + 1
+    after = stage % count * width + (state + random.integers(-2000, 2001, len(state))) % width
+    return Model.from_outcomes(state, action, after, 0.5, -random.integers(1, 6, len(state)), terminal=stage == count)
+
+
 def lost_sales(lead_time: int, most_order: int, most_stock: int) -> Model:
     """Zipkin (2008): Poisson(5) demand, holding costs 1 and a lost sale 4. A state is the stock and the orders due."""
     chances = poisson.pmf(np.arange(17), 5)
@@ -150,6 +159,7 @@ def main() -> None:
     if given.large:
         compare("lost sales, large", lost_sales(4, 7, 26), 0.05, 0.95, 0.01)
         compare("grid", slippery_grid(500), 0.1)
+        compare("stages", stages(100, 10_000), 0.1)
         compare("random", random_problem(100_000, 20, actions=2, outcomes=2), 0.05, 0.9, 0.01)
 
 

@@ -77,7 +77,7 @@ def _idle(reduction: Reduction) -> Bools:
     """The states from which the rule pays nothing more. No policy does better there, so they are as good as ends."""
     chain = reduction.process.following(reduction.greedy)
     paying = chain.leading_to(np.unique(chain.outcome_state[chain.reward != 0]), np.ones(chain.count, np.bool_))[1]
-    idle = reduction.spread_out(paying[:-1], 0.0) < 0
+    idle = reduction.spread_out(paying[:-1].astype(np.float64), 0.0) < 0
     return np.asarray(idle & (reduction.offset[: len(idle)] == 0))
 
 

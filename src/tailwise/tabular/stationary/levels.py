@@ -38,12 +38,13 @@ class Levels:
         least, self.usable = graphs.shortest_paths(offsets, process.outcome_state[outcomes], -units[outcomes], end)
         if not self.usable:
             return
+        # An outcome's cost is what it loses of the best possible total; a state's entry, the least cost of reaching it.
         cost = least[process.successor] - least[process.outcome_state] - units
         entry = graphs.shortest_paths(process.leaving, process.successor, cost, np.unique(roots))[0]
         entry = np.minimum(entry, _NEVER)
         going = (process.successor < process.count) & (entry[process.outcome_state] + cost < _NEVER)
         lag = np.where(going, cost + entry[process.outcome_state] - entry[process.successor], _NEVER)
-        # Within a wave, a state comes after those that it needs from the same wave.
+        # `lag` counts the waves back to an outcome's result. A state comes after those with no lag.
         label = graphs.strong_components(process.leaving, process.successor, lag == 0)[:-1]
         self._order = order = np.argsort(label, kind="stable")
         components = group_offsets(label[order])
@@ -62,8 +63,8 @@ class Levels:
             cost[outcome] + mean_cost[target],
         )
         self._slots = np.diff(process.state_offsets)[order].astype(np.uint32), reduction.advantage[self._pairs] / step
-        cyclic, entry = looping[order[components[:-1]]], entry[order].astype(np.int64)
-        self._states = components, cyclic, entry, position[roots], mean_cost[order]
+        cyclic, first_wave = looping[order[components[:-1]]], entry[order].astype(np.int64)
+        self._states = components, cyclic, first_wave, position[roots], mean_cost[order]
         self._greedy = 4 * rows[0][:-1].astype(np.int64) + (reduction.greedy - process.state_offsets[:-1])[order]
         self._best, self._roots = -least[:-1], roots
         self._root_cost, self._root_mean = mean_cost[roots], reduction.mean[roots]
