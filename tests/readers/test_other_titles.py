@@ -76,6 +76,12 @@ def test_rewards_that_would_be_paid_elsewhere_or_never(road, lines, message):
         tw.read_rewards(table(*lines)).applied_to(road, 2)
 
 
+def test_a_log_shows_too_that_a_reward_is_never_paid():
+    rewards = tw.read_rewards(table("state,reward", "wreck,-4", "*,1"))
+    with pytest.raises(tw.TailwiseError, match="'wreck' can never be paid"):
+        tw.plan_from_data(tw.read_log(voyages()), rewards, 1)
+
+
 def test_a_table_may_describe_its_states_and_list_them_all(road):
     rewards = tw.read_rewards(table("state,label,note,reward", "pit,pit,deep,-1", "low,low,high,-1", "high,high,,2"))
     assert rewards.applied_to(road, 2).reward.tolist() == [-1, -1, -1, 2]
