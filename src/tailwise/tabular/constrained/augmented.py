@@ -148,7 +148,7 @@ class Augmented:
         final = np.zeros(self.graph.width[-1])
         if not np.count_nonzero(row[CONSTANT + 1 :]):  # the reward alone
             return sweeps.Payoff(float(row[REWARD]), charge_weights, final, _NO_TABLE)
-        for axis, weight in zip(self.axes, charge_weights, strict=True):
+        for axis, weight in zip(self.axes, charge_weights.tolist(), strict=True):
             by_total = -weight * axis.totals
             by_total[1:] += row[axis.cells].cumsum()
             final += by_total[axis.total_of]
@@ -167,10 +167,10 @@ class Augmented:
 
     def summarise(self, policy: Floats = _NO_TABLE, occupancy: Floats = _NO_TABLE, share: float = 1.0) -> Floats:
         """The summary of a table, or else of the last `maximum`. `share` of its occupancy is added to `occupancy`."""
-        summary = np.ones(self.size)
+        summary = np.empty(self.size)
         totals, means, final = sweeps.forward(self.graph, policy, self._choices, self.margins, share, occupancy)
-        summary[REWARD] = totals[0]
-        for index, (axis, mean) in enumerate(zip(self.axes, means, strict=True)):
+        summary[REWARD], summary[CONSTANT] = totals[0], 1.0
+        for index, (axis, mean) in enumerate(zip(self.axes, means.tolist(), strict=True)):
             mass = np.bincount(axis.total_of, final, len(axis.totals))
             summary[axis.cells] = np.minimum(mass[:0:-1].cumsum()[::-1], 1.0)
             summary[axis.cells.stop] = mean - (mass * axis.totals).sum()

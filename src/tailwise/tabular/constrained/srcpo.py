@@ -140,6 +140,7 @@ class _Stepper:
 
     def __init__(self, augmented: Augmented, bounds: Floats) -> None:
         self._augmented, self._occupancy = augmented, augmented.new_table()
+        self._identity = np.eye(len(bounds))
         self._advantages = np.empty((1 + len(bounds), len(self._occupancy)))
         span = sum(augmented.maximum(sign * augmented.reward_row) for sign in (1, -1))
         low, high = augmented.problem.extremes.T
@@ -153,8 +154,9 @@ class _Stepper:
     def step(self, learner: _Learner, violations: Floats, decay: float) -> None:
         """Improve the policy that was summarised last; `violations` are its scaled sub-risks less the limits."""
         augmented, advantages, size = self._augmented, self._advantages, _FIRST_STEP * decay
-        for row, scale, out in zip((augmented.reward_row, *learner.rows), self.scales, advantages, strict=True):
-            augmented.advantages(row / scale, learner.policy, out)
+        augmented.advantages(augmented.reward_row / self.scales[0], learner.policy, advantages[0])
+        for index in range(len(violations)):
+            augmented.advantages(learner.rows[index] / self.scales[1 + index], learner.policy, advantages[1 + index])
         fisher = (advantages * self._occupancy) @ advantages.T
         if learner.predicted is not None:
             # Aim inside the limit by 1.5 times a moving average of how far the linear prediction was off.
@@ -162,10 +164,10 @@ class _Stepper:
             learner.margin = 0.5 * learner.margin + 0.75 * missed
         excess = fisher[1:, 0] + (violations + learner.margin + 1e-9) / size
         ridge = 1e-9 * fisher[1:, 1:].trace() + 1e-30
-        root = np.linalg.cholesky(fisher[1:, 1:] + ridge * np.eye(len(violations)))
+        root = np.linalg.cholesky(fisher[1:, 1:] + ridge * self._identity)
         multipliers = nnls(root.T, np.linalg.solve(root, excess))[0]
         multipliers /= max(1.0, multipliers.max() / _MAX_MULTIPLIER)
-        direction = size * np.append(1.0, -multipliers)
+        direction = size * np.concatenate(([1.0], -multipliers))
         direction /= max(1.0, math.sqrt(max(direction @ fisher @ direction, 0.0)) / (_FIRST_RADIUS * decay))
         learner.predicted = violations + fisher[1:] @ direction
         change = direction @ advantages
