@@ -12,6 +12,7 @@ from tailwise.risk import Objective, parse_measure
 from tailwise.tabular.readers.policies import read_policy
 from tailwise.tabular.stationary.cuts import cut, mean_rule
 from tailwise.tabular.stationary.problem import UnendingProblem
+from tailwise.tabular.stationary.thresholds import Loss
 from tailwise.tasks.problems import load_problem
 
 INF = math.inf
@@ -256,6 +257,14 @@ def test_long_discounted_horizons_agree_with_the_lattice_planner(monkeypatch, ho
     assert (found.policy.horizon, found.policy.table.steps) == (horizon, 20 if horizon == 20 else 1)
     assert max(found.value, rounded.value) <= min(found.bound, rounded.bound) < found.value + 1e-3 * abs(found.value)
     assert found.objective.value(rollouts(found.policy, model, 20_000)) == pytest.approx(found.value, abs=0.1)
+
+
+def test_one_sweep_gives_the_optimum_for_every_budget():
+    measure = parse_measure("worst:50%")
+    found = UnendingProblem(route()).by_budget(measure, Loss.of(measure), -60)
+    budgets = np.arange(-30, -61, -5)
+    shortfalls = np.minimum(0.1 * (budgets + 90), np.maximum(budgets + 55, 0))
+    assert found.budget == pytest.approx(budgets) and found.value == pytest.approx(budgets - 2 * shortfalls)
 
 
 def test_cuts():

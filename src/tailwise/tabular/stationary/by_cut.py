@@ -44,7 +44,7 @@ def plan_by_cut(problem: UnendingProblem, measure: Measure, finite: FinitePlanne
         steps, ranges = cut(model, discount, share, {REWARD: model.reward})
         found = finite(model, steps, None, rest)
         value, bound = found.value + ranges[REWARD][0], found.bound + ranges[REWARD][1]
-    table = _continued(found.policy.table, reduction.greedy_actions, _idle(reduction) & (discount == 1))
+    table = continued(found.policy.table, reduction.greedy_actions, _idle(reduction) & (discount == 1))
     policy = replace(found.policy, table=table, horizon=None, planned=mean.policy.planned, objective=Objective(measure))
     return replace(found, policy=policy, model=model, value=float(value), bound=float(bound))
 
@@ -121,7 +121,7 @@ def _merged(reduction: Reduction, steps: int) -> tuple[Model, int, Floats]:
     return merged, steps, np.append(reduction.mean, np.zeros(len(starts)))
 
 
-def _continued(table: Table, actions: Ints, idle: Bools) -> Table:
+def continued(table: Table, actions: Ints, idle: Bools) -> Table:
     """`table` with one more step, which takes `actions` whatever the memory; as do `idle` states at every step."""
     assert isinstance(table, WindowTable)
     greedy, none = np.vstack((table.greedy, actions.astype(table.greedy.dtype))), np.zeros_like(actions)

@@ -70,18 +70,23 @@ class Levels:
         self._root_cost, self._root_mean = mean_cost[roots], reduction.mean[roots]
         self._sweeps: dict[tuple[float, bool], _Sweep] = {}
 
-    def solve(self, measure: Measure, loss: Loss, offset: Floats, work: float) -> Solution | None:
-        """The optimum, or None if it would take more than `work` updates. Root r's totals are `offset[r]` higher."""
+    def solve(
+        self, measure: Measure, loss: Loss, offset: Floats, work: float, lowest: float | None = None
+    ) -> Solution | None:
+        """The optimum, or None if it would take more than `work` updates. Root r's totals are `offset[r]` higher.
+
+        With `lowest`, the solution has an entry for each budget of the one root, from the best total down to that.
+        """
         count, outcomes, best = len(self._order), len(self._targets[0]), self._best[self._roots]
         most = int(min(work / outcomes, _MOST_RESULTS / len(self._roots) + 100))
         if 32 * (min(self._most_lag, most) + 1) * count > _MEMORY:
             most = int(_MEMORY / 32 / count)
         places = 2 ** math.ceil(math.log2((min(self._most_lag, most) + 2) * count))
-        wanted = np.zeros(len(best))
+        wanted = None if lowest is None else np.maximum(np.ceil(best - (lowest - offset) / self._step), 0)
         if isinstance(measure, Chance):
             threshold = (measure.threshold - offset) / self._step
             wanted = np.maximum(np.floor(best - threshold + SUM_NOISE * (np.abs(threshold) + 0.01)), -1)
-        if (wanted if isinstance(measure, Chance) else 1.2 * self._root_cost).max() >= most:
+        if (1.2 * self._root_cost if wanted is None else wanted).max() >= most:
             return None
         key = loss.slope, loss.is_step
         sweep = self._sweeps.pop(key, None) or _Sweep(places, self._greedy, len(best))
@@ -105,18 +110,23 @@ class Levels:
         budget, mean = (best - level) * self._step + offset, self._root_mean + gain * self._step + offset
         return Solution(self._runs(sweep), self._step, budget, value, value, mean)
 
-    def _choose(self, measure: Measure, loss: Loss, wanted: Floats, sweep: "_Sweep") -> tuple[Ints, Floats] | None:
-        """Each root's best level and its value, once no higher level can be better."""
+    def _choose(
+        self, measure: Measure, loss: Loss, wanted: Floats | None, sweep: "_Sweep"
+    ) -> tuple[Ints, Floats] | None:
+        """Each root's best level and its value, once no higher level can be better; or those that are `wanted`."""
         if not sweep.waves:
             return None
-        losses, gains, roots = sweep.history[:, 0], sweep.history[:, 1], np.arange(len(wanted))
-        if isinstance(measure, Chance):
+        losses, gains, roots = sweep.history[:, 0], sweep.history[:, 1], np.arange(len(self._roots))
+        if wanted is not None and isinstance(measure, Chance):
             level = wanted.astype(np.int64)
             return (level, np.where(level < 0, 1.0, losses[level, roots])) if level.max() < sweep.waves else None
         if isinstance(measure, VaR):
             kept = losses <= complement(measure.level) * (1 + SUM_NOISE)
             return (kept.argmax(axis=0), -1.0 * kept.argmax(axis=0)) if kept.any(axis=0).all() else None
         values = -np.arange(sweep.waves)[:, None] - loss.scale * losses
+        if wanted is not None:
+            count = int(wanted[0]) + 1
+            return (np.arange(count), values[:count, 0]) if count <= sweep.waves else None
         top = values.max(axis=0)
         # By Jensen's inequality, this is the most that any later level can give.
         if (-sweep.waves - loss.scale * loss.slope * (self._root_cost - sweep.waves) > top).any():

@@ -8,12 +8,12 @@ from tailwise.tabular.lattice import Lattice
 from tailwise.tabular.policy import NO_MEMORY, Memory, Policy, RangeTable, RescaledBudget
 from tailwise.tabular.result import Plan
 from tailwise.tabular.stationary.problem import UnendingProblem
-from tailwise.tabular.stationary.thresholds import Loss
+from tailwise.tabular.stationary.thresholds import Loss, Solution
 
 
-def plan_without_clock(problem: UnendingProblem, measure: Measure) -> Plan:
-    """The plan for a measure that `problem` covers."""
-    model, found = problem.model, problem.solve(measure)
+def plan_without_clock(problem: UnendingProblem, measure: Measure, found: Solution | None = None) -> Plan:
+    """The plan for a measure that `problem` covers, from a solution that is already `found` if there is one."""
+    model, found = problem.model, found or problem.solve(measure)
     count, runs = len(model.states), problem.reduction.restored(found.runs)
     offsets, size = offsets_of(np.bincount(runs.state, minlength=count)), len(runs.state)
     actions = model.pair_action[runs.pair]

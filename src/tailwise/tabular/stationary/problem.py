@@ -57,6 +57,11 @@ class UnendingProblem:
         exact = self._levels and self._levels.solve(measure, loss, self._offset, self.effort * _LEVEL_WORK)
         return exact or self._grid.solve(measure, loss, self.tolerance, self.effort)
 
+    def by_budget(self, measure: Measure, loss: Loss, lowest: float) -> Solution | None:
+        """The optimum for each first budget from `lowest` up, where the exact sweep serves. There must be one root."""
+        work = self.effort * _LEVEL_WORK
+        return self._levels.solve(measure, loss, self._offset, work, lowest) if self._levels else None
+
     def whole(self, at_roots: Floats, measure: Measure | None = None) -> float:
         """A figure of a `Solution`, for the problem's own start."""
         return float(self._shares @ at_roots) * (1.0 if isinstance(measure, Chance) else self.scale)
