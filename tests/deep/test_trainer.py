@@ -101,7 +101,7 @@ class Steadiness:
         return Step(actions + 1, 1.0 * same, np.zeros((len(actions), 0)), same & False)
 
 
-@pytest.mark.parametrize("repeats", [(1, 3), (3, 1)])
+@pytest.mark.parametrize("repeats", [(1, 3), (3, 1), (1, 1, 3)])
 def test_the_better_start_wins_a_race_which_resumes_anywhere(tmp_path, repeats):
     task = Task("steadiness", Steadiness, 1, 1, 7, ())
     sizes = {"steps": 288, "environments": 2, "segment": 12, "critic_steps": 1, "validation_episodes": 2}

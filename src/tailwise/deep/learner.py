@@ -12,7 +12,7 @@ from tailwise.deep.methods import load_method
 from tailwise.deep.networks import StepFailed
 from tailwise.deep.policy import DeepPolicy
 from tailwise.deep.rollout import Batch, Collector, Episodes
-from tailwise.deep.schedule import Timetable, has_settled
+from tailwise.deep.schedule import Timetable, clear_gain, has_settled
 from tailwise.deep.selection import Row, Selection
 from tailwise.deep.settings import Settings
 from tailwise.deep.states import State, module_state, nest, part_of
@@ -27,6 +27,7 @@ _KL_ROWS = 512
 _UNTRAINED_UPDATES = 3
 # A longer hold learns sooner but may end lower, so it wins a race only by this share of all that was gained in it.
 _RACE_MARGIN = 0.1
+_USUAL_HOLDS = 2  # any longer ones are raced only while no start has learned anything
 # The share of a run, and of a start's time in a race, in which the objective moves from the mean to the tail.
 _TAIL_BY, _TAIL_BY_IN_A_RACE = 0.3, 0.6
 
@@ -58,7 +59,8 @@ class Learner:
         self._timetable = Timetable(settings.updates)
         orders = (True,) if task.objective == Objective() else (True, False)
         self._starts = [Start(repeat, first) for repeat in settings.repeats or [settings.repeat] for first in orders]
-        self._timetable.plan_race(len(self._starts), settings.race_updates)
+        self._usual_starts = min(len(self._starts), _USUAL_HOLDS * len(orders))
+        self._timetable.plan_race(len(self._starts), self._usual_starts, settings.race_updates)
         self._begin(0)
         self._leader: dict[str, Any] = {}  # the best start of a race so far, and its state
         self._leader_state: State = {}
@@ -243,6 +245,8 @@ class Learner:
         margin = _RACE_MARGIN * float(np.ptp([gain, *self._history[:, 0]])) * longer
         if gain - margin > self._leader.get("gain", -np.inf):
             self._leader, self._leader_state = {"gain": gain, "start": self._start}, state
+        if self._start + 1 >= self._usual_starts and clear_gain(self._leader_state["history"]):
+            self._timetable.race_end = self.updates
         if self._timetable.racing:
             self._begin(self._start + 1)
             self.warm_up()

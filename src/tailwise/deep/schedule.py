@@ -36,9 +36,11 @@ class Timetable:
         """The updates so far; in a race, only those of the start that made the last one."""
         return (self.updates - 1) % self.race_length + 1 if 0 < self.updates <= self.race_end else self.updates
 
-    def plan_race(self, starts: int, length: int) -> None:
-        """A race takes at most a third of the run, and is left out if that would make it too short to tell."""
-        if starts > 1 and (affordable := min(length, self.last // (3 * starts))) >= min(length, _SHORTEST_LAP):
+    def plan_race(self, starts: int, usual: int, length: int) -> None:
+        """The `usual` starts take at most a third of the run. A race that would be too short to tell is left out."""
+        if starts > 1 and (affordable := min(length, self.last // max(3 * usual, 2 * starts))) >= min(
+            length, _SHORTEST_LAP
+        ):
             self.race_length, self.race_end = affordable, affordable * starts
 
     def tick(self) -> None:
@@ -60,13 +62,19 @@ class Timetable:
         self.progress = min(self.progress, max(0.5, self.updates / self.last))
 
 
-def has_settled(history: Floats) -> bool:
-    """Whether a run has learned something, and its last quarter was like the one before and within the limits.
+def clear_gain(history: Floats) -> float:
+    """What a run has gained, or 0 if that could be chance.
 
     `history` has a row for each update: the objective's value as a gain, and the greatest share of a limit used.
     """
-    *_, before, latest = np.array_split(history, 4)
-    gain, used = np.median(latest, axis=0)
-    gained = gain - history[: len(history) // 10 + 1, 0].mean()
-    flat = abs(gain - np.median(before[:, 0])) < _FLAT * gained
-    return bool(flat and gained > 3 * latest[:, 0].std() and used <= 1)
+    if len(history) < 4:
+        return 0.0
+    latest = np.array_split(history[:, 0], 4)[-1]
+    gained = float(np.median(latest) - history[: len(history) // 10 + 1, 0].mean())
+    return gained if gained > 3 * latest.std() else 0.0
+
+
+def has_settled(history: Floats) -> bool:
+    """Whether a run has learned something, and its last quarter was like the one before and within the limits."""
+    *_, before, latest = (np.median(quarter, axis=0) for quarter in np.array_split(history, 4))
+    return bool(abs(latest[0] - before[0]) < _FLAT * clear_gain(history) and latest[1] <= 1)

@@ -8,7 +8,7 @@ import numpy as np
 from tailwise.deep.task import Task
 
 _AIM = 0.7
-_HOLD = 4
+_HOLD, _LONG_HOLD = 4, 10
 _LEAST_DECISIONS = 50  # in an episode, for holding actions to be tried
 _SHORT = 100  # steps in an episode whose reward needs no discount
 # The worst episode of early training is often very bad, and it can take this many episodes to rule out its like.
@@ -30,7 +30,7 @@ def general_tuning(task: Task, rows: int) -> dict[str, Any]:
         "environments": rows,
         "segment": segment,
         # Holding an action makes the noise explore further, and the discount look further ahead.
-        "repeats": (1, _HOLD) if length >= _HOLD * _LEAST_DECISIONS and not task.masked else None,
+        "repeats": (1, _HOLD, _LONG_HOLD) if length >= _HOLD * _LEAST_DECISIONS and not task.masked else None,
         "decision_discount": 1.0 if length <= _SHORT else 0.99,
         "least_deviation": 1e-8,
         "noise": (0.5, 0.1),
