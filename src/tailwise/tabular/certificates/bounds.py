@@ -20,8 +20,10 @@ from tailwise.tabular.certificates.sets import ConfidenceSets
 from tailwise.tabular.policy import NO_MEMORY, Budget, Memory, Policy, WindowTable, action_type
 from tailwise.tabular.rewards import Rewards
 
-# Up to this many outcomes, each side of a bound gets sets tilted its way. That narrows it by a few percent.
+# Up to this many outcomes, each side of a bound gets sets tilted its way. That narrows it by a percent or two.
 _MOST_TILTED_OUTCOMES = 20_000
+# A bound that took less work than this is found again case by case, which brings it about this much nearer.
+_MOST_SPLIT_WORK, _SPLIT_GAIN = 1.5e7, 0.03
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +38,8 @@ class Certifier:
     tolerance: float = 1e-3
     # Graphs depend on the evidence alone, so copies with other sets share them.
     graphs: dict[Policy | None, Graph] = field(default_factory=dict)
+    # See `ConfidenceSets.cases`. Three parts make six cases.
+    parts: int = 3
 
     def bounds(self, policy: Policy, measure: Measure, estimate: float | None = None) -> tuple[float, float]:
         """The least and the greatest true value of `policy`, in the signal's own sign."""
@@ -67,10 +71,16 @@ class Certifier:
 
         An `estimate` of the score saves needless precision. The score is known to be at `least` this.
         """
-        search = self._search(policy, measure, side, estimate, least)
-        if search.recursion.followed:
-            return search.by_passes()
-        return search.by_aversions()[0] if search.is_exponential else search.on_lattices()[0]
+        question = policy, measure, side, estimate, least
+        if self._direction is None:
+            return self._search(self.sets, *question).score()
+        search = self._search(next(self.sets.cases(-side * self._direction, 1)), *question)
+        score = search.score()
+        gain = 0 if estimate is None else _SPLIT_GAIN * abs(score - estimate)
+        if self.parts == 1 or gain <= self.tolerance * abs(score) or sum(search.recursion.work) > _MOST_SPLIT_WORK:
+            return score
+        cases = self.sets.cases(-side * self._direction, self.parts)
+        return side * max(side * score, min(side * self._search(sets, *question).score() for sets in cases))
 
     def robust_policy(
         self, measure: Measure, side: int = WORST, aim: Memory | None = None
@@ -80,7 +90,7 @@ class Certifier:
         If `aim` is a budget, the policy starts from that. Its own would be a quantile of the worst case, which is so
         low that aiming for it gives up much of the true value for a little of the certified one.
         """
-        search = self._search(None, measure, side, None, -np.inf)
+        search = self._search(self.sets, None, measure, side, None, -np.inf)
         if not (search.is_exponential or has_one_threshold(measure) or not measure.convex):
             return None
         theta = search.by_aversions()[1] if search.is_exponential else 0.0
@@ -110,10 +120,9 @@ class Certifier:
         )
 
     def _search(
-        self, policy: Policy | None, measure: Measure, side: int, estimate: float | None, least: float
+        self, sets: ConfidenceSets, policy: Policy | None, measure: Measure, side: int, estimate: float | None, least: float
     ) -> Search:
         followed = policy if policy and self._follows(policy, measure) else None
-        sets = self.sets if self._direction is None else self.sets.tilted(-side * self._direction)
         recursion = Recursion(sets, self.gains, self.graph(None if followed else policy), policy is None, followed)
         sign = Objective(measure, self.signal).sign
         return Search(recursion, measure, side, estimate, least, sign, self.per_start, self.tolerance)

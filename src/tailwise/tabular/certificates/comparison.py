@@ -144,7 +144,7 @@ def _with_more_data(certifier: Certifier, factor: float, delta: float) -> Certif
             np.rint(each * factor).astype(np.int64) for each in (evidence.counts, evidence.data.start_counts)
         )
         evidence = replace(evidence, counts=counts, data=replace(evidence.data, start_counts=starts))
-    return replace(certifier, sets=confidence_sets(evidence, delta))
+    return replace(certifier, sets=confidence_sets(evidence, delta), parts=certifier.parts if factor == 1 else 1)
 
 
 def _prepare(

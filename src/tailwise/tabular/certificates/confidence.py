@@ -46,7 +46,7 @@ def pseudo_count(listed: Ints) -> Floats:
 
 
 def confidence_balls(
-    offsets: Ints, counts: Ints, delta: float, listed: Ints | None = None, tilt: Floats | None = None
+    offsets: Ints, counts: Ints, delta: Floats | float, listed: Ints | None = None, tilt: Floats | None = None
 ) -> Balls:
     """Balls for rows of positive counts. Each ever misses its true distribution with probability at most δ.
 
@@ -73,7 +73,7 @@ def confidence_balls(
         heights[at] = np.where((kappa <= totals) | (at == 0), height, -1e100)
 
     # The best shares are those that each κ has of M at the ball's edge.
-    sizes, threshold = np.add.reduceat(slopes, firsts, axis=1), -math.log(delta)
+    sizes, threshold = np.add.reduceat(slopes, firsts, axis=1), -np.log(delta)
     informative = sizes[0] > 0
     with np.errstate(divide="ignore"):
         edge = np.where(informative, ((threshold - heights) / sizes.clip(0)).min(axis=0), 0)

@@ -5,7 +5,7 @@ each backup is monotone in the values that follow. That needs nothing of the pol
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -28,6 +28,8 @@ from tailwise.tabular.policy import NO_ACTION, Actions, Budget, Policy, WindowTa
 WORST, BEST = 1, -1
 # Up to this many updates, a pass finds each worst case exactly and not by its closed-form bound.
 _EXACT_WORK = 3e6
+# Any step costs as much as this many updates.
+_STEP_WORK = 1e4
 _ADVICE = "Shorten the horizon, or plan on a coarser lattice with a larger eta."
 
 
@@ -74,7 +76,7 @@ class Recursion:
     """Bounds for the policy that `graph` was made for; or, on the graph of all actions, for the best policy.
 
     A `followed` policy acts on a budget of the same gains. Its graph is that of all actions too, and the column of
-    each budget takes the policy's action.
+    each budget takes the policy's action. `work` lists the updates that each pass so far has taken.
     """
 
     sets: ConfidenceSets
@@ -82,6 +84,7 @@ class Recursion:
     graph: Graph
     optimises: bool
     followed: Policy | None = None
+    work: list[float] = field(default_factory=list)
 
     @cached_property
     def _nodes(self) -> _Nodes:
@@ -146,6 +149,7 @@ class Recursion:
         job = f"Certifying {len(gains.evidence.data.states):,} states over {len(layers) - 1:,} steps"
         require_memory(windows.memory, job, _ADVICE)
         check_work(windows.work, job, _ADVICE)
+        self.work.append(windows.work + _STEP_WORK * len(layers))
         # Gains are rounded up, as a policy's budget rounds them; the caller takes off what that adds.
         units = lattice.units_by_step(gains.least if side == WORST else gains.greatest)
         combine = FOLLOW if self.followed else OPTIMISE if self.optimises else MIX
@@ -196,6 +200,7 @@ class Recursion:
         gains, layers = self.gains, self.graph.layers
         paid, limit = (gains.least, gains.floor) if side == WORST else (gains.greatest, gains.ceiling)
         values = limit[-1, layers[-1].state]
+        self.work.append(sum(len(layer.target) + _STEP_WORK for layer in layers))
         for h, layer in reversed(list(enumerate(layers[:-1]))):
             unknown, node = limit[h, layer.state], owners(layer.choice_offsets)
             totals = paid[layer.outcome] * gains.discount**h + values[layer.target]

@@ -69,6 +69,11 @@ class Search:
             return float(scores[0])
         return self.recursion.sets.over_starts(self.side, 0.0, scores, low if self.side == WORST else high)
 
+    def score(self) -> float:
+        if self.recursion.followed:
+            return self._by_passes()
+        return self.by_aversions()[0] if self.is_exponential else self.on_lattices()[0]
+
     def by_aversions(self) -> tuple[float, float]:
         """The score of a mean, an entropic risk or an EVaR, which need no budgets; and the θ that gave it."""
         recursion, measure, side = self.recursion, self.measure, self.side
@@ -182,7 +187,7 @@ class Search:
             return score, lattice, thresholds[:, 0]
         return score, lattice, measure_bounds(self.measure, self.side, thresholds, losses, 1).astype(np.int64)
 
-    def by_passes(self) -> float:
+    def _by_passes(self) -> float:
         """For a followed policy, whose budget is a fixed distance from the threshold: a pass for each distance."""
         recursion, policy = self.recursion, self.recursion.followed
         assert policy and isinstance(policy.memory, Budget)

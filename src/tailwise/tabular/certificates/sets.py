@@ -1,10 +1,14 @@
 """A confidence set for every distribution that the data estimate: one for each pair, and one for the start.
 
-With probability 1 − δ they all hold their true distributions, at every sample size. Each bound is a deduction from
-that one event, so all hold together: for any signal, measure and policy, however it was chosen.
+Each has a supermartingale M (see confidence.py) and a share of δ. Their sum Σ share · M is a supermartingale too, and
+starts at δ or less, so with probability 1 − δ it stays below 1 for ever. Then each M is below 1/share, and each set
+holds its true distribution. Every bound is a deduction from that one event, so all hold together: for any signal,
+measure and policy, however it was chosen.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import combinations_with_replacement
 
 import numpy as np
 
@@ -58,20 +62,32 @@ class ConfidenceSets:
         others = np.array([unseen]) if self.any_start else None
         return float(_certainty_equivalents(self.start_ball, side, theta, np.zeros(1, np.int64), gains, others)[0])
 
-    def tilted(self, direction: Floats) -> "ConfidenceSets":
-        """Sets that hold on the same event, and are tighter for means that rise along `direction`.
+    def cases(self, direction: Floats, parts: int) -> Iterator["ConfidenceSets"]:
+        """Smaller sets, of which at least one holds every true distribution, on the same event.
 
-        It has an entry for each outcome, with a mean of 0 and a variance of at most 1 in each pair.
+        On that event the pairs' numbers m = share · M sum to less than 1, so they cannot all be at their worst. Divide
+        the pairs into groups in any way, and let k = ⌊parts · m⌋ for the greatest m of a group. The k's sum to less
+        than `parts`, and each pair has m < (k + 1)/parts. So there is a case for each way to deal `parts` − 1.
+
+        The sets are tightest for means that rise along `direction`. It has an entry for each outcome, with a mean of 0
+        and a variance of at most 1 in each pair.
         """
+        assert self.share is not None
         evidence, (offsets, centre, radius) = self.evidence, self.balls
-        tilts = (radius > 0) & (radius < 1) & (evidence.visits < _MOST_TILTED_VISITS)
-        if self.share is None or not tilts.any():
-            return self
+        shrinks = (radius > 0) & (radius < np.inf) & (evidence.visits < _MOST_TILTED_VISITS)
         # Most of the way to the ball's edge gains most of what there is to gain, and loses little in other directions.
-        step = 0.75 * np.sqrt(2 * np.where(tilts, radius, 0))[pair := owners(offsets)] * direction
+        step = 0.75 * np.sqrt(2 * np.where(shrinks & (radius < 1), radius, 0))[pair := owners(offsets)] * direction
         tilt = np.sign(step) * np.log1p(np.abs(step))
-        moved, reach = _balls(offsets, evidence.counts, self.share, evidence.declared, tilt)
-        return replace(self, balls=Balls(offsets, np.where(tilts[pair], moved, centre), np.where(tilts, reach, radius)))
+        # Copies of a pair share its martingale, so they must share a group.
+        own = np.flatnonzero(shrinks & ((evidence.pairs[:, 0] == 0) | (not evidence.copied)))
+        group = np.zeros(len(radius) // (evidence.layers if evidence.copied else 1), np.int64)
+        group[own[np.argsort(-evidence.visits[own], kind="stable")]] = np.arange(len(own)) % parts
+        for dealt in combinations_with_replacement(range(max(min(parts, len(own)), 1)), parts - 1):
+            shares = self.share * parts / (1 + np.bincount(np.array(dealt, np.int64), minlength=parts))
+            shares = np.resize(shares[group], len(radius))
+            moved, reach = _balls(offsets, evidence.counts, shares, evidence.declared, tilt)
+            balls = Balls(offsets, np.where(shrinks[pair], moved, centre), np.where(shrinks, reach, radius))
+            yield replace(self, balls=balls)
 
     def estimate(self) -> "ConfidenceSets":
         """Sets that hold the observed frequencies alone. A pair that was never tried keeps all its distributions."""
@@ -142,7 +158,7 @@ def confidence_sets(evidence: Evidence, delta: float) -> ConfidenceSets:
 
 
 def _balls(
-    offsets: Ints, counts: Ints, delta: float, declared: bool, tilt: Floats | None = None
+    offsets: Ints, counts: Ints, delta: Floats | float, declared: bool, tilt: Floats | None = None
 ) -> tuple[Floats, Floats]:
     """The centres and radii of `confidence_balls`, for rows in which some counts, or all, may be 0."""
     seen = counts > 0
@@ -150,7 +166,8 @@ def _balls(
     centre, radius = np.zeros(len(counts)), np.full(len(lengths), np.inf)
     if seen.any():
         tried, listed = lengths > 0, np.diff(offsets) * declared
+        deltas = np.broadcast_to(delta, len(lengths))[tried]
         _, centre[seen], radius[tried] = confidence_balls(
-            offsets_of(lengths[tried]), counts[seen], delta, listed[tried], None if tilt is None else tilt[seen]
+            offsets_of(lengths[tried]), counts[seen], deltas, listed[tried], None if tilt is None else tilt[seen]
         )
     return centre, radius
