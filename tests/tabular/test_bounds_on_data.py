@@ -40,10 +40,10 @@ def random_rule(model, seed):
 
 def models_at_the_edge(model, problem, seed, count=3):
     """Problems whose every distribution is as far from the estimate, in some direction, as its ball allows."""
-    evidence, (offsets, centre, radius) = problem.evidence, problem.certifier.sets.balls
-    random, keys = np.random.default_rng(seed), evidence.keys
+    evidence, random, keys = problem.evidence, np.random.default_rng(seed), problem.evidence.keys
+    cases = list(problem.certifier.sets.cases(np.zeros(len(keys)), problem.certifier.parts))
     for _ in range(count):
-        chances = []
+        (offsets, centre, radius), chances = cases[random.integers(len(cases))].balls, []
         for first, end, reach in zip(offsets, offsets[1:], radius, strict=False):
             middle, far = centre[first:end], random.dirichlet(np.full(end - first, 0.3)).clip(1e-12)
 
@@ -189,17 +189,56 @@ def ward_log(patients):
 @pytest.mark.parametrize(
     ("patients", "keys", "options", "within"),
     [
-        (1000, {"next_state": ["home"]}, {}, True),
+        (2000, {"next_state": ["home"]}, {}, True),
         (30, {"next_state": ["home"]}, {}, False),
         (30, {"next_state": ["home"], "terminal": [1]}, {}, True),
         (30, {"next_state": ["home"]}, {"return_range": (0, 1)}, True),
-        (1000, {"next_state": ["home"]}, {"horizon": math.inf}, True),
+        (1000, {"next_state": ["home"], "terminal": [1]}, {"horizon": math.inf}, True),
     ],
 )
 def test_a_reward_paid_only_on_ending_is_paid_once(patients, keys, options, within):
     rewards = tw.Rewards.from_columns(keys, [1], default=0)
     low, high = tw.plan_from_data(ward_log(patients), rewards, 1, **{"horizon": 60} | options).certified
     assert 0 <= low <= 0.75 <= high and (high <= 1) == within
+
+
+@pytest.mark.parametrize("paid", [-100, 100])
+@pytest.mark.parametrize("declared", [False, True])
+def test_an_ending_that_is_only_usual_is_not_taken_for_certain(paid, declared):
+    """One arrival in 200 goes on, and is then paid at every step. The log shows none of those."""
+    model = tw.Model.from_outcomes([0, 0, 1], 0, 1, [0.995, 0.005, 1], paid, terminal=[True, False, False])
+    data = log_of(*[[(0, 0, 1, True)]] * 150, columns=("state", "action", "next_state", "terminal"))
+    rewards = tw.Rewards.from_columns({"next_state": [1]}, [paid], default=0)
+    possible = tw.Rewards.from_columns({"state": [0, 1], "action": [0, 0], "next_state": [1, 1]}, [0, 0])
+    low, high = tw.plan_from_data(data, rewards, 1, horizon=200, possible=possible if declared else None).certified
+    assert low <= tw.plan(model, 200, 1).value <= high
+
+
+def test_a_bound_that_rests_on_the_endings_seen_says_so(caplog):
+    tw.plan_from_data(ward_log(2000), tw.Rewards.from_columns({"next_state": ["home"]}, [1], default=0), 1, horizon=60)
+    assert "arriving in 'home'. The bound of 1 takes it" in caplog.text
+
+
+@pytest.mark.parametrize("sign", ["in the rewards", "elsewhere in the log", "in an unnamed state"])
+def test_outcomes_declared_without_their_endings_may_end_if_anything_suggests_it(sign):
+    """The step from b to b ends one episode in a hundred, but none of those logged."""
+    moves, columns = {"state": ["a", "b"], "action": ["x", "x"], "next_state": ["a", "b"]}, ["state", "action"]
+    rewards, episodes = tw.Rewards.from_columns({"action": ["x"]}, [1]), [[("b", "x", "b", False)] * 5] * 4
+    if sign == "in the rewards":
+        rewards = tw.Rewards.from_columns({"next_state": ["b"], "terminal": [1]}, [-9], default=1)
+    else:
+        episodes += [[("a", "x", "a", False), ("a", "x", "a" if "log" in sign else None, True)]]
+    data = log_of(*episodes, columns=(*columns, "next_state", "terminal"))
+    data = replace(data, known_start=np.array([name == "b" for name in data.states], float))
+    truth = tw.Model.from_outcomes(0, 0, 0, [0.99, 0.01], [1, rewards.values[0]], terminal=[False, True])
+    low, high = tw.plan_from_data(data, rewards, 1, possible=tw.Rewards.from_columns(moves, [0, 0])).certified
+    assert low <= tw.plan(truth, 5, 1).value <= high
+
+
+def test_a_final_payoff_needs_the_states_in_which_episodes_ended():
+    data = log_of(*[[("a", "x", False), ("a", "x", True)]] * 9, columns=("state", "action", "terminal"))
+    with pytest.raises(tw.TailwiseError, match="does not say in which states"):
+        tw.plan_from_data(data, tw.Rewards.from_columns({"state": ["a"]}, [1], default=0), 1, final={"a": 5})
 
 
 def test_a_reward_paid_only_at_one_step_is_paid_once():

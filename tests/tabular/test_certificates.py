@@ -12,6 +12,8 @@ from scipy import optimize, special
 import tailwise as tw
 from tailwise.tabular.certificates import from_data
 from tailwise.tabular.certificates.confidence import CONCENTRATIONS, WEIGHTS, confidence_balls, pseudo_count
+from tailwise.tabular.certificates.evidence import Evidence
+from tailwise.tabular.certificates.sets import confidence_sets
 from tailwise.tabular.certificates.worst_case import pair_means
 
 DELTA = 0.1
@@ -40,6 +42,30 @@ def test_outside_its_ball_the_martingale_has_passed_its_threshold(seed, draws, l
                 for kappa in CONCENTRATIONS
             ]
             assert special.logsumexp(log_martingales, b=WEIGHTS) >= -np.log(DELTA) - 1e-6
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_some_case_holds_any_problem_that_the_summed_martingales_allow(seed):
+    random, state = np.random.default_rng(seed), np.repeat(np.arange(5), 2)
+    model = tw.Model.from_outcomes(state, 0, (state + [0, 1] * 5) % 5, 0.5)
+    evidence = Evidence.of(tw.explore(model, 9, 600, seed=seed), tw.Rewards.from_model(model), possible=model)
+    sets, counts, alpha = confidence_sets(evidence, DELTA), evidence.counts.reshape(5, 2), pseudo_count(2)
+    cases = list(sets.cases(np.tile([1.0, -1], 5), 3))
+
+    def beyond(p, pair, level):
+        logs = [
+            sum(np.log(kappa + (np.arange(x) + alpha) / q).sum() for x, q in zip(pair, (p, 1 - p), strict=True))
+            - np.log(kappa + 2 * alpha + np.arange(pair.sum())).sum()
+            for kappa in CONCENTRATIONS
+        ]
+        return special.logsumexp(logs, b=WEIGHTS) - np.log(level / sets.share)
+
+    held = []
+    for levels in (*(0.02 + 0.9 * random.dirichlet(np.full(5, 0.5), 8)), np.full(5, 0.99)):
+        ends = zip(counts, levels, strict=True)
+        p = np.array([optimize.brentq(beyond, x[0] / x.sum(), 1 - 1e-9, (x, level)) for x, level in ends])
+        held.append(any(not outside_ball(case.balls, np.column_stack((p, 1 - p)).ravel()).any() for case in cases))
+    assert held == [True] * 8 + [False]
 
 
 def test_balls_hold_at_every_sample_size_at_once():

@@ -120,7 +120,13 @@ class Certifier:
         )
 
     def _search(
-        self, sets: ConfidenceSets, policy: Policy | None, measure: Measure, side: int, estimate: float | None, least: float
+        self,
+        sets: ConfidenceSets,
+        policy: Policy | None,
+        measure: Measure,
+        side: int,
+        estimate: float | None,
+        least: float,
     ) -> Search:
         followed = policy if policy and self._follows(policy, measure) else None
         recursion = Recursion(sets, self.gains, self.graph(None if followed else policy), policy is None, followed)

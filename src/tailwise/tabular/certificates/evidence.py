@@ -8,7 +8,7 @@ import numpy as np
 
 from tailwise.arrays import Bools, Floats, Ints, group_offsets
 from tailwise.errors import TailwiseError
-from tailwise.tabular.certificates.possible import Possible, as_table, end_states, on_each_layer, possible_outcomes
+from tailwise.tabular.certificates.possible import Possible, as_table, on_each_layer, possible_outcomes
 from tailwise.tabular.dataset import Dataset
 from tailwise.tabular.rewards import Rewards
 from tailwise.tabular.sorting import among
@@ -66,7 +66,7 @@ class Evidence:
         keys, counts, offered = data.keys, data.counts, _offered(data, rewards)
         copied = not data.per_step and any("step" in table.by for table in tables)
         if outcomes is not None:
-            keys, counts = possible_outcomes(data, outcomes, offered)
+            keys, counts = possible_outcomes(data, outcomes, offered, tables)
             offered = keys[group_offsets(*keys[:, :3].T)[:-1], :3]
         if copied:
             keys, counts = on_each_layer(keys, horizon), np.tile(counts, horizon)
@@ -147,7 +147,7 @@ class Evidence:
         keys = dict(zip(table.by, table.keys_among(self.data.states, self.data.actions).T, strict=True))
         ends, over = keys.get("terminal", np.zeros(len(table.values))) > 0, self._pays_no_more(table, keys)
         if "next_state" in keys:
-            ends |= (over if "terminal" in keys else over | np.append(end_states(self.data), False))[keys["next_state"]]
+            ends |= over[keys["next_state"]]
         layers = self.horizon if "step" in keys else 1
         # What the data show going on does so, whatever the table says.
         going_on = (self.keys[:, 4] == 0) & ~over[self.keys[:, 3]]

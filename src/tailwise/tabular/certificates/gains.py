@@ -55,8 +55,8 @@ class Gains:
         ends = []
         # The ceiling is the floor of the negated gains.
         for end, (flip, paid) in enumerate(((1, least), (-1, -greatest))):
-            # A state that the data do not name has no final payoff.
-            least_payoff = (flip * payoff).min(initial=0 if evidence.data.offered is None else np.inf)
+            # A state that the data do not name has no final payoff, and one paid late is discounted towards 0.
+            least_payoff = (flip * payoff).min(initial=0 if evidence.data.offered is None or discount < 1 else np.inf)
             step, last = flip * continuing[:, end], flip * every[:, end] + least_payoff
             floor = np.zeros((horizon + 1, count + 1))
             floor[horizon, :count], anywhere = (

@@ -1,20 +1,19 @@
 """The outcomes that a user declares possible, joined to those that the data show."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
-from tailwise.arrays import Bools, Ints
+from tailwise.arrays import Ints
 from tailwise.checks import require_memory
 from tailwise.errors import TailwiseError
 from tailwise.tabular.dataset import Dataset, tally
 from tailwise.tabular.model import Model
-from tailwise.tabular.rewards import Rewards
+from tailwise.tabular.rewards import KEY_COLUMNS, Rewards
 from tailwise.tabular.sorting import among
 
 # A problem, or a table with the keys state, action and next_state. Its probabilities and values are not used.
 Possible = Model | Rewards
-
-# A state is taken to end every episode that reaches it once this many arrivals have all ended there.
-LEAST_ARRIVALS = 100
 
 
 def as_table(possible: Possible) -> Rewards:
@@ -26,17 +25,13 @@ def as_table(possible: Possible) -> Rewards:
     return table
 
 
-def end_states(data: Dataset) -> Bools:
-    """The states at which the data show that episodes end."""
-    arrived, ended, count = data.keys[:, 3], data.keys[:, 4] > 0, len(data.states)
-    endings = np.bincount(arrived[ended], data.counts[ended], count)
-    return np.asarray((endings >= LEAST_ARRIVALS) & (np.bincount(arrived[~ended], minlength=count) == 0))
-
-
-def possible_outcomes(data: Dataset, table: Rewards, offered: Ints | None) -> tuple[Ints, Ints]:
+def possible_outcomes(
+    data: Dataset, table: Rewards, offered: Ints | None, paying: Iterable[Rewards]
+) -> tuple[Ints, Ints]:
     """The keys and counts of `data`, with a count of 0 for each other outcome in `table`.
 
-    `data` must have all of the table's names. `offered` lists the pairs that exist, if that is known.
+    `data` must have all of the table's names. `offered` lists the pairs that exist, if that is known. The tables of
+    rewards and costs, `paying`, may know of endings that `table` is silent on.
     """
     columns = dict(zip(table.by, table.keys_among(data.states, data.actions).T, strict=True))
     state, arrival = columns["state"], columns["next_state"]
@@ -48,7 +43,8 @@ def possible_outcomes(data: Dataset, table: Rewards, offered: Ints | None) -> tu
     # A log need not say where an episode ended.
     unnamed_end = (data.keys[:, 4] > 0) & ~np.isin(data.keys[:, 3], np.append(state, arrival))
     listed = among(data.keys[:, :4], rows[:, :4]) | (unnamed_end & among(data.keys[:, :3], rows[rows[:, 4] > 0, :3]))
-    if not listed.all():
+    unexplained = unnamed_end & ~listed & ("terminal" not in columns) & among(data.keys[:, :3], rows[:, :3])
+    if not (listed := listed | unexplained).all():
         at = int(np.argmax(np.where(listed, 0, data.counts)))
         _, source, action, target, _ = data.keys[at]
         raise TailwiseError(
@@ -67,9 +63,17 @@ def possible_outcomes(data: Dataset, table: Rewards, offered: Ints | None) -> tu
 
     # Where the data and the table differ on whether arriving in a state ends the episode, it may do either.
     disputed = np.isin(rows[:, 3], data.keys[~among(data.keys, rows), 3])
-    rows = np.vstack((rows, rows[disputed] ^ [0, 0, 0, 0, 1]))
+    flipped = rows ^ [0, 0, 0, 0, 1]
     if "terminal" not in columns:
-        rows[end_states(data)[rows[:, 3]], 4] = 1
+        # If some state only sometimes ends an episode, then states do not decide endings, and any move may be one.
+        arrivals, ended = data.keys[:, 3], data.keys[:, 4] > 0
+        disputed |= (unexplained.any() or np.isin(arrivals[ended], arrivals[~ended]).any()) & (rows[:, 4] == 0)
+        for each in (each for each in paying if "terminal" in each.by):
+            by = [at for at, name in enumerate(each.by) if name != "step"]
+            theirs = each.keys_among(data.states, data.actions)[:, by]
+            theirs = theirs[(theirs >= 0).all(axis=1)]
+            disputed |= (rows[:, 4] == 0) & among(flipped[:, [KEY_COLUMNS.index(each.by[at]) for at in by]], theirs)
+    rows = np.vstack((rows, flipped[disputed]))
     return tally(np.vstack((data.keys, rows)), np.append(data.counts, np.zeros(len(rows), np.int64)))
 
 

@@ -11,9 +11,10 @@ import numpy as np
 from tailwise.arrays import Floats
 from tailwise.checks import check_discount, check_horizon
 from tailwise.errors import TailwiseError
-from tailwise.risk import REWARD, Measure, Objective
+from tailwise.risk import REWARD, Chance, Measure, Objective
 from tailwise.tabular.assumptions import check_data
 from tailwise.tabular.certificates.bounds import Certifier
+from tailwise.tabular.certificates.endings import capped
 from tailwise.tabular.certificates.estimates import estimated_model
 from tailwise.tabular.certificates.evidence import Evidence
 from tailwise.tabular.certificates.gains import Gains
@@ -26,6 +27,7 @@ from tailwise.tabular.dataset import Dataset
 from tailwise.tabular.exploration.explorer import DEFAULT_DELTA, check_delta
 from tailwise.tabular.final import Final, final_payoffs, with_final
 from tailwise.tabular.model import Model
+from tailwise.tabular.names import END
 from tailwise.tabular.policy import Policy
 from tailwise.tabular.rewards import Rewards
 
@@ -35,7 +37,8 @@ Result = TypeVar("Result")
 _FIRST_CUT, _LAST_CUT = 32, 8192
 _ENDLESS = (
     "With no horizon and no discount, the data cannot rule out an episode that goes on paying for ever. Give a finite "
-    "horizon or a discount; or, if steps only cost, declare the possible outcomes and collect enough to show an end."
+    "horizon or a discount. Or, if only endings pay, mark them in a column terminal of the reward table; or, if steps "
+    "only cost, declare the possible outcomes and collect enough to show an end."
 )
 
 
@@ -111,6 +114,8 @@ class DataProblem:
         if self.final is None:
             return None
         data = self.evidence.data
+        if END in data.states:
+            raise TailwiseError("The log does not say in which states its episodes ended, so no final payoff fits it.")
         return final_payoffs(replace(estimated_model(self.evidence, {}), states=data.states), self.final, self.signal)
 
     def with_final(self, model: Model) -> Model:
@@ -165,8 +170,12 @@ class DataProblem:
             return {"certified": None, "uncertified": self.flaw or _ENDLESS}
         certifier = self.up_to_cut
         low, high = (certifier.certificate if with_optimum else certifier.bounds)(policy, measure, estimate)
-        ends = (low - lost, high) if certifier.direction(measure) > 0 else (low, high + lost)
-        return {"certified": ends, "uncertified": None}
+        sign = certifier.direction(measure)
+        worst, best = sorted((sign * low, sign * high))
+        if self.final is None and not isinstance(measure, Chance):
+            best = max(worst, capped(self.evidence, self.tables[self.signal], sign, self.delta, sign * estimate, best))
+        low, high = sorted((sign * (worst - lost) + 0.0, sign * best + 0.0))
+        return {"certified": (low, high), "uncertified": None}
 
     def estimate(self, policy: Policy, measure: Measure) -> float:
         """The policy's value on the observed frequencies, where what was never tried is as bad as can be."""

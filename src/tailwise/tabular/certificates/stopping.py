@@ -21,6 +21,7 @@ from tailwise.tabular.exploration.black_box import BlackBox
 from tailwise.tabular.exploration.explorer import Explorer, Settings
 from tailwise.tabular.exploration.runs import Options, begin, check_epsilon, transition_limit
 from tailwise.tabular.model import Model
+from tailwise.tabular.reading import reading
 from tailwise.tabular.result import Plan
 from tailwise.tabular.rewards import Rewards
 from tailwise.tabular.sorting import row_positions
@@ -96,7 +97,7 @@ def explore_until_certified(
 
     total, width, least_growth = max(run.transitions, 10 * horizon), math.inf, _LEAST_GROWTH
     weights, rough = np.zeros(len(run.offered)), max(tolerance, _ROUGH_TOLERANCE)
-    with progress("Exploring", None, " transitions") as advance:
+    with reading(), progress("Exploring", None, " transitions") as advance:
         while True:
             run.run(min(total, limit), 0.0, advance)
             data, earlier = run.dataset(), width

@@ -1,0 +1,42 @@
+"""Rewards for arriving in states where every logged episode ended, when no table says that they must end.
+
+No amount of data proves that an ending is certain: the next arrival may go on, and be paid again. So no guarantee, and
+no verdict, rests on such endings. They only cap a hopeful bound that is beyond anything they would allow, as a chance
+of survival above 1 would be, and the user is told.
+"""
+
+import math
+
+import numpy as np
+
+from tailwise.tabular.certificates.evidence import Evidence
+from tailwise.tabular.reading import listed, note
+from tailwise.tabular.rewards import Rewards
+
+_LEAST_ARRIVALS = 100
+
+
+def capped(evidence: Evidence, table: Rewards, sign: int, delta: float, estimate: float, bound: float) -> float:
+    """An upper `bound` on a measure of the gains, or the greatest gain if all seem to be paid on ending."""
+    if "next_state" not in table.by or "terminal" in table.by:
+        return bound
+    data, gains = evidence.data, sign * table.values
+    state = table.keys_among(data.states, data.actions)[:, table.by.index("next_state")]
+    arrivals, going_on = (
+        np.bincount(data.keys[:, 3], data.counts * counted, len(data.states))[state]
+        for counted in (1, 1 - data.keys[:, 4])
+    )
+    ends = (arrivals >= _LEAST_ARRIVALS) & (going_on == 0) & (gains != 0)
+    if evidence.declared:
+        ends &= np.isin(state, evidence.successor)
+    if not ends.any():
+        return bound
+    names = listed([repr(data.states[each]) for each in np.unique(state[ends])])
+    advice = "If they always do, give the reward table a column terminal, which narrows the bounds."
+    # Were arrivals to go on as often as the data allow, and be paid at every step, the estimate would rise to this.
+    raised = estimate * (1 - evidence.horizon * math.log(delta) / arrivals[ends].min())
+    if max(gains[~ends].max(initial=0), sign * (table.default or 0)) == 0 and max(raised, 0) < gains.max() < bound:
+        bound = float(gains.max())
+        advice = f"The bound of {sign * bound:g} takes it that they always do; the other bound does not. {advice}"
+    note(f"In the data, episodes end on arriving in {names}. {advice}")
+    return bound
