@@ -241,6 +241,14 @@ def test_a_final_payoff_needs_the_states_in_which_episodes_ended():
         tw.plan_from_data(data, tw.Rewards.from_columns({"state": ["a"]}, [1], default=0), 1, final={"a": 5})
 
 
+def test_a_policy_on_a_very_fine_lattice_is_bounded_path_by_path():
+    model = tw.Model.from_outcomes(0, [0, 0, 1, 1], 0, 0.5, [1, 2, -400, 900], terminal=[False, True] * 2)
+    policy = tw.plan(model, 8, objective="chance:3", discount=0.9).policy
+    policy = replace(policy, memory=replace(policy.memory, lattice=replace(policy.memory.lattice, step=1e-7)))
+    low, high = evaluate_on_data(policy, tw.explore(model, 8, 10**12), model, 0.9).certified
+    assert low <= tw.evaluate(policy, model).value("worst:90%") <= high < low + 3
+
+
 def test_a_reward_paid_only_at_one_step_is_paid_once():
     data = log_of(*[[("a", "x", "a")] * 5] * 3)
     assert tw.plan_from_data(data, tw.Rewards.from_columns({"step": [4]}, [7], default=0), 0.5).certified[1] == 7
@@ -255,6 +263,23 @@ def test_with_no_horizon_the_bounds_cover_what_follows_the_cut(tau):
     assert plan.policy.horizon is None
     low, high = evaluate_on_data(plan, data, model).certified
     assert low <= truth <= high <= low + 0.1
+
+
+@pytest.mark.parametrize(("discount", "final"), [(0.7, {1: 10}), (0.7, {1: -10}), (1, None)])
+def test_with_no_horizon_a_state_that_is_never_left_ends_the_episode(discount, final):
+    model = tw.Model.from_outcomes([0, 0, 1], 0, [0, 1, 1], [0.5, 0.5, 1], [-1, -1, 0])
+    data, options = tw.explore(model, 6, 10**9), {"discount": discount, "final": final, "tolerance": 0.02}
+    low, high = tw.plan_from_data(data, model, 1, horizon=math.inf, possible=model, **options).certified
+    assert low <= tw.plan(model, math.inf, 1, **options).value <= high < low + 0.1
+    assert tw.plan_from_data(data, model, 1, horizon=math.inf, **options).certified is None
+
+
+def test_a_misspelt_option_or_a_path_for_a_table_is_refused():
+    data, rewards = ward_log(5), tw.Rewards.from_columns({"state": ["ill"]}, [-1])
+    with pytest.raises(TypeError, match="detla"):
+        evaluate_on_data({"ill": "wait"}, data, rewards, 1, detla=1e-6)
+    with pytest.raises(tw.TailwiseError, match="read_rewards"):
+        tw.plan_from_data(data, "rewards.csv", 1)
 
 
 def test_an_episode_that_may_pay_for_ever_gets_no_certificate():

@@ -9,6 +9,7 @@ from test_assumptions import REWARDS, driving
 import tailwise as tw
 from tailwise.risk import Objective
 from tailwise.tabular.certificates.evidence import Evidence
+from tailwise.tabular.certificates.gains import Gains
 from tailwise.tabular.certificates.practice import logged_practice
 
 CRASH = 0.01
@@ -23,8 +24,9 @@ def exact_totals(horizon=5, discount=1.0):
     return np.array(going + ended).T
 
 
-def practice(log, objective, table=REWARDS, horizon=None, **options):
-    return logged_practice(Evidence.of(log, table, horizon), table, objective, delta=0.1, **options)
+def practice(log, objective, table=REWARDS, horizon=None, discount=1.0, **options):
+    gains = Gains.of(Evidence.of(log, table, horizon), table, objective.sign, discount)
+    return logged_practice(gains, table, objective, delta=0.1, **options)
 
 
 def log_of(episodes, seed=0):
@@ -37,7 +39,8 @@ def test_every_measure_is_bracketed_closely(measure, sign):
     objective = Objective(f"chance:{6 * sign}" if "chance" in measure else measure, None if sign > 0 else "cost")
     totals, chances = exact_totals(4, 0.9)
     truth = objective.value(sign * totals, chances)
-    table = replace(REWARDS, values=sign * REWARDS.values)
+    keys = {"action": ["safe", "fast", "fast"], "terminal": [0, 0, 1]}
+    table = tw.Rewards.from_columns(keys, sign * REWARDS.values)
     value, (low, high) = practice(log_of(20_000), objective, table, horizon=4, discount=0.9)
     assert low - 1e-9 <= min(truth, value) and max(truth, value) <= high + 1e-9
     assert high - low < (0.012 if "chance" in measure else 2)
@@ -70,5 +73,5 @@ def test_the_logs_own_rewards_settle_a_transition_with_several():
 def test_data_without_episodes_or_outside_the_range_are_refused():
     with pytest.raises(tw.TailwiseError, match="hold none"):
         practice(replace(log_of(10), log=None), Objective())
-    with pytest.raises(tw.TailwiseError, match="outside the range"):
-        practice(log_of(100), Objective(), return_range=(-20, 10))
+    with pytest.raises(tw.TailwiseError, match="contradict the return range"):
+        tw.evaluate_on_data("logged", log_of(100), REWARDS, 1, return_range=(-20, 10))

@@ -109,14 +109,19 @@ class Certifier:
         return table, Budget(lattice, budgets, (self.signal,))
 
     def _follows(self, policy: Policy, measure: Measure) -> bool:
-        """Whether the policy's memory is a budget of these very gains, and so tells the total so far."""
-        memory = policy.memory
+        """Whether the policy's memory is a budget of these very gains, and so tells the total so far.
+
+        On a very fine lattice, such as an exact one under a discount, it is less work to follow each path instead.
+        """
+        memory, evidence = policy.memory, self.sets.evidence
+        paths = evidence.horizon * np.log(np.diff(evidence.pair_offsets).max())
         return (
             type(memory) is Budget
             and isinstance(policy.table, WindowTable)
             and has_memory(policy)
             and (memory.signals, memory.lattice.discount) == ((self.signal,), self.gains.discount)
             and ((self.per_start and not isinstance(measure, Chance)) or np.ptp(memory.budgets) == 0)
+            and np.log1p((self.gains.ceiling - self.gains.floor).max() / memory.lattice.step) < max(paths, np.log(1e6))
         )
 
     def _search(

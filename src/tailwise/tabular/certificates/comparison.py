@@ -214,20 +214,9 @@ def _practice(problem: DataProblem, objective: Objective) -> DataEvaluation:
             "The logged practice is judged by the whole totals of its episodes, so it takes a finite horizon, and "
             "neither a final payoff nor an objective per start."
         )
-    gains, starts = problem.certifier.gains, problem.certifier.sets.starts
-    low, high = sorted(
-        objective.sign * float(end) for end in (gains.floor[0, starts].min(), gains.ceiling[0, starts].max())
-    )
+    about = problem.certifier.gains, problem.tables[problem.signal]
     found, mean = (
-        logged_practice(
-            problem.evidence,
-            problem.tables[problem.signal],
-            each,
-            delta=problem.delta,
-            discount=problem.discount,
-            return_range=(low, high),
-            other_rewards=problem.other_rewards,
-        )
+        logged_practice(*about, each, delta=problem.delta, other_rewards=problem.other_rewards)
         for each in (objective, Objective(Mean(), problem.signal))
     )
     return DataEvaluation(

@@ -1,23 +1,43 @@
-"""Rewards for arriving in states where every logged episode ended, when no table says that they must end.
-
-No amount of data proves that an ending is certain: the next arrival may go on, and be paid again. So no guarantee, and
-no verdict, rests on such endings. They only cap a hopeful bound that is beyond anything they would allow, as a chance
-of survival above 1 would be, and the user is told.
-"""
+"""Endings that no table marks: states that are never left, and states at which every logged episode ended."""
 
 import math
+from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 
+from tailwise.arrays import Bools
 from tailwise.tabular.certificates.evidence import Evidence
+from tailwise.tabular.dataset import tally
 from tailwise.tabular.reading import listed, note
 from tailwise.tabular.rewards import Rewards
 
 _LEAST_ARRIVALS = 100
 
 
+def absorbed(evidence: Evidence, tables: Collection[Rewards]) -> Bools:
+    """The outcomes that go on to a state whose own outcomes all stay there and pay nothing."""
+    _, state, _, arrival, terminal = evidence.keys.T
+    eventful = (state != arrival) | np.any([evidence.bracket(table) for table in tables], axis=(0, 1))
+    return np.asarray((terminal == 0) & np.isin(arrival, state) & ~np.isin(arrival, state[eventful]))
+
+
+def ending_when_absorbed(evidence: Evidence, tables: Collection[Rewards]) -> Evidence:
+    """Declared outcomes with those endings marked, unless a table would then pay something else."""
+    keys = evidence.keys.copy()
+    keys[absorbed(evidence, tables), 4] = 1
+    if not all(np.array_equal(evidence.bracket(table, keys), evidence.bracket(table)) for table in tables):
+        return evidence
+    keys, counts = tally(keys, evidence.counts)
+    return replace(evidence, keys=keys, counts=counts, _brackets={})
+
+
 def capped(evidence: Evidence, table: Rewards, sign: int, delta: float, estimate: float, bound: float) -> float:
-    """An upper `bound` on a measure of the gains, or the greatest gain if all seem to be paid on ending."""
+    """An upper `bound` on a measure of the gains, or the greatest gain if all seem to be paid on ending.
+
+    No amount of data proves an ending certain: the next arrival may go on, and be paid again. So no guarantee rests on
+    this. It only cuts a hopeful bound that is absurd, as a chance of survival above 1 is, and the user is told.
+    """
     if "next_state" not in table.by or "terminal" in table.by:
         return bound
     data, gains = evidence.data, sign * table.values

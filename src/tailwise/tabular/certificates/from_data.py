@@ -86,8 +86,6 @@ def plan_from_data(
 
     The other arguments are those of `plan`.
     """
-    if unknown := options.keys() - Knowledge.__annotations__.keys():
-        raise TypeError(f"plan_from_data() got an unexpected keyword argument {min(unknown)!r}")
     objectives = as_objectives(tau, objective, options.get("minimise"))
     planner = planner or (DEFAULT_PLANNER if smooth is None else "smoothed" if smooth else "raw")
     if planner not in get_args(Planner):

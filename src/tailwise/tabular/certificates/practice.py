@@ -13,6 +13,7 @@ from tailwise.errors import TailwiseError
 from tailwise.risk import Chance, Mean, Measure, Objective, Spectrum
 from tailwise.risk.estimation import risk_at_least, risk_at_most
 from tailwise.tabular.certificates.evidence import Evidence
+from tailwise.tabular.certificates.gains import Gains
 from tailwise.tabular.episodes import Episodes
 from tailwise.tabular.rewards import Rewards
 
@@ -28,36 +29,26 @@ class Practice(NamedTuple):
 
 
 def logged_practice(
-    evidence: Evidence,
-    table: Rewards,
-    objective: Objective,
-    *,
-    delta: float,
-    discount: float = 1.0,
-    return_range: tuple[float, float] | None = None,
-    other_rewards: bool = False,
+    gains: Gains, table: Rewards, objective: Objective, *, delta: float, other_rewards: bool = False
 ) -> Practice:
     """The objective's value under whatever chose the logged actions, over the evidence's horizon.
 
-    `table` and `return_range` are in the signal's own sign, as the result is. An episode that was cut short counts
-    in each bound with the least, or the greatest, that its remaining steps could have paid.
+    `gains` are those of `table`, which like the result is in the signal's own sign. An episode that was cut short
+    counts in each bound with the least, or the greatest, that its remaining steps could have paid.
     """
+    evidence = gains.evidence
     if (log := evidence.data.log) is None:
         raise TailwiseError(
             "The logged practice is judged by its own episodes, and these data hold none: they come from exploration, "
             "or were collected by an earlier release. Give the log itself, or collect it again."
         )
-    totals, steps, whole = _totals(evidence, log, table, None if other_rewards else objective.signal, discount)
-    remaining = _remaining(evidence, table, discount)
-    totals[:, ~whole] += remaining[steps[~whole]].T
-    ends = remaining[0]
-    if return_range is not None:
-        ends = np.array([max(ends[0], return_range[0]), min(ends[1], return_range[1])])
-        slack = 1e-9 * np.abs(ends).max()
-        if (outside := (totals[0] > ends[1] + slack) | (totals[1] < ends[0] - slack)).any():
-            raise TailwiseError(
-                f"A logged episode has a total of {totals[0, np.argmax(outside)]:g}, outside the range declared."
-            )
+    totals, steps, whole = _totals(evidence, log, table, None if other_rewards else objective.signal, gains.discount)
+    remaining = objective.sign * np.array([gains.floor, gains.ceiling])[:: objective.sign]
+    totals += remaining[:, steps, log.outcomes[log.outcome[log.offsets[1:] - 1], 2]] * ~whole
+    ends = np.array([remaining[0, 0, :-1].min(), remaining[1, 0, :-1].max()])
+    slack = 1e-9 * np.abs(ends).max()
+    if (outside := (totals[0] > ends[1] + slack) | (totals[1] < ends[0] - slack)).any():
+        raise TailwiseError(f"A logged episode has a total of {totals[0, outside][0]:g}, outside the range declared.")
     totals = np.clip(totals, *ends)
     value = objective.value(*_uncensored(totals.mean(axis=0), steps, whole))
 
@@ -95,16 +86,6 @@ def _totals(
     ended = np.maximum.reduceat(keys[row, 4], log.offsets[:-1]) > 0
     totals = np.add.reduceat(values * weights, log.offsets[:-1], axis=1)
     return totals, np.minimum(log.lengths, horizon), ended | (log.lengths >= horizon)
-
-
-def _remaining(evidence: Evidence, table: Rewards, discount: float) -> Floats:
-    """(horizon + 1, 2): the least and greatest that an episode can still be paid from each step on."""
-    continuing, every = evidence.value_ranges(table)
-    remaining = np.zeros((evidence.horizon + 1, 2))
-    for step in reversed(range(evidence.horizon)):
-        options = np.array([discount**step * continuing[step] + remaining[step + 1], discount**step * every[step]])
-        remaining[step] = options[:, 0].min(), options[:, 1].max()
-    return remaining
 
 
 def _uncensored(totals: Floats, steps: Ints, whole: Bools) -> tuple[Floats, Floats]:

@@ -14,7 +14,7 @@ from tailwise.errors import TailwiseError
 from tailwise.risk import REWARD, Chance, Measure, Objective
 from tailwise.tabular.assumptions import check_data
 from tailwise.tabular.certificates.bounds import Certifier
-from tailwise.tabular.certificates.endings import capped
+from tailwise.tabular.certificates.endings import absorbed, capped, ending_when_absorbed
 from tailwise.tabular.certificates.estimates import estimated_model
 from tailwise.tabular.certificates.evidence import Evidence
 from tailwise.tabular.certificates.gains import Gains
@@ -39,6 +39,10 @@ _ENDLESS = (
     "With no horizon and no discount, the data cannot rule out an episode that goes on paying for ever. Give a finite "
     "horizon or a discount. Or, if only endings pay, mark them in a column terminal of the reward table; or, if steps "
     "only cost, declare the possible outcomes and collect enough to show an end."
+)
+_ABSORBED = (
+    "With no horizon, the final payoff is paid on entering a state that is never left, and data cannot show that it "
+    "never is. Mark such arrivals as terminal in the reward table, or declare the possible outcomes."
 )
 
 
@@ -85,6 +89,13 @@ class DataProblem:
         cls, data: Dataset, rewards: Rewards | Model, options: Knowledge, remembered: Iterable[str] = ()
     ) -> "DataProblem":
         """`remembered` names the signals that a policy acts on, whose tables a `Model` gives too."""
+        if unknown := options.keys() - Knowledge.__annotations__.keys():
+            raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
+        if not (isinstance(data, Dataset) and isinstance(rewards, Rewards | Model)):
+            raise TailwiseError(
+                "Give the data, as from read_log or explore, and then their rewards, as from read_rewards or "
+                f"load_problem; not a {type(data).__name__} and a {type(rewards).__name__}."
+            )
         signal, horizon = options.get("minimise") or REWARD, options.get("horizon")
         delta, discount = options.get("delta", DEFAULT_DELTA), options.get("discount", 1.0)
         tolerance, return_range = options.get("tolerance", 1e-3), _checked_range(options.get("return_range"))
@@ -105,6 +116,10 @@ class DataProblem:
         if unending and (data.per_step or any("step" in table.by for table in tables.values())):
             raise TailwiseError("The data or the tables change with the step, so the horizon cannot be inf.")
         evidence = Evidence.of(data, first, steps, costs=dict(others).values(), possible=options.get("possible"))
+        if unending and evidence.declared:
+            evidence = ending_when_absorbed(evidence, tables.values())
+        if unending and options.get("final") is not None and absorbed(evidence, tables.values()).any():
+            flaw = flaw or _ABSORBED
         about = other_rewards, signal, options.get("final"), discount, options.get("per_start", False), tolerance
         return cls(evidence, tables, flaw, unending, delta, return_range, *about)
 

@@ -155,9 +155,7 @@ class Search:
             memory = windows.memory + 40.0 * len(recursion.graph.roots) * (span[1] - span[0])
             return windows, shift, span, max(windows.work / _MOST_WORK, memory / _MOST_MEMORY)
 
-        # The totals from the start may hardly differ, while a policy's budgets must still span other states' gains.
-        spread = max(self._totals[1] - self._totals[0], float(np.ptp(gains.values)))
-        step = (spread or 1.0) / (256 if self.measure.convex else 2**14) / math.sqrt(horizon)
+        step = (self._totals[1] - self._totals[0] or 1.0) / (256 if self.measure.convex else 2**14) / math.sqrt(horizon)
         laid_out = lay_out(exact.step if exact else step)
         if laid_out[0].work > 10 * _QUICK_WORK or laid_out[3] > 1:
             laid_out = lay_out(step) if exact else laid_out
