@@ -14,7 +14,6 @@ import re
 import subprocess
 import sys
 import time
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
@@ -58,12 +57,14 @@ class Survey:
     def __init__(self) -> None:
         self.digest = cache(content_digest)
         self.code_of = cache(self._code_of)
+        self.named_in = cache(self._named_in)
         self.trial = cache(_trial)
         self._module = cache(_module)
         self._is_users = cache(_is_users)
         self._began = time.time()
+        _find.cache_clear()
 
-    def named_in(self, sources: Iterable[Path]) -> dict[str, str | None]:
+    def _named_in(self, *sources: Path) -> dict[str, str | None]:
         """The environment variables and files whose names stand in a user's modules, however they are read.
 
         A file that has changed since this run began is left out: a trial of the user's code has written it.
@@ -135,6 +136,7 @@ def _distributions() -> dict[str, list[str]]:
     return dict(importlib.metadata.packages_distributions())
 
 
+@cache
 def _find(name: str) -> ModuleSpec | None:
     """Where a module is, without importing its parents. The project's folder is searched last, as in a job."""
     parent, _, last = name.rpartition(".")
@@ -174,8 +176,12 @@ def _module(name: str) -> tuple[Path | None, list[str]]:
 
 
 def _outline(path: Path) -> _Outline:
+    return _outline_of(path.read_bytes(), path)
+
+
+@cache
+def _outline_of(source: bytes, path: Path) -> _Outline:
     """Parsing is most of the cost of a run with nothing to do, so outlines are kept, by the bytes of the source."""
-    source = path.read_bytes()
     kept = store.STATE / "outlines" / hashlib.sha256(_parser() + source).hexdigest()
     try:
         return _Outline(*json.loads(kept.read_bytes()))

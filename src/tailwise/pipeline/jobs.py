@@ -42,17 +42,21 @@ class Job:
         return list(dict.fromkeys(_holding(self.arguments, Job)))
 
     @cached_property
+    def files(self) -> list[Path]:
+        return files_in(self.arguments)
+
+    @cached_property
     def call(self) -> dict[str, Any]:
         """What the key covers. It is the same on every machine with the same code and libraries."""
         survey, sources = self.study.survey, dict(sorted(self._code.sources.items()))
         own = {name: path for name, path in sources.items() if name.partition(".")[0] != PACKAGE}
-        trials = [survey.trial(*trial) for part in _holding(self.arguments, Section) if (trial := part.trial())]
+        trials = [survey.trial(*trial) for part in self._sections if (trial := part.trial())]
         return self._command._asdict() | {
             "arguments": plain(self.arguments),
             "inputs": [job.folder.as_posix() for job in self.inputs],
-            "files": {file.as_posix(): survey.digest(file) for file in files_in(self.arguments)},
+            "files": {file.as_posix(): survey.digest(file) for file in self.files},
             "own_code": {name: survey.digest(path) for name, path in own.items()},
-            "trials": ABSENT if ABSENT in trials else store.key_of([trials, survey.named_in(own.values())]),
+            "trials": ABSENT if ABSENT in trials else store.key_of([trials, survey.named_in(*own.values())]),
             "modules": {name: survey.digest(path) for name, path in sources.items() if name not in own},
             "libraries": dict(sorted(self._code.libraries.items())),
         }
@@ -95,8 +99,12 @@ class Job:
         return self.study.commands[self.rule]
 
     @cached_property
+    def _sections(self) -> list[Section]:
+        return list(_holding(self.arguments, Section))
+
+    @cached_property
     def _code(self) -> Code:
-        named = [name for section in _holding(self.arguments, Section) for name in section.modules()]
+        named = [name for section in self._sections for name in section.modules()]
         return self.study.survey.code_of(self._command.function.partition(":")[0], *self.imports, *named)
 
 
@@ -156,6 +164,8 @@ def files_in(value: Any) -> list[Path]:
 
 
 def _holding(value: Any, kind: type[Part]) -> Iterator[Part]:
+    if isinstance(value, str | int | float | None):  # most values, and quicker to tell than the kinds below
+        return
     if isinstance(value, kind):
         yield value
     if isinstance(value, BaseModel | Mapping):

@@ -252,7 +252,7 @@ class Pipeline:
         """Such a file would be replaced or moved away, by the pipeline or by `dvc checkout`."""
         studies = self._studies.values()
         outputs = [Path(kind, study.name) for study in studies for kind in (store.DATA, *KINDS)] + [store.FOR_DVC]
-        for file in sorted({file for study in studies for job in study.jobs for file in files_in(job.arguments)}):
+        for file in sorted({file for study in studies for job in study.jobs for file in job.files}):
             for folder in outputs:
                 if file.resolve().is_relative_to(folder.resolve()):
                     raise TailwiseError(
