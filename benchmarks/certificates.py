@@ -118,10 +118,11 @@ def sepsis() -> None:
     env = gymnasium.make("icu_sepsis:Sepsis/ICU-Sepsis-v2")
     model = tw.from_gymnasium(env)
     log = draw_log(model, 100, 17_000, SEEDS[0], weights=env.unwrapped.expert_policy[*model.pair_keys[:, 1:].T])
-    survival = tw.Rewards.from_columns({"next_state": [714]}, [1], default=0)
-    for name, policy in (("plan", None), ("clinicians", "logged")):
-        found = tw.evaluate_on_data(policy, log, survival, 1) if policy else tw.plan_from_data(log, survival, 1)
-        print(f"sepsis, {name}: survival between {found.certified[0]:.4f} and {found.certified[1]:.4f}")
+    for keys in ({"next_state": [714], "terminal": [1]}, {"next_state": [714]}):
+        survival = tw.Rewards.from_columns(keys, [1], default=0)
+        found = tw.plan_from_data(log, survival, 1), tw.evaluate_on_data("logged", log, survival, 1)
+        for name, (low, high) in zip(("plan", "clinicians"), (each.certified for each in found), strict=True):
+            print(f"sepsis by {' and '.join(keys)}, {name}: survival between {low:.4f} and {high:.4f}")
 
 
 if __name__ == "__main__":

@@ -235,6 +235,22 @@ def test_outcomes_declared_without_their_endings_may_end_if_anything_suggests_it
     assert low <= tw.plan(truth, 5, 1).value <= high
 
 
+def test_the_possible_outcomes_give_a_log_its_unmarked_endings():
+    model = tw.Model.from_outcomes(0, [0, 1], 0, 1, [1, 3], terminal=[False, True])
+    data = log_of([(0, 0, 0)] * 4, [(0, 0, 0), (0, 1, 0)], *[[(0, 1, 0)]] * 2)
+    rewards = tw.Rewards.from_columns({"action": [0, 1]}, [1, 3])
+    assert tw.plan_from_data(data, rewards, 1, possible=model).certified == (6, 6)
+
+
+def test_possible_outcomes_that_change_with_the_step_are_not_pooled():
+    model = tw.Model.from_outcomes([0, 1] * 2, 0, [0, 1, 1, 1], 1, step=[0, 0, 1, 1])
+    data, rewards = log_of(*[[(0, 0, 0), (0, 0, 1)]] * 2), tw.Rewards.from_columns({"next_state": [0, 1]}, [0, 1])
+    plan = tw.plan_from_data(replace(data, known_start=np.array([1.0, 0])), rewards, 1, possible=model)
+    assert plan.certified == (1, 1)
+    with pytest.raises(tw.TailwiseError, match="change with the step"):
+        tw.plan_from_data(replace(data, log=None), rewards, 1, possible=model)
+
+
 def test_a_final_payoff_needs_the_states_in_which_episodes_ended():
     data = log_of(*[[("a", "x", False), ("a", "x", True)]] * 9, columns=("state", "action", "terminal"))
     with pytest.raises(tw.TailwiseError, match="does not say in which states"):

@@ -1,6 +1,7 @@
 """The outcomes that a user declares possible, joined to those that the data show."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from tailwise.errors import TailwiseError
 from tailwise.tabular.dataset import Dataset, tally
 from tailwise.tabular.model import Model
 from tailwise.tabular.rewards import KEY_COLUMNS, Rewards
-from tailwise.tabular.sorting import among
+from tailwise.tabular.sorting import among, distinct
 
 # A problem, or a table with the keys state, action and next_state. Its probabilities and values are not used.
 Possible = Model | Rewards
@@ -23,6 +24,36 @@ def as_table(possible: Possible) -> Rewards:
     if table.default is not None:
         raise TailwiseError("A table of possible outcomes must list them all, so it cannot have a default row.")
     return table
+
+
+def reconciled(data: Dataset, table: Rewards) -> Dataset:
+    """The data, counted by step if the possible outcomes change with it, and with the endings that a log left out."""
+    keys = table.keys_among(data.states, data.actions)
+    keys = np.unique(keys[(keys >= 0).all(axis=1)], axis=0)
+    if "step" in table.by and not data.per_step and len(keys) and _changes_with_step(keys):
+        if not data.is_logged:
+            raise TailwiseError(
+                "The possible outcomes change with the step, but the data pool their steps. Explore or collect them "
+                "again with --per-step."
+            )
+        data = data.by_step()
+    if "terminal" not in table.by or (log := data.log) is None or not data.is_logged:
+        return data
+    keys, outcomes = keys[:, -4:], log.outcomes.copy()
+    only_ends = ~among(outcomes, keys) & among(outcomes | [0, 0, 0, 1], keys)
+    if only_ends.any():
+        only_ends[np.delete(log.outcome, log.offsets[1:] - 1)] = False
+        outcomes[only_ends, 3] = 1
+        keys, counts = (log := log.with_outcomes(outcomes)).counted(data.per_step, data.horizon)
+        data = replace(data, keys=keys, counts=counts, log=log)
+    return data
+
+
+def _changes_with_step(keys: Ints) -> bool:
+    """Whether some outcome is listed at fewer steps than its state and action are."""
+    pair, outcome = distinct(*keys[:, 1:3].T)[1], distinct(*keys[:, 1:].T)[1]
+    steps_of_pair = np.bincount(distinct(pair, keys[:, 0])[0][:, 0])
+    return bool((np.bincount(outcome)[outcome] < steps_of_pair[pair]).any())
 
 
 def possible_outcomes(

@@ -20,7 +20,7 @@ from tailwise.tabular.certificates.evidence import Evidence
 from tailwise.tabular.certificates.gains import Gains
 from tailwise.tabular.certificates.graph import action_graph
 from tailwise.tabular.certificates.overrun import overrun
-from tailwise.tabular.certificates.possible import Possible
+from tailwise.tabular.certificates.possible import Possible, as_table, reconciled
 from tailwise.tabular.certificates.recursion import WORST
 from tailwise.tabular.certificates.sets import confidence_sets
 from tailwise.tabular.dataset import Dataset
@@ -110,12 +110,14 @@ class DataProblem:
         check_horizon(steps)
         (name, first), *others = tables.items()
         other_rewards = options.get("other_rewards", False)
+        if (possible := options.get("possible")) is not None:
+            data = reconciled(data, possible := as_table(possible))
         data, flaw = check_data(
             data, first, costs=dict(others), horizon=steps, other_rewards=other_rewards, signal=name
         )
         if unending and (data.per_step or any("step" in table.by for table in tables.values())):
             raise TailwiseError("The data or the tables change with the step, so the horizon cannot be inf.")
-        evidence = Evidence.of(data, first, steps, costs=dict(others).values(), possible=options.get("possible"))
+        evidence = Evidence.of(data, first, steps, costs=dict(others).values(), possible=possible)
         if unending and evidence.declared:
             evidence = ending_when_absorbed(evidence, tables.values())
         if unending and options.get("final") is not None and absorbed(evidence, tables.values()).any():
