@@ -31,6 +31,9 @@ class Trade:
     mean: Floats
     line: Floats
 
+    def at(self, budgets: slice | Ints) -> "Trade":
+        return Trade(self.rate, self.cvar[budgets], self.mean[budgets], self.line[budgets])
+
 
 @dataclass(frozen=True)
 class Envelope:
