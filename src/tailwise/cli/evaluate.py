@@ -120,11 +120,14 @@ def _on_model(
     from tailwise.cli.limits import limits_record, print_limits
     from tailwise.tabular.evaluation import evaluate
     from tailwise.tabular.final import with_final
+    from tailwise.tabular.policy import RescaledBudget
     from tailwise.tasks.questions import load_policy
 
     policy = load_policy(path, measure)
     objective, signals = _judged_by(policy, question, measure)
-    model, horizon = question.model(signals, policy.horizon or (math.inf if policy.start is not None else None))
+    # A plan without a horizon was made for none. A rule does not say, and only a plan has a start or a first budget.
+    planned = policy.start is not None or isinstance(policy.memory, RescaledBudget)
+    model, horizon = question.model(signals, policy.horizon or (math.inf if planned else None))
     signal, discount = model.cost_name(objective.signal), policy.discount if discount is None else discount
     if question.start is None:
         model = _at_own_start(model, policy, Path(question.problem).is_file())

@@ -142,7 +142,8 @@ def _print_frontier(result: Record, tail: str) -> None:
     shown = np.abs(tails - np.linspace(tails[0], tails[-1], _FRONTIER_ROWS)[:, None]).argmin(axis=1)
     click.echo(f"\nThe frontier: the best mean that each value of the {tail} allows\n")
     options.print_table([{tail: points[row]["cvar"], "mean": points[row]["mean"]} for row in np.unique(shown)])
-    click.echo(f"\nNo policy beats a row by more than {100 * result['frontier_gap']:.2g}% in both figures.")
+    margin = f" by more than {100 * gap:.2g}%" if (gap := result["frontier_gap"]) > 1e-9 else ""
+    click.echo(f"\nNo policy beats a row{margin} in both figures.")
 
 
 def _print(plans: list["Plan"], result: Record, against: str | None, delta: float) -> None:

@@ -159,7 +159,10 @@ def frontier_plot(
     objective = frontier.objective
     _draw_frontier(panel, frontier)
     for at, (name, rule) in enumerate((rules or {}).items()):
-        point = rule.value(objective.measure, objective.signal), rule.totals(objective.signal).mean
+        totals = rule.totals(objective.signal)
+        # The frontier is of the whole total, even where the rule was judged from each start apart.
+        pooled = objective.value(*totals.distribution) if rule.policy.per_start else None
+        point = rule.value(objective.measure, objective.signal) if pooled is None else pooled, totals.mean
         label = f"{as_text(name)}: CVaR {point[0]:.5g}, mean {point[1]:.5g}"
         panel.plot(*point, **series(at + 1), linestyle="", markersize=7, label=label)
     _label_frontier(panel, objective)

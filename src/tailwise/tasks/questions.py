@@ -65,6 +65,11 @@ class Question:
     @property
     def signal(self) -> str:
         """The column to optimise."""
+        if self.minimise and _column(self.minimise) == REWARD:
+            raise TailwiseError(
+                f"{self.minimise!r} is the reward, which is always maximised. To minimise a column, begin its title "
+                'with "cost".'
+            )
         return _column(self.minimise) if self.minimise else REWARD
 
     @cached_property
@@ -127,7 +132,10 @@ class Question:
             return Answer(plans)
         own = plans[0].policy
         rule = replace(rule, per_start=own.per_start, discount=own.discount, limits=())
-        found = evaluate(rule, plans[0].model, horizon=horizon, minimise=signal, other_rewards=True)
+        try:
+            found = evaluate(rule, plans[0].model, horizon=horizon, minimise=signal, other_rewards=True)
+        except TailwiseError as error:
+            raise TailwiseError(f"There is a plan, but {against} cannot be compared with it. {error}") from error
         rest = {"mean": found.mean, "unfinished": found.unfinished}
         return Answer(
             plans, [{"value": found.value(each), "bounds": found.bounds(each)} | rest for each in measures], found
@@ -192,7 +200,7 @@ def holds_data(problem: str) -> bool:
 def horizon_of(problem: str, horizon: float | None) -> float:
     """The horizon that was given, which only a built-in problem can do without."""
     if (steps := default_horizon(problem) if horizon is None else horizon) is None:
-        raise TailwiseError(f"{problem} has no horizon of its own. Give the steps in an episode with --horizon.")
+        raise TailwiseError(f"{problem} has no horizon of its own. Give --horizon a number of steps, or inf.")
     return steps
 
 

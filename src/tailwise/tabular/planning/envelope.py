@@ -8,7 +8,7 @@ are furthest apart. The frontier is the outer envelope of these sets over b, and
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from tailwise.arrays import Bools, Floats, Ints
 from tailwise.compiled import kernel
 
 _MOST_LEVELS = 20_000
+# Where nothing is rounded, points are listed this many times more closely than the tolerance needs.
+_LISTING = 6
 # Figures this close, relatively, differ by rounding alone.
 _NOISE = 1e-11
 # A figure whose size is less than this share of the other's is near zero, and takes the other's size.
@@ -45,6 +47,14 @@ class Envelope:
     corner_cvar: Floats
     corner_mean: Floats
     gap: float  # the furthest that a corner is from the points, as a share of each figure's size
+
+    def with_point(self, cvar: float, mean: float) -> "Envelope":
+        """With one more point that a deterministic policy reaches, and without those that it beats."""
+        if ((self.cvar >= cvar) & (self.mean >= mean)).any():
+            return self
+        kept, at = (self.cvar > cvar) | (self.mean > mean), np.count_nonzero(self.cvar > cvar)
+        cvars, means = np.insert(self.cvar[kept], at, cvar), np.insert(self.mean[kept], at, mean)
+        return replace(self, cvar=cvars, mean=means, randomised=np.insert(self.randomised[kept], at, False))
 
 
 @kernel
@@ -100,7 +110,7 @@ def trace(
     # A third of the tolerance goes to the spacing of the points.
     spaces = math.ceil(min((greatest_mean - least_mean) / (tolerance / 3 * sizes[1]), _MOST_LEVELS))
     edges = np.linspace(least_mean, greatest_mean, spaces + 2)
-    levels, known = edges[:-1], np.full(spaces + 1, -np.inf)
+    levels = edges[:-1]
     target = max(tolerance, 1.3 * float((rounding / sizes).max()) + (edges[1] - edges[0]) / sizes[1])
     rate, budgets = np.array([end.rate for end in ends]), np.arange(len(ends[0].cvar))
     table = np.stack([(end.cvar, end.mean, end.line) for end in ends], axis=-1)
@@ -108,7 +118,7 @@ def trace(
     while True:
         cvar, mean, line = table
         points = _undominated(np.hstack((points, (cvar.ravel(), mean.ravel(), np.zeros(cvar.size)))), levels, sizes)
-        known = np.append(points[0], -np.inf)[np.searchsorted(points[1], levels)]
+        known = _best_at(points, levels)
         low, high, where, hopeful = _outline(rate, cvar, mean, line, levels, known)
         if chords:
             points = _undominated(np.hstack((points, (low, levels, np.ones(len(low))))), levels, sizes)
@@ -121,12 +131,26 @@ def trace(
             (gaps > target) & (high > known) & (slopes > rate[k] * (1 + 1e-6)) & (slopes < rate[k + 1] * (1 - 1e-6))
         )
         if not wanted.any() or len(rate) >= passes:
-            return Envelope(*reached, points[2] > 0, high, edges[1:], float(gaps.max()))
+            break
         worst = int(np.argmax(gaps * wanted))
         found, budgets = trade(float(slopes[worst])), budgets[hopeful]
         column = np.array((found.cvar, found.mean, found.line))[:, budgets]
         table = np.ascontiguousarray(np.insert(table[:, hopeful], k[worst] + 1, column, axis=-1))
         rate = np.insert(rate, k[worst] + 1, found.rate)
+    if chords and not any(rounding):
+        # The chords are exact, so listing them more closely costs no pass.
+        levels = np.linspace(least_mean, greatest_mean, min(_LISTING * spaces, _MOST_LEVELS) + 1, endpoint=False)
+        cvar, mean, line = np.ascontiguousarray(table[:, hopeful])
+        low = _outline(rate, cvar, mean, line, levels, _best_at(points, levels))[0]
+        points = _undominated(np.hstack((points, (low, levels, np.ones(len(low))))), levels, sizes)
+        reached = points[0], points[1]
+        gaps = _gaps(points[0] / sizes[0], points[1] / sizes[1], high / sizes[0], edges[1:] / sizes[1])
+    return Envelope(*reached, points[2] > 0, high, edges[1:], float(gaps.max()))
+
+
+def _best_at(points: Floats, levels: Floats) -> Floats:
+    """The greatest CVaR among the points that reach each level of the mean."""
+    return np.append(points[0], -np.inf)[np.searchsorted(points[1], levels)]
 
 
 def sizes_of(ends: tuple[Trade, Trade]) -> Floats:

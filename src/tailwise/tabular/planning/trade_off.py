@@ -7,6 +7,7 @@ from functools import partial
 
 from tailwise.errors import TailwiseError
 from tailwise.risk import Limit, Mean, Objective, Worst
+from tailwise.tabular.evaluation import LimitReport
 from tailwise.tabular.evaluation.binding import as_gains
 from tailwise.tabular.final import Final, with_final
 from tailwise.tabular.model import Model
@@ -64,7 +65,8 @@ class Frontier:
         found = self._planner(self.objective.sign * cvar - 1e-11 * abs(cvar))
         limits = (Limit(signal, self.objective.measure, cvar),)
         found = replace(found, policy=replace(found.policy, objective=Objective(Mean(), signal), limits=limits))
-        return replace(found, value=found.mean, bound=bound, reports=found.evaluation.reports)
+        reports = tuple(_report_in_own_sign(report, *limits) for report in found.reports) or found.evaluation.reports
+        return replace(found, value=found.mean, bound=bound, reports=reports)
 
     def __repr__(self) -> str:
         safest, boldest = self.points[0], self.points[-1]
@@ -101,6 +103,13 @@ def frontier(
     columns = (sign * found.cvar + 0.0).tolist(), (sign * found.mean + 0.0).tolist(), found.randomised.tolist()
     planner = partial(_plan_in_own_sign, trader.plan, objective, model)
     return Frontier(objective, tuple(map(FrontierPoint, *columns)), found.gap, found, planner)
+
+
+def _report_in_own_sign(report: LimitReport, limit: Limit) -> LimitReport:
+    sign = limit.objective.sign
+    risk, least, *beta = (sign * each + 0.0 for each in (report.risk, report.least, *report.beta))
+    # The planner is asked for a hair less than the limit, to allow for floating-point error.
+    return LimitReport(limit, risk if limit.kept_by(risk) else limit.bound, least, tuple(beta))
 
 
 def _plan_in_own_sign(planner: Callable[[float], Plan], objective: Objective, model: Model, cvar: float) -> Plan:

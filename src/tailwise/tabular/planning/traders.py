@@ -8,13 +8,16 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
-from tailwise.risk import Worst
+from tailwise.risk import REWARD, Limit, Objective, Worst
+from tailwise.tabular.evaluation import LimitReport
+from tailwise.tabular.evaluation.flow import push_forward
 from tailwise.tabular.lattice import Lattice, finest_step
 from tailwise.tabular.planning.backward import BackwardPass, Rounded, best_case, greedy_policy
 from tailwise.tabular.planning.envelope import Envelope, Trade, sizes_of, trace
 from tailwise.tabular.planning.loss import shortfall
 from tailwise.tabular.planning.problem import PlanningProblem
-from tailwise.tabular.planning.thresholds import TailMeans, true_totals
+from tailwise.tabular.planning.solvers import solve
+from tailwise.tabular.planning.thresholds import TailMeans
 from tailwise.tabular.policy import Policy
 from tailwise.tabular.result import Plan
 
@@ -50,6 +53,7 @@ class PassTrader:
 
     def __init__(self, problem: PlanningProblem, tau: float, rest: tuple[float, float] = (0.0, 0.0)) -> None:
         self._rest = rest
+        self._safest: Plan | None = None
         self._problem, self._tau, self._tails = problem, tau, TailMeans([Worst(tau)])
         self._start = problem.starts, problem.model.start[problem.starts]
         work, memory = problem.allowed_work / USUAL_PASSES, problem.allowed_memory
@@ -112,7 +116,7 @@ class PassTrader:
         thinned = thinning(ends, self._step, problem.tolerance)
         greatest = float(rounded.greedy.moments[0, 0, problem.starts] @ self._start[1]) * self._step
         passes = problem.allowed_work / (self._backward.cost + 3 * problem.sweep_work)
-        return trace(
+        found = trace(
             (thinned(ends[0]), thinned(ends[1])),
             lambda rate: thinned(self._trade(rate)),
             greatest + rounded.slack + self._rest[1],
@@ -120,14 +124,25 @@ class PassTrader:
             passes=int(min(passes, MOST_PASSES)),
             rounding=self._rounding,
         )
+        if rounded.exact or any(self._rest):
+            return found
+        # The points allow for the most that rounding can do. Without this, they would stop short of what `plan` gives.
+        (self._safest,) = solve(replace(problem, effort=problem.effort / 4), [Objective(Worst(self._tau))])
+        return found.with_point(self._safest.value, self._safest.mean)
 
     def plan(self, cvar: float) -> Plan:
         def policy(at: int) -> Policy:
             return self._backward.rounded.policy(Worst(self._tau), self._table, self._backward.lowest + at)
 
-        best = best_keeping(cvar + self._rounding[0], self._trade, policy, TOP_RATE)
-        mean = true_totals(self._problem, best).mean + self._rest[0]
-        return self._problem.plan(best, mean, mean, mean)
+        mean, best = best_keeping(cvar + self._rounding[0], self._trade, policy, TOP_RATE)
+        if self._safest and self._safest.value >= cvar and self._safest.mean > mean - self._rounding[1]:
+            best = self._safest.policy
+        totals = push_forward(best, self._problem.model, self._problem.horizon, 0).totals[REWARD]
+        limit = Limit(REWARD, Worst(self._tau), cvar)
+        low, high = np.add(totals.bounds(limit.objective), self._rest)
+        report = LimitReport.of(limit, max(low, cvar), high, totals.noise, totals.distribution)
+        mean = totals.mean + self._rest[0]
+        return replace(self._problem.plan(best, mean, mean, mean), reports=(report,))
 
 
 def thinning(ends: tuple[Trade, Trade], step: float, tolerance: float) -> Callable[[Trade], Trade]:
@@ -138,10 +153,12 @@ def thinning(ends: tuple[Trade, Trade], step: float, tolerance: float) -> Callab
     return lambda trade: replace(trade.at(picked), line=trade.line[picked] + (stride - 1) * step)
 
 
-def best_keeping(cvar: float, trade: Callable[[float], Trade], take: Callable[[int], T], top_rate: float) -> T:
+def best_keeping(
+    cvar: float, trade: Callable[[float], Trade], take: Callable[[int], T], top_rate: float
+) -> tuple[float, T]:
     """Bisect on the rate: a higher one gives more mean, until no budget keeps the CVaR.
 
-    `take` gives the result for one budget of the latest trade.
+    Gives the best mean, or −∞ if none keeps it; and what `take` made of that budget, straight after its trade.
     """
     best: tuple[float, T] | None = None
 
@@ -160,4 +177,4 @@ def best_keeping(cvar: float, trade: Callable[[float], Trade], take: Callable[[i
             middle = (low + high) / 2
             low, high = (middle, high) if keeps_cvar(middle) else (low, middle)
     assert best is not None
-    return best[1]
+    return best

@@ -97,7 +97,7 @@ class _Sweeps:
             one = replace(found, budget=found.budget[own], value=found.value[own], mean=found.mean[own])
             return plan_without_clock(self._problem, self._blend, replace(one, bound=one.value))
 
-        return best_keeping(cvar, self._trade, plan_at, _TOP_SWEEP_RATE)
+        return best_keeping(cvar, self._trade, plan_at, _TOP_SWEEP_RATE)[1]
 
 
 class _AtCut:
