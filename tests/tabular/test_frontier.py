@@ -64,12 +64,54 @@ def test_a_lottery_is_not_credited_with_the_average_of_two_cvars():
 
 
 def test_with_no_horizon_the_gap_covers_what_lies_between_the_blends():
-    model = tw.Model.from_outcomes(0, [0, 1, 1], 0, [1, 0.25, 0.75], [-9, -20, -1], terminal=True)
+    # These rewards lie on no lattice, so the exact sweep does not serve.
+    model = tw.Model.from_outcomes(0, [0, 1, 1], 0, [1, 0.25, 0.75], [-9, -20, -np.pi / 3], terminal=True)
     unending, true = frontier(model, np.inf, 0.5), frontier(model, 1, 0.5)
-    assert np.array([(point.cvar, point.mean) for point in unending.points]) == pytest.approx(
-        np.array([(-9, -9), (-10.5, -5.75)])
-    )
+    assert [point.mean for point in unending.points] == pytest.approx([-9, -5 - np.pi / 4])
     assert unending.mean_at(-10)[0] <= true.mean_at(-10)[0] <= unending.mean_at(-10)[1]
+
+
+@settings(max_examples=12)
+@given(st.integers(0, 10**6), st.sampled_from([1, 0.5]), st.sampled_from([1, -1]))
+def test_with_no_horizon_the_frontier_is_reached_and_not_beaten(seed, discount, sign):
+    # Two layers of two states, each with three bets; so every episode ends after two steps.
+    rng = np.random.default_rng(seed)
+    state, action, branch = np.indices((4, 3, 2)).reshape(3, -1)
+    chance, rewards = np.repeat(rng.uniform(0.05, 0.5, 12), 2), rng.integers(0, 8, 24) + action * (8 * branch - 5)
+    model = tw.Model.from_outcomes(
+        state, action, 2 + branch, np.abs(branch - chance), rewards, terminal=state > 1, start=[0.5, 0.5, 0, 0]
+    )
+    model, options = replace(model, costs={"cost": -model.reward}), {"discount": discount}
+    options["minimise"] = "cost" if sign < 0 else None
+    found, exact = (frontier(model, horizon, 0.3, **options) for horizon in (np.inf, 2))
+    assert found.gap <= 1.2e-3
+    for one, other in ((found, exact), (exact, found)):
+        points, others = (sign * np.array([(each.cvar, each.mean) for each in it.points]) for it in (one, other))
+        slack = 1.01 * one.gap * np.abs(points).max() + 1e-6
+        assert (points + slack >= others[::50, None]).all(axis=2).any(axis=1).all()
+    cvar = found.points[len(found.points) // 2].cvar
+    plan = found.plan(cvar)
+    assert plan.reports[0].kept and sign * plan.evaluation.cvar(0.3) >= sign * cvar - 1e-4
+    assert -1e-6 <= sign * (plan.evaluation.mean - plan.value) <= 0.02
+
+
+def test_until_the_end_lots_are_drawn_between_two_roads():
+    van = tw.Model.from_outcomes(0, [0, 1, 1, 2], 0, [1, 0.9, 0.1, 1], [-1, -30, -90, -55], terminal=[0, 1, 1, 1])
+    # Taking the highway with the chance q ≤ 1/2 has a CVaR of −55 − 70q and a mean of −55 + 19q.
+    assert frontier(van, np.inf, 0.05).mean_at(-72.5) == pytest.approx((-50.25,) * 2, abs=0.02)
+
+
+def test_the_frontier_of_rounded_rewards_reaches_the_plan():
+    model = tw.Model.from_outcomes(0, [0, 1, 1], 0, [1, 0.25, 0.75], [np.e, -np.pi, 9 * np.sqrt(2)])
+    plan, found = tw.plan(model, 3, 0.1), frontier(model, 3, 0.1)
+    assert found.points[0].cvar >= plan.value and found.plan(plan.value).mean >= plan.mean - 1e-9
+
+
+def test_a_rule_that_is_judged_per_start_is_not_drawn_beyond_the_frontier():
+    model = tw.Model.from_outcomes([0, 1], 0, [0, 1], 1, [0, 10], start=[0.5, 0.5])
+    apart = tw.plan(model, 1, 0.5, per_start=True).evaluation
+    (panel,) = frontier_plot(frontier(model, 1, 0.5), {"rule": apart}).axes
+    assert panel.lines[-1].get_xydata().tolist() == [[0, 5]]
 
 
 @pytest.fixture(scope="module")

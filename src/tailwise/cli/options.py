@@ -213,7 +213,7 @@ def describe_scope(logged: bool) -> str:
 
 
 def print_json(result: Mapping[str, Any]) -> None:
-    click.echo(json.dumps(result, allow_nan=False))
+    click.echo(json.dumps(result, allow_nan=False, default=lambda numbers: numbers.tolist()))
 
 
 def print_table(rows: Sequence[Mapping[str, object]]) -> None:

@@ -55,7 +55,7 @@ class Plan:
     @property
     def exact(self) -> bool:
         """Whether the policy is proved optimal."""
-        return abs(self.bound - self.value) <= self.precision * abs(self.value)
+        return bool(abs(self.bound - self.value) <= self.precision * abs(self.value))
 
     @cached_property
     def evaluation(self) -> Evaluation:

@@ -65,8 +65,9 @@ class Frontier:
         found = self._planner(self.objective.sign * cvar - 1e-11 * abs(cvar))
         limits = (Limit(signal, self.objective.measure, cvar),)
         found = replace(found, policy=replace(found.policy, objective=Objective(Mean(), signal), limits=limits))
-        reports = tuple(_report_in_own_sign(report, *limits) for report in found.reports) or found.evaluation.reports
-        return replace(found, value=found.mean, bound=bound, reports=reports)
+        # A trader that reports has proved the limit, and the policy then needs no evaluation.
+        proved = tuple(LimitReport(limits[0], cvar, self.objective.sign * each.least, ()) for each in found.reports)
+        return replace(found, value=found.mean, bound=bound, reports=proved or found.evaluation.reports)
 
     def __repr__(self) -> str:
         safest, boldest = self.points[0], self.points[-1]
@@ -103,13 +104,6 @@ def frontier(
     columns = (sign * found.cvar + 0.0).tolist(), (sign * found.mean + 0.0).tolist(), found.randomised.tolist()
     planner = partial(_plan_in_own_sign, trader.plan, objective, model)
     return Frontier(objective, tuple(map(FrontierPoint, *columns)), found.gap, found, planner)
-
-
-def _report_in_own_sign(report: LimitReport, limit: Limit) -> LimitReport:
-    sign = limit.objective.sign
-    risk, least, *beta = (sign * each + 0.0 for each in (report.risk, report.least, *report.beta))
-    # The planner is asked for a hair less than the limit, to allow for floating-point error.
-    return LimitReport(limit, risk if limit.kept_by(risk) else limit.bound, least, tuple(beta))
 
 
 def _plan_in_own_sign(planner: Callable[[float], Plan], objective: Objective, model: Model, cvar: float) -> Plan:

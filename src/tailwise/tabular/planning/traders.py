@@ -8,16 +8,14 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
-from tailwise.risk import REWARD, Limit, Objective, Worst
-from tailwise.tabular.evaluation import LimitReport
-from tailwise.tabular.evaluation.flow import push_forward
+from tailwise.risk import Objective, Worst
 from tailwise.tabular.lattice import Lattice, finest_step
 from tailwise.tabular.planning.backward import BackwardPass, Rounded, best_case, greedy_policy
 from tailwise.tabular.planning.envelope import Envelope, Trade, sizes_of, trace
 from tailwise.tabular.planning.loss import shortfall
 from tailwise.tabular.planning.problem import PlanningProblem
 from tailwise.tabular.planning.solvers import solve
-from tailwise.tabular.planning.thresholds import TailMeans
+from tailwise.tabular.planning.thresholds import TailMeans, true_totals
 from tailwise.tabular.policy import Policy
 from tailwise.tabular.result import Plan
 
@@ -130,19 +128,21 @@ class PassTrader:
         (self._safest,) = solve(replace(problem, effort=problem.effort / 4), [Objective(Worst(self._tau))])
         return found.with_point(self._safest.value, self._safest.mean)
 
-    def plan(self, cvar: float) -> Plan:
+    def best(self, cvar: float) -> tuple[float, Policy]:
+        """A mean that is sure to be reached with this CVaR, and the policy that reaches it."""
+
         def policy(at: int) -> Policy:
             return self._backward.rounded.policy(Worst(self._tau), self._table, self._backward.lowest + at)
 
-        mean, best = best_keeping(cvar + self._rounding[0], self._trade, policy, TOP_RATE)
+        mean, found = best_keeping(cvar + self._rounding[0], self._trade, policy, TOP_RATE)
         if self._safest and self._safest.value >= cvar and self._safest.mean > mean - self._rounding[1]:
-            best = self._safest.policy
-        totals = push_forward(best, self._problem.model, self._problem.horizon, 0).totals[REWARD]
-        limit = Limit(REWARD, Worst(self._tau), cvar)
-        low, high = np.add(totals.bounds(limit.objective), self._rest)
-        report = LimitReport.of(limit, max(low, cvar), high, totals.noise, totals.distribution)
-        mean = totals.mean + self._rest[0]
-        return replace(self._problem.plan(best, mean, mean, mean), reports=(report,))
+            return self._safest.mean, self._safest.policy
+        return mean - self._rounding[1], found
+
+    def plan(self, cvar: float) -> Plan:
+        policy = self.best(cvar)[1]
+        mean = true_totals(self._problem, policy).mean
+        return self._problem.plan(policy, mean, mean, mean)
 
 
 def thinning(ends: tuple[Trade, Trade], step: float, tolerance: float) -> Callable[[Trade], Trade]:

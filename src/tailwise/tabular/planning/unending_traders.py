@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from tailwise.errors import TooLargeError
-from tailwise.risk import REWARD, Blend, Mean, Worst
+from tailwise.risk import REWARD, Blend, Limit, Mean, Worst
+from tailwise.tabular.evaluation import LimitReport
 from tailwise.tabular.model import Model
 from tailwise.tabular.planning.envelope import Envelope, Trade, trace
 from tailwise.tabular.planning.planner import finite_problem
@@ -105,7 +106,7 @@ class _AtCut:
 
     def __init__(self, problem: UnendingProblem, tau: float, effort: float) -> None:
         model, discount, tolerance = problem.model, problem.discount, problem.tolerance
-        self._problem, self._mean = problem, plan_unending(problem, Mean())
+        self._problem, self._mean, self._measure = problem, plan_unending(problem, Mean()), Worst(tau)
         error = _CUT_SHARE * tolerance * max(abs(self._mean.value), problem.deviation)
         share = error * (1 - discount) / np.ptp(np.append(model.reward, 0))
         steps, ranges = cut(model, discount, share, {REWARD: model.reward})
@@ -116,11 +117,12 @@ class _AtCut:
         return self._trader.envelope()
 
     def plan(self, cvar: float) -> Plan:
-        found, actions = self._trader.plan(cvar), self._problem.reduction.greedy_actions
-        table = continued(found.policy.table, actions, np.zeros(len(actions), np.bool_))
-        return replace(
-            found, policy=replace(found.policy, table=table, horizon=None, planned=self._mean.policy.planned)
-        )
+        """The figures are those that the passes prove, since following so fine a budget takes far longer."""
+        (mean, found), actions = self._trader.best(cvar), self._problem.reduction.greedy_actions
+        table = continued(found.table, actions, np.zeros(len(actions), np.bool_))
+        policy = replace(found, table=table, horizon=None, planned=self._mean.policy.planned)
+        report = LimitReport(Limit(REWARD, self._measure, cvar), cvar, self._mean.bound, ())
+        return replace(self._mean, policy=policy, value=mean, mean=mean, reports=(report,))
 
 
 class _Blends:
