@@ -251,6 +251,12 @@ def test_possible_outcomes_that_change_with_the_step_are_not_pooled():
         tw.plan_from_data(replace(data, log=None), rewards, 1, possible=model)
 
 
+def test_a_reward_for_an_ending_with_no_state_is_paid_once():
+    data = log_of(*[[("a", "x", False), ("a", "x", True)]] * 3, columns=("state", "action", "terminal"))
+    rewards = tw.Rewards.from_columns({"next_state": ["(end)"]}, [-1], default=0)
+    assert tw.plan_from_data(data, rewards, 1, horizon=9).certified[0] == -1
+
+
 def test_a_final_payoff_needs_the_states_in_which_episodes_ended():
     data = log_of(*[[("a", "x", False), ("a", "x", True)]] * 9, columns=("state", "action", "terminal"))
     with pytest.raises(tw.TailwiseError, match="does not say in which states"):

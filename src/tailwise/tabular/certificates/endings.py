@@ -9,6 +9,7 @@ import numpy as np
 from tailwise.arrays import Bools
 from tailwise.tabular.certificates.evidence import Evidence
 from tailwise.tabular.dataset import tally
+from tailwise.tabular.names import END
 from tailwise.tabular.reading import listed, note
 from tailwise.tabular.rewards import Rewards
 
@@ -46,7 +47,7 @@ def capped(evidence: Evidence, table: Rewards, sign: int, delta: float, estimate
         np.bincount(data.keys[:, 3], data.counts * counted, len(data.states))[state]
         for counted in (1, 1 - data.keys[:, 4])
     )
-    ends = (arrivals >= _LEAST_ARRIVALS) & (going_on == 0) & (gains != 0)
+    ends = (arrivals >= _LEAST_ARRIVALS) & (going_on == 0) & (gains != 0) & (np.array(data.states)[state] != END)
     if evidence.declared:
         ends &= np.isin(state, evidence.successor)
     if not ends.any():

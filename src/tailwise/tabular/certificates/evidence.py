@@ -10,6 +10,7 @@ from tailwise.arrays import Bools, Floats, Ints, group_offsets
 from tailwise.errors import TailwiseError
 from tailwise.tabular.certificates.possible import Possible, as_table, on_each_layer, possible_outcomes
 from tailwise.tabular.dataset import Dataset
+from tailwise.tabular.names import END
 from tailwise.tabular.rewards import Rewards
 from tailwise.tabular.sorting import among
 
@@ -147,7 +148,7 @@ class Evidence:
         keys = dict(zip(table.by, table.keys_among(self.data.states, self.data.actions).T, strict=True))
         ends, over = keys.get("terminal", np.zeros(len(table.values))) > 0, self._pays_no_more(table, keys)
         if "next_state" in keys:
-            ends |= over[keys["next_state"]]
+            ends |= (over | np.append(np.array(self.data.states) == END, False))[keys["next_state"]]
         layers = self.horizon if "step" in keys else 1
         # What the data show going on does so, whatever the table says.
         going_on = (self.keys[:, 4] == 0) & ~over[self.keys[:, 3]]

@@ -132,7 +132,10 @@ class DataProblem:
             return None
         data = self.evidence.data
         if END in data.states:
-            raise TailwiseError("The log does not say in which states its episodes ended, so no final payoff fits it.")
+            raise TailwiseError(
+                "The log does not say in which states its episodes ended, so the final payoffs cannot be paid there. "
+                "Log those states, or put the payoffs for ending in the reward table, with a column terminal."
+            )
         return final_payoffs(replace(estimated_model(self.evidence, {}), states=data.states), self.final, self.signal)
 
     def with_final(self, model: Model) -> Model:
