@@ -110,7 +110,7 @@ def test_two_limits_against_a_sweep_over_histories(seed):
             with pytest.raises(InfeasibleError, match="while keeping"):
                 constrain(model, horizon, limits, method=method)
         else:
-            plan = constrain(model, horizon, limits, method=method)
+            plan = constrain(model, horizon, limits, method=method, iterations=150)
             assert_honest(plan, model, optimum)
             assert plan.reward >= optimum - loss and len(plan.risks) == 2
 
@@ -238,7 +238,7 @@ def test_a_limit_just_under_the_least_risk_is_proved_infeasible():
     model = tiny_model(4, "real")
     least = binding(Tree(model, 3), "cost_a", "wang:1", 0)[2]
     with pytest.raises(InfeasibleError, match="No policy keeps the limits"):
-        constrain(model, 3, ("cost_a", "wang:1", least * (1 - 1e-6)))
+        constrain(model, 3, ("cost_a", "wang:1", least * (1 - 1e-6)), effort=0.005)
 
 
 def test_too_many_costs_to_remember_get_a_policy_with_no_memory():

@@ -192,3 +192,47 @@ def test_a_final_payoff_a_cost_to_minimise_and_no_horizon(press):
     plan = from_data(data, press, ("cost_damage", "mean", 0.3), horizon=math.inf, discount=0.8)
     truth = evaluate(plan.policy, press, horizon=150)
     assert plan.policy.horizon is None and 0.25 < truth.risks["cost_damage"] <= 0.3
+
+
+DAM = {  # state, action, next state: probability, reward, cost
+    ("low", "hold", "low"): (0.5, 1, 0),
+    ("low", "hold", "high"): (0.5, 1, 0),
+    ("low", "spill", "low"): (1, 0, 0),
+    ("high", "hold", "high"): (1 - 1e-7, 3, 0),
+    ("high", "hold", "flood"): (1e-7, 0, 1e5),
+    ("high", "spill", "low"): (1, 1, 1),
+    ("flood", "repair", "low"): (1, 0, 20),
+}
+
+
+@pytest.fixture(scope="module")
+def dam():
+    probability, reward, cost = zip(*DAM.values(), strict=True)
+    states, actions = ("low", "high", "flood"), ("hold", "spill", "repair")
+    keys = np.array([(states.index(s), actions.index(a), states.index(after)) for s, a, after in DAM])
+    return Model.from_outcomes(*keys.T, probability, reward, costs={"cost": cost}, states=states, actions=actions)
+
+
+def test_a_catastrophe_after_the_cut_does_not_use_up_the_limit(dam):
+    """Spilling when the water is high is sure to cost at most 1 / 3, so that is all that the limit needs."""
+    limit, options = ("cost", "mean", 0.4), {"horizon": math.inf, "discount": 0.5}
+    plan = from_data(sampled(dam, 10**4, 0), dam, limit, possible=dam, **options)
+    assert 0.3 < evaluate(plan.policy, dam, horizon=80).risks["cost"] <= plan.risks["cost"] <= 0.4
+    assert plan.policy.states == dam.states
+    agent = plan.policy.agent()
+    agent.step = 1000
+    assert agent.act("flood") == "repair"
+
+
+def test_the_bound_that_data_support_is_no_more_than_can_be_paid(dam):
+    with pytest.raises(InfeasibleError) as caught:
+        from_data(sampled(dam, 100, 0, 3), dam, ("cost", "entropic:1", 10))
+    assert 2.9e5 < caught.value.least[0].risk <= 3e5
+
+
+def test_what_was_never_seen_is_estimated_at_zero(dam):
+    model = replace(dam, costs={"cost": 1.0 * (dam.costs["cost"] > 1)})
+    data = sampled(model, 100, 0, 3, logged=True)
+    assert from_data(data, model, ("cost", "mean", 2), possible=model).reports[0].estimate == 0
+    with pytest.raises(InfeasibleError, match=r"More data would support more\.$"):
+        from_data(data, model, ("cost", "mean", 0), possible=model)

@@ -101,3 +101,11 @@ def test_what_has_no_finite_answer_is_refused(press):
         constrain(press, math.inf, ("cost_damage", "mean", 1))
     with pytest.raises(TailwiseError, match="wang:1 needs a horizon or a discount"):
         constrain(crossing(), math.inf, ("cost", "wang:1", 1))
+
+
+def test_a_rare_catastrophe_after_the_cut_does_not_use_up_the_limit():
+    """Either action risks a disaster that adds 0.002 to the mean total. The first also costs 1, and pays 1."""
+    cost, chance = [1, 1e6, 0, 1e6], [1 - 1e-9, 1e-9] * 2
+    model = Model.from_outcomes(0, [0, 0, 1, 1], 0, chance, [1, 1, 0, 0], costs={"cost": cost})
+    plan = constrain(model, math.inf, ("cost", "cvar:0.5", 1), discount=0.5, effort=0.02)
+    assert plan.reports[0].kept and 0.98 < plan.value <= 0.998 and plan.bound >= 0.996

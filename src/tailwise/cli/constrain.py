@@ -70,7 +70,7 @@ def command(
     PROBLEM is a table with cost columns, gym:ID with --cost, or hazard-grid. It may also be a dataset or a log of
     transitions, with --reward; the limits then hold on the true problem with probability 1 - delta.
     """
-    from tailwise.risk import as_limits
+    from tailwise.risk import REWARD, as_limits
 
     limits, question = as_limits(given), options.take_question(settings, "trust_estimates", "other_rewards")
     options.check_outputs([out], question.files, force)
@@ -88,8 +88,14 @@ def command(
         options.print_json(limits_record(plan) | plan.record() | more | {"kept": plan.reports[0].kept})
         return
     policy = plan.policy
+    signals = {plan.objective.signal, *(limit.signal for limit in limits)}
     click.echo(
-        options.describe_totals("reward and costs", plan.known_model, policy.horizon or math.inf, policy.discount)
+        options.describe_totals(
+            "reward and costs" if REWARD in signals else "costs",
+            plan.known_model,
+            policy.horizon or math.inf,
+            policy.discount,
+        )
     )
     print_limits(plan)
     click.echo(f"\n{_describe(plan, question.delta)}")

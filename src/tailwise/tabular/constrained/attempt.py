@@ -9,7 +9,7 @@ import numpy as np
 from tailwise.arrays import Floats
 from tailwise.risk import Steps
 from tailwise.tabular.constrained.augmented import REWARD, Augmented
-from tailwise.tabular.constrained.graph import unroll
+from tailwise.tabular.constrained.graph import MAX_MEMORIES, unroll
 from tailwise.tabular.constrained.ledger import accounts_of
 from tailwise.tabular.constrained.problem import ConstrainedProblem
 from tailwise.tabular.constrained.programme import Mixture, Pool
@@ -32,7 +32,10 @@ _SRCPO_RESERVES = {True: 0.01, False: 0.04}
 
 @dataclass(frozen=True)
 class Settings:
-    """The options of `constrain` that say how hard to work. `share` is that of `unroll`."""
+    """The options of `constrain` that say how hard to work.
+
+    `share` is that of `unroll`. A solver that is `hasty` gives up as soon as a coarse memory yields no policy.
+    """
 
     method: str
     tolerance: float | None
@@ -41,6 +44,7 @@ class Settings:
     iterations: int
     readable: bool
     share: float = 1.0
+    hasty: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +83,7 @@ class Attempt:
         self._augmented = Augmented(problem, unroll(problem, settings.cells, share=settings.share))
         accounts = self._augmented.unrolled.ledger.accounts
         self.rounded = [index for index, at in accounts_of(problem).items() if accounts[at].rounding]
+        self.coarse = bool(self.rounded) and (self._augmented.unrolled.cells or 0) <= MAX_MEMORIES
         self._biased = bool(self.rounded)
         self._has_relaxation = bool(self.rounded) or problem.relaxed is not None
         spectra = [criterion.spectrum for criterion in problem.criteria]

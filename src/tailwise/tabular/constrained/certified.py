@@ -130,16 +130,22 @@ class CertifiedAttempt(Attempt):
         for axis in augmented.axes:
             summary[axis.margin] = 0.0
         estimates = augmented.risks(summary)
-        risks = estimates.copy()
+        risks, saturated = estimates.copy(), {}
         for index in self._limited:
             criterion, highest = (
                 problem.criteria[index],
                 min(problem.ranges[index].high, self._worst_case.highest[index]),
             )
-            # A disutility that is cut off bounds nothing.
-            bound = np.inf if criterion.saturates(highest) else self._least_sub_risk(index, table, summary)
-            risks[index] = min(bound, float(criterion.disutility(np.array(highest))))
-        pairs = zip(self._planned_reports(summary, risks), self._planned_reports(summary, estimates), strict=True)
+            if criterion.saturates(highest):  # a disutility that is cut off bounds nothing
+                saturated[index] = criterion.sign * highest
+            else:
+                bound = self._least_sub_risk(index, table, summary)
+                risks[index] = min(bound, float(criterion.disutility(np.array(highest))))
+        worst = [
+            replace(each, risk=saturated.get(at, each.risk))
+            for at, each in enumerate(self._planned_reports(summary, risks))
+        ]
+        pairs = zip(worst, self._planned_reports(summary, estimates), strict=True)
         return [replace(report, least=estimate.risk) for report, estimate in pairs]
 
     def _least_sub_risk(self, index: int, table: Floats, summary: Floats) -> float:

@@ -21,7 +21,7 @@ from tailwise.tabular.constrained.infeasible import InfeasibleError, LeastRisk, 
 from tailwise.tabular.constrained.plausible import plausible_model
 from tailwise.tabular.constrained.solver import SolverOptions, checked_settings, constrain, solve
 from tailwise.tabular.constrained.tables import about_cost
-from tailwise.tabular.constrained.unending import continued, frugal_rule, paying_at_cut
+from tailwise.tabular.constrained.unending import continued, discounted_cut, frugal_rule, paying_at_cut
 from tailwise.tabular.dataset import Dataset
 from tailwise.tabular.evaluation.binding import signal_of
 from tailwise.tabular.evaluation.exact import LimitReport
@@ -31,9 +31,15 @@ from tailwise.tabular.model import Model
 from tailwise.tabular.policy import Policy, RangeTable
 from tailwise.tabular.result import Plan
 from tailwise.tabular.rewards import Rewards
+from tailwise.tabular.stationary.graphs import breadth_first, reversed_edges
 
 # A bound that the data support is given to this many digits. If it then fails, it is loosened by a growing share.
 _DIGITS, _TRIES, _FIRST_LOOSENING = 3, 12, 2e-3
+# An estimate below this comes only from the traces of probability that keep unseen starts in the model.
+_NO_ESTIMATE = 1e-80
+_ENDLESS = (
+    "With no horizon and no discount, they cannot rule out an episode that never ends. Give a horizon or a discount."
+)
 
 
 def constrain_from_data(
@@ -80,8 +86,11 @@ def constrain_from_data(
         with about_cost(column):
             problem.evidence.bracket(table)
     if problem.flaw or (problem.unending and discount == 1 and not trust_estimates):
-        cause = problem.flaw or "With no horizon and no discount, they cannot rule out an episode that never ends."
-        raise TailwiseError(f"These data cannot show that a limit holds. {cause}")
+        raise TailwiseError(f"These data cannot show that a limit holds. {problem.flaw or _ENDLESS}")
+    if problem.unending and discount < 1:
+        weight = discount**problem.evidence.horizon
+        cut = discounted_cut(checked, lambda signal: problem.tables[signal].possible_values, discount, weight)
+        problem = replace(problem, evidence=replace(problem.evidence, horizon=cut))
     model = problem.with_final(estimated_model(problem.evidence, problem.tables))
     if trust_estimates:
         steps = math.inf if problem.unending else problem.evidence.horizon
@@ -95,7 +104,11 @@ def constrain_from_data(
         plan = replace(plan, reports=tuple(replace(each, estimate=each.risk, proved=False) for each in plan.reports))
     else:
         plan = _certified_plan(problem, model, checked, goal, settings)
-    policy = replace(plan.policy, start=model.start, start_known=data.known_start is not None)
+    needs_unknown = trust_estimates or _may_reach_last(model)
+    count = len(model.states) if needs_unknown else len(problem.evidence.data.states)
+    policy = replace(
+        _on_states(plan.policy, count), start=model.start[:count], start_known=data.known_start is not None
+    )
     return replace(plan, policy=policy, model=model, estimated=True)
 
 
@@ -131,18 +144,29 @@ def _certified_plan(
     plan = _supported(
         lambda given: solve(model, steps, given, goal, discount, settings, attempt),
         limits,
-        f"These data cannot show that any policy keeps the limits with probability {1 - problem.delta:.10g}.",
+        problem,
     )
     policy = _on_states(plan.policy, len(estimate.states))
     if problem.unending:
         actions, _ = frugal_rule(estimate, [limit.signal for limit in limits], discount)
-        policy = continued(policy, actions)
+        policy = continued(policy, estimate, actions)
     certified = problem.certifier.certificate(policy, goal.measure, plan.value)
     return replace(plan, policy=policy, reports=tuple(map(_certified, plan.reports)), certified=certified)
 
 
+def _may_reach_last(model: Model) -> bool:
+    """Whether some policy can reach the last state, which in an estimate may be the one for the unknown."""
+    going, count = ~model.terminal, len(model.states)
+    backwards = reversed_edges(model.next_state[going], count)
+    sources = model.outcome_keys[going, 1][backwards[1]]
+    depth = breadth_first(backwards[0], sources, np.ones(len(sources), np.bool_), np.array([count - 1]))[1]
+    return bool((depth[model.start > 0] >= 0).any())
+
+
 def _on_states(policy: Policy, count: int) -> Policy:
-    """The policy on its first `count` states, which leaves out the unknown one unless the estimate has it too."""
+    """The policy on its first `count` states, which leaves out the unknown one."""
+    if count == len(policy.states):
+        return policy
     table = policy.table
     assert isinstance(table, RangeTable)
     rows = np.arange(len(table.offsets) - 1) % table.states < count
@@ -155,9 +179,10 @@ def _on_states(policy: Policy, count: int) -> Policy:
     return replace(policy, states=policy.states[:count], table=table, start=None)
 
 
-def _supported(solver: Callable[[tuple[Limit, ...]], Plan], asked: tuple[Limit, ...], failure: str) -> Plan:
+def _supported(solver: Callable[[tuple[Limit, ...]], Plan], asked: tuple[Limit, ...], problem: DataProblem) -> Plan:
     """The plan within `asked`; or else an error that names limits for which `solver` has been seen to succeed."""
     limits = asked
+    failure = f"These data cannot show that any policy keeps the limits with probability {1 - problem.delta:.10g}."
     for attempt in range(_TRIES):
         try:
             plan = solver(limits)
@@ -177,11 +202,10 @@ def _supported(solver: Callable[[tuple[Limit, ...]], Plan], asked: tuple[Limit, 
             if old != new
         )
         typed = " ".join(f"--limit {limit.signal} {limit.measure} {limit.bound:.10g}" for limit in limits)
-        raise InfeasibleError(
-            f"{failure} They support {typed}. More data would support more, and so would naming the outcomes that "
-            "can happen, with --possible.",
-            least,
+        advice = (
+            "" if problem.evidence.declared else ", and so would naming the outcomes that can happen, with --possible"
         )
+        raise InfeasibleError(f"{failure} They support {typed}. More data would support more{advice}.", least)
     raise InfeasibleError(f"{failure} No policy was found for looser limits either. Give more data, or more effort.")
 
 
@@ -190,7 +214,7 @@ def _certified(report: LimitReport) -> LimitReport:
     limit, better_end = report.limit, report.limit.objective.direction * np.inf
     if isinstance(limit.measure, VaR):  # it was certified as a chance
         return replace(report, risk=limit.bound, least=better_end, estimate=report.risk)
-    return replace(report, least=better_end, estimate=report.least)
+    return replace(report, least=better_end, estimate=report.least if abs(report.least) > _NO_ESTIMATE else 0.0)
 
 
 def _loosened(limit: Limit, value: float, share: float) -> Limit:

@@ -45,6 +45,13 @@ class InfeasibleError(TailwiseError):
         super().__init__(message)
         self.least = least
 
+    @classmethod
+    def of(cls, least: tuple[LeastRisk, ...]) -> "InfeasibleError":
+        if cls("", least).proved:
+            return cls(" ".join(["No policy keeps the limits.", *map(str, least)]), least)
+        advice = "One may exist: more effort, or more cells, would tell."
+        return cls(" ".join(["No policy was found that keeps the limits.", *map(str, least), advice]), least)
+
     @property
     def proved(self) -> bool:
         """Whether no policy at all keeps the limits."""
@@ -63,11 +70,7 @@ def safest(problem: ConstrainedProblem, settings: Settings, attempt: AttemptType
             blocking = [] if least.limit.kept_by(least.risk) else [least]
     if found is not None and found.feasible and not blocking:
         return replace(found, policy=replace(found.policy, limits=problem.limits))
-    known = tuple(least for least in blocking if math.isfinite(least.risk))
-    if InfeasibleError("", known).proved:
-        raise InfeasibleError(" ".join(["No policy keeps the limits.", *map(str, known)]), known)
-    advice = "One may exist: more effort, or more cells, would tell."
-    raise InfeasibleError(" ".join(["No policy was found that keeps the limits.", *map(str, known), advice]), known)
+    raise InfeasibleError.of(tuple(least for least in blocking if math.isfinite(least.risk)))
 
 
 def _least(problem: ConstrainedProblem, settings: Settings, attempt: AttemptType) -> tuple[Candidate | None, LeastRisk]:

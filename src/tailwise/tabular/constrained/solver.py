@@ -1,18 +1,19 @@
 """The best policy that keeps limits on risk."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from tailwise.checks import check_discount
-from tailwise.errors import TailwiseError
+from tailwise.errors import TailwiseError, TooLargeError
 from tailwise.risk import Limit, LimitLike, Mean, Measure, Objective, VaR, as_limits
 from tailwise.tabular.constrained.attempt import EXACT_TOLERANCE, Attempt, Candidate, Settings, better
 from tailwise.tabular.constrained.criterion import refuse_unsolved, without_var
 from tailwise.tabular.constrained.graph import TooManyTotalsError, check_size
-from tailwise.tabular.constrained.infeasible import AttemptType, safest
+from tailwise.tabular.constrained.infeasible import AttemptType, InfeasibleError, safest
 from tailwise.tabular.constrained.ledger import accounts_of
+from tailwise.tabular.constrained.planned import Planner
 from tailwise.tabular.constrained.problem import ConstrainedProblem
 from tailwise.tabular.constrained.srcpo import ITERATIONS, History
 from tailwise.tabular.constrained.unending import solve_unending
@@ -41,6 +42,10 @@ class SolverOptions(TypedDict, total=False):
     cells: int | None
     iterations: int
     readable: bool
+
+
+class _TooCoarseError(Exception):
+    """A hasty solver found no policy, with a memory that may be to blame."""
 
 
 @dataclass(frozen=True)
@@ -89,15 +94,58 @@ def constrain(
     checked, goal = as_limits(limits), Objective(objective, minimise)
     if final is not None:
         model = with_final(model, horizon, final, discount=discount, signal=goal.signal)
-    if horizon != math.inf:
-        return solve(model, horizon, checked, goal, discount, settings)  # type: ignore[arg-type]
     refuse_unsolved(goal, checked)
     check_discount(discount)
 
-    def until_cut(over: Model, under: Model | None, steps: int) -> Plan:
-        return solve(over, steps, checked, goal, discount, settings, relaxed=under)
+    def on_graph(settings: Settings) -> Plan:
+        def finite(over: Model, under: Model | None, steps: Any) -> Plan:
+            return solve(over, steps, checked, goal, discount, settings, relaxed=under)
 
-    return solve_unending(model, checked, goal, float(discount), until_cut)
+        if horizon == math.inf:
+            return solve_unending(model, checked, goal, float(discount), finite)
+        return finite(model, None, horizon)
+
+    if method == "srcpo":
+        return on_graph(settings)
+    return _with_planner(on_graph, Planner(model, horizon, checked, goal, discount, settings))
+
+
+def _with_planner(on_graph: Callable[[Settings], Plan], planner: Planner) -> Plan:
+    """The plan `on_graph`; and where that is too coarse or too large, the better of it and the planner's."""
+    try:
+        first = on_graph(replace(planner.settings, hasty=True))
+    except TooLargeError:
+        if planner.settings.cells is not None or not planner.trades_off or (planned := planner.best()) is None:
+            raise
+        return planned
+    except _TooCoarseError:
+        planned = planner.best()
+        if planned is not None and not _is_wide(planned):
+            return planned
+        try:
+            return _better(
+                on_graph(replace(planner.settings, share=1.0 if planner.settings.cells else _FINER_SHARE)), planned
+            )
+        except (InfeasibleError, TooLargeError) as error:
+            if planned is not None:
+                return planned
+            if planner.least and not (isinstance(error, InfeasibleError) and error.proved):
+                raise InfeasibleError.of(planner.least) from error
+            raise
+    return _better(first, planner.best()) if first.rounded and _is_wide(first) and planner.trades_off else first
+
+
+def _is_wide(plan: Plan) -> bool:
+    return abs(plan.bound - plan.value) > _COARSE * abs(plan.bound)
+
+
+def _better(plan: Plan, other: Plan | None) -> Plan:
+    """The better policy, with the tighter bound."""
+    if other is None:
+        return plan
+    sign = plan.objective.direction
+    best = other if sign * other.value > sign * plan.value else plan
+    return replace(best, bound=sign * max(min(sign * plan.bound, sign * other.bound), sign * best.value))
 
 
 def checked_settings(
@@ -209,7 +257,7 @@ def _search(problem: ConstrainedProblem, settings: Settings, attempt: AttemptTyp
     if settings.method == "srcpo":
         found, upper, history = first.by_srcpo()
         return _Answer(found, upper, bool(first.rounded), history)
-    (found, upper), rounded = first.by_search(), first.rounded
+    (found, upper), rounded, coarse = first.by_search(), first.rounded, first.coarse
     del first  # its graph may be large
     gap = math.inf if found is None else upper - found.score
     if (
@@ -220,6 +268,8 @@ def _search(problem: ConstrainedProblem, settings: Settings, attempt: AttemptTyp
         # Many steps of small costs blur a coarse memory, and are also where a policy gains least by having one.
         plain, bound = Attempt(problem, replace(settings, effort=_SIDE_EFFORT * settings.effort), means).by_search()
         found, upper = better(found, plain), min(upper, bound)
+    if found is None and coarse and settings.hasty and problem.reached is None:
+        raise _TooCoarseError
     if found is None and rounded and upper > -math.inf and settings.cells is None and settings.share == 1:
         finer = _search(problem, replace(settings, share=_FINER_SHARE), attempt)
         return replace(finer, upper=min(upper, finer.upper))

@@ -168,7 +168,7 @@ class _Stepper:
         multipliers = nnls(root.T, np.linalg.solve(root, excess))[0]
         multipliers /= max(1.0, multipliers.max() / _MAX_MULTIPLIER)
         direction = size * np.concatenate(([1.0], -multipliers))
-        direction /= max(1.0, math.sqrt(max(direction @ fisher @ direction, 0.0)) / (_FIRST_RADIUS * decay))
+        direction /= max(1.0, math.sqrt(max(float(direction @ fisher @ direction), 0.0)) / (_FIRST_RADIUS * decay))
         learner.predicted = violations + fisher[1:] @ direction
         change = direction @ advantages
         learner.policy *= np.exp(change.clip(-_MAX_CHANGE, _MAX_CHANGE, out=change), out=change)

@@ -10,8 +10,9 @@ lot, and the policy makes sure that almost no episode is cut.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -36,6 +37,8 @@ FiniteSolver = Callable[[Model, Model | None, int], Plan]
 
 # With a discount, the weight that the steps after the cut may have: for means alone, and where totals are remembered.
 _MEAN_WEIGHT, _WEIGHT = 1e-6, 1e-4
+# The cut is later if the worst that can follow it would use up more than this share of a limit.
+_SHARE_OF_LIMIT, _LEAST_WEIGHT = 3e-3, 1e-12
 # Without one, the first cut leaves the rule this chance of going on. It then doubles while that gains this share.
 _UNFINISHED, _WORTH_DOUBLING, _DOUBLINGS = 1e-9, 1e-4, 5
 # What the rule pays for each step, beside costs scaled to at most 1, so that it ends.
@@ -117,8 +120,18 @@ def paying_at_cut(model: Model, steps: int, payoffs: Mapping[str, Floats], disco
     return model
 
 
-def continued(policy: Policy, actions: Ints) -> Policy:
-    """`policy` with no horizon: after its last step it takes `actions`, whatever it remembers."""
+def discounted_cut(limits: Iterable[Limit], paid: Callable[[str], Floats], discount: float, weight: float) -> int:
+    """The steps after which at most this `weight` is left, and what can still be `paid` is small beside each limit."""
+    for criterion in (Criterion.of(without_var(limit)) for limit in limits):
+        greatest = np.abs(paid(criterion.limit.signal)).max() / (1 - discount)
+        if criterion.level and greatest:
+            weight = min(weight, max(_SHARE_OF_LIMIT * abs(criterion.level) / greatest, _LEAST_WEIGHT))
+    return math.ceil(math.log(weight, discount) - 1e-9)
+
+
+def continued(policy: Policy, model: Model, actions: Ints) -> Policy:
+    """`policy` with no horizon: after its last step it takes `actions`, or any on offer where they have none."""
+    actions = np.where(actions < 0, np.append(model.pair_action, 0)[model.state_offsets[:-1]], actions)
     table, count = policy.table, len(actions)
     assert isinstance(table, RangeTable)
     more = np.arange(1, count + 1)
@@ -158,7 +171,7 @@ class _AfterCut:
         )
         if discount < 1:
             only_means = {objective.measure, *(limit.measure for limit in limits)} == {Mean()}
-            steps = math.ceil(math.log(_MEAN_WEIGHT if only_means else _WEIGHT, discount))
+            steps = discounted_cut(limits, partial(signal_of, model), discount, _MEAN_WEIGHT if only_means else _WEIGHT)
         else:
             gains = objective.sign * signal_of(model, objective.signal)
             steps = max(steps, mean_rule(replace(model, reward=gains), discount, _UNFINISHED).steps)
@@ -195,9 +208,7 @@ class _AfterCut:
             else report
             for report, best in zip(plan.reports, best_ends, strict=True)
         )
-        fallback = np.append(model.pair_action, 0)[model.state_offsets[:-1]]
-        policy = continued(plan.policy, np.where(self.actions < 0, fallback, self.actions))
-        return replace(plan, policy=policy, reports=reports)
+        return replace(plan, policy=continued(plan.policy, model, self.actions), reports=reports)
 
     def _remainders(self, criteria: Sequence[Criterion], steps: int) -> tuple[Floats, Floats]:
         """What to pay at the cut in each state, in the signal's own sign: no better than the truth, and no worse."""
