@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from tailwise.arrays import Floats
+from tailwise.errors import TailwiseError
 from tailwise.risk import Steps
 from tailwise.tabular.constrained.augmented import REWARD, Augmented
 from tailwise.tabular.constrained.graph import MAX_MEMORIES, unroll
@@ -14,10 +15,12 @@ from tailwise.tabular.constrained.ledger import accounts_of
 from tailwise.tabular.constrained.problem import ConstrainedProblem
 from tailwise.tabular.constrained.programme import Mixture, Pool
 from tailwise.tabular.constrained.search import Search
-from tailwise.tabular.constrained.srcpo import History, srcpo
+from tailwise.tabular.constrained.srcpo import ITERATIONS, History, srcpo
 from tailwise.tabular.evaluation.exact import FEW_LEVELS, LimitReport, evaluate
+from tailwise.tabular.planning.problem import check_options
 from tailwise.tabular.policy import Policy, RangeTable
 
+METHODS = ("lp", "srcpo")
 EXACT_TOLERANCE, LOOSE_TOLERANCE = 1e-9, 1e-4
 # The work of a search at an effort of 1: about ten seconds.
 WORK = 1e10
@@ -28,6 +31,8 @@ _ADJUSTMENTS, _RESERVE, _RESERVE_SHRINKS, _RESERVE_GROWS = 6, 0.02, 3, 4
 _UNUSED_BIAS, _UNUSED_ROOM = 0.1, 1e-3
 # SRCPO's reserve, after a policy that kept the true limits or broke them.
 _SRCPO_RESERVES = {True: 0.01, False: 0.04}
+# SRCPO makes many more passes than the exact solver, so it remembers rounded costs less finely.
+_SRCPO_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -37,14 +42,21 @@ class Settings:
     `share` is that of `unroll`. A solver that is `hasty` gives up as soon as a coarse memory yields no policy.
     """
 
-    method: str
-    tolerance: float | None
-    effort: float
-    cells: int | None
-    iterations: int
-    readable: bool
+    method: str = "lp"
+    tolerance: float | None = None
+    effort: float = 1.0
+    cells: int | None = None
+    iterations: int = ITERATIONS
+    readable: bool = False
     share: float = 1.0
     hasty: bool = False
+
+    def __post_init__(self) -> None:
+        if self.method not in METHODS:
+            raise TailwiseError(f"The method must be {' or '.join(METHODS)}, not {self.method!r}.")
+        check_options(1.0, EXACT_TOLERANCE if self.tolerance is None else self.tolerance, self.effort)
+        if not hasattr(self.iterations, "__index__") or self.iterations < 1:
+            raise TailwiseError(f"The number of iterations must be a whole number from 1 up, not {self.iterations!r}.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +92,8 @@ class Attempt:
         if as_means:
             problem = problem.with_means(as_means)
         self._problem = problem
-        self._augmented = Augmented(problem, unroll(problem, settings.cells, share=settings.share))
+        share = _SRCPO_SHARE if settings.method == "srcpo" else settings.share
+        self._augmented = Augmented(problem, unroll(problem, settings.cells, share=share))
         accounts = self._augmented.unrolled.ledger.accounts
         self.rounded = [index for index, at in accounts_of(problem).items() if accounts[at].rounding]
         self.coarse = bool(self.rounded) and (self._augmented.unrolled.cells or 0) <= MAX_MEMORIES

@@ -19,7 +19,7 @@ from tailwise.tabular.constrained.certified import CertifiedAttempt
 from tailwise.tabular.constrained.criterion import without_var
 from tailwise.tabular.constrained.infeasible import InfeasibleError, LeastRisk, rounded
 from tailwise.tabular.constrained.plausible import plausible_model
-from tailwise.tabular.constrained.solver import SolverOptions, checked_settings, constrain, solve
+from tailwise.tabular.constrained.solver import SolverOptions, constrain, solve
 from tailwise.tabular.constrained.tables import about_cost
 from tailwise.tabular.constrained.unending import continued, discounted_cut, frugal_rule, paying_at_cut
 from tailwise.tabular.dataset import Dataset
@@ -73,7 +73,7 @@ def constrain_from_data(
         possible, return_range, other_rewards: as in `plan_from_data`. The range is that of the objective's signal.
         objective, minimise, final, discount, options: as in `constrain`.
     """
-    checked, goal, settings = as_limits(limits), Objective(objective, minimise), checked_settings(**options)
+    checked, goal, settings = as_limits(limits), Objective(objective, minimise), Settings(**options)
     tables = _tables(data, rewards, costs, [*(limit.signal for limit in checked), goal.signal])
     if data.offered is None:  # a log need not reach every state in which the policy must act
         named = (state for table in tables.values() for state in table.states)

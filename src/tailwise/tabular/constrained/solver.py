@@ -22,11 +22,8 @@ from tailwise.tabular.final import Final, with_final
 from tailwise.tabular.model import Model
 from tailwise.tabular.result import Plan
 
-METHODS = ("lp", "srcpo")
 # Where rounding leaves a gap above this share, a policy with no memory is tried too.
 _COARSE = 0.005
-# SRCPO makes many more passes than the exact solver, so it remembers rounded costs less finely.
-_SRCPO_SHARE = 0.05
 # Where rounding hides whether the limits can be kept, the graph may grow this many times.
 _FINER_SHARE = 6.0
 # The share of the effort, and the tolerance, of a search that only prepares another or backs it up.
@@ -90,7 +87,7 @@ def constrain(
         iterations: SRCPO's.
         readable: make sure that the policy can be saved as a table, even if its memory is then coarser or larger.
     """
-    settings = checked_settings(method, tolerance, effort, cells, iterations, readable)
+    settings = Settings(method, tolerance, effort, cells, iterations, readable)
     checked, goal = as_limits(limits), Objective(objective, minimise)
     if final is not None:
         model = with_final(model, horizon, final, discount=discount, signal=goal.signal)
@@ -148,25 +145,6 @@ def _better(plan: Plan, other: Plan | None) -> Plan:
     return replace(best, bound=sign * max(min(sign * plan.bound, sign * other.bound), sign * best.value))
 
 
-def checked_settings(
-    method: str = "lp",
-    tolerance: float | None = None,
-    effort: float = 1.0,
-    cells: int | None = None,
-    iterations: int = ITERATIONS,
-    readable: bool = False,
-) -> Settings:
-    if method not in METHODS:
-        raise TailwiseError(f"The method must be {' or '.join(METHODS)}, not {method!r}.")
-    if tolerance is not None and not 0 < tolerance < 1:
-        raise TailwiseError(f"The tolerance must be in (0, 1), not {tolerance!r}.")
-    if not 0 < effort < math.inf:
-        raise TailwiseError(f"The effort must be a positive number, not {effort!r}.")
-    if not hasattr(iterations, "__index__") or iterations < 1:
-        raise TailwiseError(f"The number of iterations must be a whole number from 1 up, not {iterations!r}.")
-    return Settings(method, tolerance, effort, cells, iterations, readable, _SRCPO_SHARE if method == "srcpo" else 1.0)
-
-
 def solve(
     model: Model,
     horizon: int,
@@ -211,7 +189,7 @@ def _within_limits(problem: ConstrainedProblem, settings: Settings, attempt: Att
     answer = _search(problem, settings, attempt)
     if answer.found is not None:
         return answer.found, answer
-    found = safest(problem, replace(settings, share=1.0), attempt)
+    found = safest(problem, replace(settings, method="lp", share=1.0), attempt)
     if settings.method == "srcpo":
         raise TailwiseError(
             "The limits can be kept, but none of SRCPO's iterates kept them: it needs more iterations, or limits "
