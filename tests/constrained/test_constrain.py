@@ -238,7 +238,7 @@ def test_a_limit_just_under_the_least_risk_is_proved_infeasible():
     model = tiny_model(4, "real")
     least = binding(Tree(model, 3), "cost_a", "wang:1", 0)[2]
     with pytest.raises(InfeasibleError, match="No policy keeps the limits"):
-        constrain(model, 3, ("cost_a", "wang:1", least * (1 - 1e-6)), effort=0.005)
+        constrain(model, 3, ("cost_a", "wang:1", least * (1 - 1e-6)), effort=0.05)
 
 
 def test_too_many_costs_to_remember_get_a_policy_with_no_memory():
