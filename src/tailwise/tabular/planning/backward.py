@@ -12,7 +12,7 @@ can lead to matter.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 
@@ -41,14 +41,17 @@ class Greedy:
     actions: Actions
     moments: Floats
 
-    def mean_and_deviation(self, problem: PlanningProblem) -> tuple[Floats, Floats]:
-        """The mean and standard deviation of the whole return, or of that from each start if `per_start`."""
-        chances = problem.model.start[problem.starts]
-        mean, variance = self.moments[0, 0, problem.starts], self.moments[3, 0, problem.starts]
-        if not problem.per_start:
-            whole = chances @ mean
-            mean, variance = whole, chances @ (variance + (mean - whole) ** 2)
-        return mean, np.sqrt(variance)
+    def mean_and_deviation(self, problem: PlanningProblem) -> tuple[float, float]:
+        """The mean and standard deviation of the whole return."""
+        chances, (mean, variance) = problem.model.start[problem.starts], self.moments[::3, 0, problem.starts]
+        whole = float(chances @ mean)
+        return whole, math.sqrt(chances @ (variance + (mean - whole) ** 2))
+
+    def by_start(self, problem: PlanningProblem) -> list[tuple[float, float]]:
+        """`mean_and_deviation` for each group of starts that is judged apart."""
+        if not problem.per_start and len(problem.starts) > 1:
+            return [self.mean_and_deviation(problem)]
+        return [(mean, math.sqrt(variance)) for mean, variance in self.moments[::3, 0, problem.starts].T.tolist()]
 
 
 def greedy_policy(
@@ -87,11 +90,13 @@ class Rounded:
 
     def __init__(self, problem: PlanningProblem, lattice: Lattice) -> None:
         self.problem, self.lattice, self.exact = problem, lattice, lattice == problem.exact
-        self._units = lru_cache(1)(lambda h: lattice.units(problem.model.reward, h).astype(float))
+        self._units = -1, np.empty(0)  # the step that was last asked for, and its rewards
         self.greedy = greedy_policy(problem, self.units_at)
 
     def units_at(self, h: int) -> Floats:
-        return self._units(0 if self.problem.discount == 1 else h)
+        if self._units[0] != (h := 0 if self.problem.discount == 1 else h):
+            self._units = h, self.lattice.units(self.problem.model.reward, h).astype(float)
+        return self._units[1]
 
     @cached_property
     def slack(self) -> float:
@@ -108,8 +113,8 @@ class Rounded:
 
     def budgets_within(self, span: tuple[float, float], loss: Loss) -> tuple[int, int]:
         """The first budgets that cover a `span` of returns, but for those beyond the windows, where none is best."""
-        least, greatest = (end[0, self.problem.starts] for end in self.extremes(loss))
-        bottom, top = float(least.min()), float(greatest.max()) + loss.reach
+        least, greatest = (end[0][self.problem.starts].tolist() for end in self.extremes(loss))
+        bottom, top = min(least), max(greatest) + loss.reach
         low, high = (min(max(end / self.lattice.step, bottom), top) for end in span)
         return math.floor(low), math.ceil(high)
 
@@ -138,7 +143,7 @@ class BackwardPass:
         else:
             self.certificate_load, self.widest = 0.0, 0
             windows[0], windows[1] = _FAR, -_FAR
-            windows[0, 0, problem.starts], windows[1, 0, problem.starts] = lowest, highest
+            windows[0, 0][problem.starts], windows[1, 0][problem.starts] = lowest, highest
         self._work = np.empty((horizon, count))
         rows = model.state_offsets, model.pair_offsets, model.successor
         least, greatest = rounded.extremes(loss)
@@ -149,13 +154,14 @@ class BackwardPass:
         windows[0, horizon] = windows[0, :, count] = 0
         windows[1, horizon] = windows[1, :, count] = loss.reach
 
-        cells, budgets = windows[1, :-1, :-1].sum(axis=1, dtype=float), highest - lowest + 1
-        self._cells = int(cells.sum())
+        cells, budgets = windows[1, :-1, :-1].sum(axis=1, dtype=float).tolist(), highest - lowest + 1
+        self._cells = int(sum(cells))
         self.widest = max(self.widest, int(windows[1].max()), budgets)
-        self.work = float(self._work.sum()) + 20.0 * budgets
+        work = self._work.sum(axis=1).tolist()
+        self.work, self._most_work = sum(work) + 20.0 * budgets, max(work)
         self.memory = float(
-            cells.sum() * rounded.greedy.actions.itemsize
-            + (32 if rounded.exact else 96) * (cells.max() + loss.reach)
+            self._cells * rounded.greedy.actions.itemsize
+            + (32 if rounded.exact else 96) * (max(cells) + loss.reach)
             + budgets * (48 + 24 * problem.per_start * len(problem.starts))
         )
         # Where a state has few outcomes, filling the memory takes longer than the updates.
@@ -175,24 +181,24 @@ class BackwardPass:
         line = loss.slope, loss.intercept, loss.mean_weight
         tables = *line, greedy.moments[0], windows, offsets, values, choices
         with Cores() as cores, progress("Planning", problem.horizon) as advance:
-            for first, end in reversed(problem.stages(self._work.sum(axis=1).max())):
+            for first, end in reversed(problem.stages(self._most_work)):
                 cores.run(loss_steps, self._work[first], first, end, *rows, rounded.units_at(first), *tables)
                 advance(end - first)
-        places = zip(problem.starts.tolist(), offsets[1, 0, problem.starts], windows[1, 0, problem.starts], strict=True)
+        places = ((state, offsets[1, 0, state], windows[1, 0, state]) for state in problem.starts.tolist())
         self._start_values = {state: values[0, :, at : at + width].copy() for state, at, width in places}
-        first_budgets, widths = (each[:-1, :-1].copy() for each in windows)
+        first_budgets, widths = windows[0, :-1, :-1].copy(), windows[1, :-1, :-1].copy()
         return WindowTable(greedy.actions, first_budgets, widths, choices)
 
     def from_starts(self, states: Ints, weights: Floats, *, trim: bool = False) -> "FirstBudgets":
         """After `run`: what each first budget gives from this start. `trim` drops those beyond its windows."""
-        best_mean, lowest, highest = self.rounded.greedy.moments[0, 0, states], self.lowest, self.highest
-        least, greatest = (end[0, states] for end in self.rounded.extremes(self.loss))
+        best_mean, lowest, highest = self.rounded.greedy.moments[0, 0][states], self.lowest, self.highest
+        least, greatest = (end[0][states].tolist() for end in self.rounded.extremes(self.loss))
         if trim:
-            ends = least.min(), greatest.max() + self.loss.reach
+            ends = min(least), max(greatest) + self.loss.reach
             lowest, highest = (int(min(max(end, self.lowest), self.highest)) for end in ends)
         budgets = np.arange(lowest, highest + 1)
-        loss, gain = np.zeros((2, len(budgets)))
-        for at, (state, weight) in enumerate(zip(states, weights, strict=True)):
+        loss, gain = np.zeros(len(budgets)), np.zeros(len(budgets))
+        for at, (state, weight) in enumerate(zip(states.tolist(), weights.tolist(), strict=True)):
             mine = (self.loss.intercept + self.loss.slope * (budgets - best_mean[at])) * (budgets > least[at])
             first, width = self._windows[:, 0, state].tolist()
             low, high = max(first, lowest), min(first + width, highest + 1)

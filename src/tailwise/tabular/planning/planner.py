@@ -95,6 +95,8 @@ def finite_problem(gains: Model, horizon: Any, options: PlanOptions) -> Planning
 
 def in_gains(objective: Objective) -> Objective:
     """The same objective for a model whose reward is the signal, with a cost's sign changed."""
+    if objective.signal == REWARD:
+        return objective
     measure = objective.measure
     return Objective(Chance(objective.sign * measure.threshold) if isinstance(measure, Chance) else measure)
 

@@ -72,7 +72,7 @@ class PlanningProblem:
 
     @cached_property
     def starts(self) -> Ints:
-        return np.flatnonzero(self.model.start)
+        return np.flatnonzero(self.model.start > 0)
 
     @property
     def outcomes(self) -> float:

@@ -62,10 +62,14 @@ def gap_ratio(value: float, bound: float, scale: float, tolerance: float, *, len
 
 def refine(problem: PlanningProblem, search: Search) -> list[Plan]:
     """The plans of `search`. Each pass narrows the first budgets that the next, finer one must consider."""
-    exact, finest, left = problem.exact, finest_step(problem.rewards, problem.horizon), problem.allowed_work
     if problem.eta is not None:
         return _plans(search.run(lay_out(problem, search, problem.eta)))
-    step = exact.step if exact else max(float(np.abs(problem.rewards).max()) / 2**30, finest)
+    exact, left = problem.exact, problem.allowed_work
+    step = (
+        exact.step
+        if exact
+        else max(float(np.abs(problem.rewards).max()) / 2**30, finest_step(problem.rewards, problem.horizon))
+    )
     backward = lay_out(problem, search, step)
     coarser = max(1, backward.widest / _FIRST_BUDGETS / math.sqrt(problem.horizon), _load(backward, left / 3))
     quick = backward.work <= _INSTANT_WORK and backward.memory <= _INSTANT_MEMORY
@@ -74,7 +78,7 @@ def refine(problem: PlanningProblem, search: Search) -> list[Plan]:
 
     # On a large problem a layout is itself large, so each is dropped before the next is made.
     del backward
-    span, greatest_mean = _first_span(problem, search)
+    (span, greatest_mean), finest = _first_span(problem, search), finest_step(problem.rewards, problem.horizon)
     step *= coarser
     backward = lay_out(problem, search, step, span)
     history = []

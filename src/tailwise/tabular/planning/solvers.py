@@ -85,8 +85,8 @@ def plan_mean(problem: PlanningProblem) -> Plan:
 
 
 def _plan_evar(problem: PlanningProblem, measure: EVaR) -> Plan:
-    mean, deviation = greedy_policy(problem, problem.discounted).mean_and_deviation(replace(problem, per_start=False))
+    mean, deviation = greedy_policy(problem, problem.discounted).mean_and_deviation(problem)
     if not deviation:
         return plan_mean(problem)
     solves = int(problem.allowed_work / (1.5 * problem.sweep_work + problem.horizon * _ENTROPIC_STEP_WORK))
-    return plan_evar(partial(plan_entropic, problem), measure, float(mean), float(deviation), problem.tolerance, solves)
+    return plan_evar(partial(plan_entropic, problem), measure, mean, deviation, problem.tolerance, solves)

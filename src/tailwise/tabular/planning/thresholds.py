@@ -52,7 +52,7 @@ def true_totals(problem: PlanningProblem, policy: Policy) -> Totals:
     return push_forward(policy, problem.model, problem.horizon).totals[REWARD]
 
 
-def cantelli(mean: Floats, deviation: Floats, odds: float) -> Floats:
+def cantelli(mean: float, deviation: float, odds: float) -> float:
     """How far from its mean a return may lie, on one side, with the chance 1 / (1 + `odds`); with room for rounding."""
     return 1.001 * math.sqrt(odds) * deviation + 1e-9 * abs(mean)
 
@@ -68,10 +68,11 @@ class TailMeans(Search):
 
         By Jensen's inequality, none above mean + σ√(τ/(1 − τ)) can.
         """
-        mean, deviation = greedy.mean_and_deviation(problem)
-        low, high = (end(map(tail_share, self.measures)) for end in (min, max))
-        below, above = (cantelli(mean, deviation, odds) for odds in ((1 - low) / low, high / (1 - high)))
-        return float((mean - below).min()) * step, float((mean + above).max()) * step
+        starts, shares = greedy.by_start(problem), [tail_share(measure) for measure in self.measures]
+        low, high = min(shares), max(shares)
+        lowest = min(mean - cantelli(mean, deviation, (1 - low) / low) for mean, deviation in starts)
+        highest = max(mean + cantelli(mean, deviation, high / (1 - high)) for mean, deviation in starts)
+        return lowest * step, highest * step
 
     def lay_out(self, rounded: Rounded, span: Span) -> BackwardPass:
         loss = shortfall(mean_weight(self.measures[0]))
@@ -99,12 +100,12 @@ class TailMeans(Search):
             bound = mean = 0.0
             scores = [first.budgets - first.regret / tau for _, _, first in groups]
             for (share, states, first), score in zip(groups, scores, strict=True):
-                best = int(np.argmax(score))
+                best = int(score.argmax())
                 tied = score >= score[best] - 1e-11 * (abs(first.budgets[best]) + first.regret[best] / tau)
-                chosen = int(np.argmax(np.where(tied, first.means, -np.inf)))
+                chosen = int(np.where(tied, first.means, -np.inf).argmax())
                 budgets[states if problem.per_start else slice(None)] = first.budgets[chosen]
                 bound += share * (on_mean * first.greatest_mean + (1 - on_mean) * float(score[best])) * step
-                mean += share * float(first.means[chosen]) * step
+                mean += share * (first.greatest_mean + float(first.gain[chosen])) * step
             policy = rounded.policy(measure, table, budgets)
             if rounded.exact:
                 found.append(Candidate(problem.plan(policy, bound, bound, mean)))
@@ -145,9 +146,10 @@ class Quantiles(Search):
 
     def span(self, problem: PlanningProblem, greedy: Greedy, step: float) -> Span:
         """The greedy policy bounds the VaR from below. A gamble of lower mean may have a far higher one."""
-        mean, deviation = greedy.mean_and_deviation(problem)
-        level = max(measure.level for measure in self.measures)
-        return float((mean - cantelli(mean, deviation, level / (1 - level))).min()) * step, math.inf
+        odds = max(measure.level / (1 - measure.level) for measure in self.measures)
+        return min(
+            mean - cantelli(mean, deviation, odds) for mean, deviation in greedy.by_start(problem)
+        ) * step, math.inf
 
     def lay_out(self, rounded: Rounded, span: Span) -> BackwardPass:
         return BackwardPass(rounded, MISS, *rounded.budgets_within((span[0] - rounded.slack, span[1]), MISS))

@@ -44,10 +44,13 @@ def solve_unending(
 
 def solve_finite(problem: PlanningProblem, objectives: Sequence[Objective]) -> list[Plan]:
     """`solve`; but a long discounted horizon goes to the solvers without one, unless rewards are to be rounded."""
-    found: dict[Objective, Plan | None] = dict.fromkeys(objectives)
-    if problem.discount < 1 and problem.eta is None and not problem.exact:
-        options = problem.discount, problem.tolerance, problem.effort, problem.per_start
-        found = {each: plan_long_horizon(problem.model, problem.horizon, each.measure, *options) for each in found}
+    if problem.discount == 1 or problem.eta is not None or problem.exact:
+        return solve(problem, objectives)
+    options = problem.discount, problem.tolerance, problem.effort, problem.per_start
+    found = {
+        each: plan_long_horizon(problem.model, problem.horizon, each.measure, *options)
+        for each in dict.fromkeys(objectives)
+    }
     others = [each for each in objectives if not found[each]]
     plans = iter(solve(problem, others))
     return [found[each] or next(plans) for each in objectives]

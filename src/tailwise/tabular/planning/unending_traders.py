@@ -69,7 +69,7 @@ class _Sweeps:
         self._greatest = plan_unending(problem, Mean()).bound
         # As in `TailMeans.span`, no budget outside these can reach the CVaR of the policy of greatest mean.
         odds = (1 - tau) / tau, tau / (1 - tau)
-        below, above = (float(cantelli(np.array(self._greatest), np.array(problem.deviation), each)) for each in odds)
+        below, above = (cantelli(self._greatest, problem.deviation, each) for each in odds)
         self._lowest, self._highest = self._greatest - below, self._greatest + above
 
     def _trade(self, rate: float) -> Trade:

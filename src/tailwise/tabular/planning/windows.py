@@ -31,12 +31,17 @@ def greedy_steps(
         later = mean[then]
         for state in range(np.uint64(count)):
             best, best_mean, fixed = np.uint64(0), -np.inf, greedy[h, state]
-            for pair in range(np.uint64(state_offsets[row + state]), np.uint64(state_offsets[row + state + one])):
-                total = 0.0
-                for o in range(np.uint64(pair_offsets[pair]), np.uint64(pair_offsets[pair + one])):
+            first, end = np.uint64(state_offsets[row + state]), np.uint64(state_offsets[row + state + one])
+            o = np.uint64(pair_offsets[first])
+            for pair in range(first, end):
+                total, stop = 0.0, np.uint64(pair_offsets[pair + one])
+                while o < stop:
                     total += probability[o] * (reward[o] + later[np.uint64(successor[o])])
+                    o += one
+                if total <= best_mean:
+                    continue
                 # The margin keeps rounding from deciding between equal actions.
-                if (total - 1e-14 * abs(total) > best_mean) & ((fixed < 0) | (fixed == pair_action[pair])):
+                if total - 1e-14 * abs(total) > best_mean and (fixed < 0 or fixed == pair_action[pair]):
                     best, best_mean = np.uint64(pair), total
             if best_mean > -np.inf:
                 low, high, spread = np.inf, -np.inf, 0.0
