@@ -50,10 +50,10 @@ def capped(evidence: Evidence, table: Rewards, sign: int, delta: float, estimate
     ends = (arrivals >= _LEAST_ARRIVALS) & (going_on == 0) & (gains != 0) & (np.array(data.states)[state] != END)
     if evidence.declared:
         ends &= np.isin(state, evidence.successor)
-    if not ends.any():
+    if not ends.any() or (gains[ends].min() > 0 and bound <= gains.max()):
         return bound
     names = listed([repr(data.states[each]) for each in np.unique(state[ends])])
-    advice = "If they always do, give the reward table a column terminal, which narrows the bounds."
+    advice = "If they always do, give the reward table a column terminal, which may narrow the bounds."
     # Were arrivals to go on as often as the data allow, and be paid at every step, the estimate would rise to this.
     raised = estimate * (1 - evidence.horizon * math.log(delta) / arrivals[ends].min())
     if max(gains[~ends].max(initial=0), sign * (table.default or 0)) == 0 and max(raised, 0) < gains.max() < bound:
