@@ -208,7 +208,10 @@ def describe_unfinished(chance: float) -> str:
 def describe_scope(logged: bool) -> str:
     """Which questions a certificate covers."""
     if logged:
-        return "The logged practice's range comes from its own episodes, and is for this reward and objective alone."
+        return (
+            "The logged practice's range is for this reward and objective alone. It comes from its own episodes, by\n"
+            "Gaffke's bound, which is a well-tested conjecture."
+        )
     return "That holds for every reward and objective at once. The estimates carry no guarantee."
 
 
