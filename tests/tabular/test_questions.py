@@ -49,3 +49,15 @@ def test_json_takes_numpy_numbers(capsys):
 
     print_json({"exact": np.True_, "count": np.int64(2)})
     assert json.loads(capsys.readouterr().out) == {"exact": True, "count": 2}
+
+
+@pytest.mark.parametrize("objective", ["worst:20%", "var:0.8", "chance:8"])
+def test_a_table_for_rewards_on_no_lattice_is_read_back(run, tmp_path, objective):
+    rows = "a,safe,b,1,1.41421356237309,0\na,bet,b,0.9,3.14159265358979,0\na,bet,a,0.1,-2.71828182845905,0\n"
+    rows += "b,safe,b,1,5,1\nb,bet,b,0.6,9,1\nb,bet,b,0.4,2,1\n"
+    (tmp_path / "bets.csv").write_text(f"{_OPTION.splitlines()[0]}\n{rows}")
+    options = f"bets.csv --horizon inf --objective {objective} --effort 0.01 --json"
+    (plan,) = json.loads(run(f"plan {options} --out policy.csv").stdout)["plans"]
+    assert "rounded" not in (tmp_path / "policy.csv").read_text()
+    found = json.loads(run(f"evaluate policy.csv {options.replace('--effort 0.01', '')}").stdout)
+    assert found["value"] == pytest.approx(plan["value"], rel=2e-3)

@@ -22,6 +22,8 @@ from tailwise.tabular.names import positions
 from tailwise.tabular.policy import Budget, Ledger, Policy, RescaledBudget, save_policies
 
 Columns = dict[str, NDArray[Any]]
+# A step that is finer than this beside the totals only stands for floating point, and is no rule to round by.
+_MOST_UNITS = 2.0**36
 _ARCHIVE = "Save it as an archive (.npz) instead."
 
 
@@ -74,8 +76,9 @@ def policy_table(policy: Policy, model: Model | None = None) -> Columns:
     table = {title: column for title, column in table.items() if column.dtype != float or np.isfinite(column).any()}
     constants = {} if policy.discount == 1 else {"discount": policy.discount}
     for axis in axes:
-        if f"{axis.title}_from" in table or f"{axis.title}_below" in table:
-            constants |= axis.constants(model, alone=len(axes) == 1)
+        if ends := [table[title] for end in ("from", "below") if (title := f"{axis.title}_{end}") in table]:
+            largest = float(np.abs(np.nan_to_num(ends, posinf=0, neginf=0)).max())
+            constants |= axis.constants(model, largest, alone=len(axes) == 1)
     return table | {title: np.full(len(table["state"]), value) for title, value in constants.items()}
 
 
@@ -102,10 +105,12 @@ class _Axis:
             low, high = 1 - high, 1 - low
         return {f"{self.title}_from": low * self.lattice.step, f"{self.title}_below": high * self.lattice.step}
 
-    def constants(self, model: Model | None, alone: bool) -> dict[str, float]:
-        """What else it takes to keep this number as the policy does."""
+    def constants(self, model: Model | None, largest: float, alone: bool) -> dict[str, float]:
+        """What else it takes to keep this number as the policy does, if its ranges end within ±`largest`."""
         if self.first_budget is not None:
             return {"first_budget": self.first_budget}
+        if largest > _MOST_UNITS * self.lattice.step:
+            return {}
         step, paid = self.lattice.step, None if model is None else np.unique(signal_of(model, self.signal))
         plain = alone and self.lattice.discount == 1 and float(f"{step:.6g}") == step
         if plain and paid is not None and not self.lattice.excess(paid, 0).any():

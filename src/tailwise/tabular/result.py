@@ -1,6 +1,6 @@
 """What every solver returns."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -32,6 +32,7 @@ class Plan:
         uncertified: why data give no such bounds.
         rounded: whether some cost had no small lattice, and was rounded for planning.
         history: the progress of SRCPO, if that was the `method`.
+        quick_unfinished: the solver's way to find `unfinished` without an evaluation. It gives None where it cannot.
     """
 
     policy: Policy
@@ -47,6 +48,7 @@ class Plan:
     method: str = "dp"
     rounded: bool = False
     history: Any = None
+    quick_unfinished: Callable[["Plan"], float | None] | None = None
 
     @property
     def objective(self) -> Objective:
@@ -62,9 +64,11 @@ class Plan:
         """The policy on the plan's own model: the distribution of any signal."""
         return evaluate(self.policy, self.model, other_rewards=True)
 
-    @property
+    @cached_property
     def unfinished(self) -> float:
         """The chance that the horizon cuts an episode off; 0 in a problem whose episodes never end."""
+        if self.quick_unfinished and (chance := self.quick_unfinished(self)) is not None:
+            return chance
         return self.evaluation.unfinished if self.policy.horizon and endings(self.model).any() else 0.0
 
     @property

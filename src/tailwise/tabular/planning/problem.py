@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from tailwise.errors import TailwiseError, TooLargeError
 from tailwise.risk import Measure, Objective
 from tailwise.tabular.lattice import Lattice, exact_lattice, finest_step
 from tailwise.tabular.model import Model
-from tailwise.tabular.planning.unfinished import WindowPlan
+from tailwise.tabular.planning.unfinished import unfinished_in_windows
 from tailwise.tabular.policy import Memory, Policy, Table, WindowTable
 from tailwise.tabular.result import Plan
 
@@ -126,7 +126,8 @@ class PlanningProblem:
     def plan(self, policy: Policy, value: float, bound: float, mean: float) -> Plan:
         assert isinstance(policy.table, WindowTable)
         value, bound, mean = float(value), float(bound), float(mean)
-        return WindowPlan(policy=policy, model=self.model, windows=policy.table, value=value, bound=bound, mean=mean)
+        quick = partial(unfinished_in_windows, policy.table)
+        return Plan(policy=policy, model=self.model, value=value, bound=bound, mean=mean, quick_unfinished=quick)
 
 
 def check_options(discount: float, tolerance: float, effort: float) -> None:

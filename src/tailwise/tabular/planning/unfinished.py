@@ -4,8 +4,6 @@ On the model that it was planned for, a path that leaves a policy's windows neve
 So only the budgets in the windows are followed, and all other paths in a state are one number.
 """
 
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -16,31 +14,25 @@ from tailwise.tabular.policy import Actions, Budget, WindowTable
 from tailwise.tabular.result import Plan
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
-class WindowPlan(Plan):
-    """A plan whose `windows` came from a backward pass on its own model."""
-
-    windows: WindowTable
-
-    @cached_property
-    def unfinished(self) -> float:
-        policy, table = self.policy, self.windows
-        if policy.table is not table or policy.horizon != table.steps or policy.states != self.model.states:
-            return super().unfinished
-        ends, model = endings(self.model), as_gains(self.model, self.objective.signal)
-        if not ends.any():
-            return 0.0
-        inside, outside, paid = np.zeros(table.width[0].sum()), model.start.copy(), None
-        if isinstance(policy.memory, Budget) and table.choices.size:
-            paid, cell = policy.memory.lattice.units_by_step(model.reward), policy.memory.budgets - table.first[0]
-            held = np.flatnonzero((cell >= 0) & (cell < table.width[0]))
-            inside[table.offsets[held] + cell[held]], outside[held] = model.start[held], 0.0
-        rows = model.pair_action, model.pair_offsets, model.next_state, model.probability, ends
-        arrays = table.greedy, table.first, table.offsets, table.choices
-        for h in range(table.steps):
-            units = paid(h) if paid else np.zeros(0, np.int64)
-            inside, outside = _step(h, model.offsets_at(h), *rows, units, *arrays, inside, outside)
-        return min(float(outside.sum()), 1.0)
+def unfinished_in_windows(table: WindowTable, plan: Plan) -> float | None:
+    """`Plan.unfinished`, if the plan still has the `table` that a backward pass made on its model; or else None."""
+    policy = plan.policy
+    if policy.table is not table or policy.horizon != table.steps or policy.states != plan.model.states:
+        return None
+    ends, model = endings(plan.model), as_gains(plan.model, plan.objective.signal)
+    if not ends.any():
+        return 0.0
+    inside, outside, paid = np.zeros(table.width[0].sum()), model.start.copy(), None
+    if isinstance(policy.memory, Budget) and table.choices.size:
+        paid, cell = policy.memory.lattice.units_by_step(model.reward), policy.memory.budgets - table.first[0]
+        held = np.flatnonzero((cell >= 0) & (cell < table.width[0]))
+        inside[table.offsets[held] + cell[held]], outside[held] = model.start[held], 0.0
+    rows = model.pair_action, model.pair_offsets, model.next_state, model.probability, ends
+    arrays = table.greedy, table.first, table.offsets, table.choices
+    for h in range(table.steps):
+        units = paid(h) if paid else np.zeros(0, np.int64)
+        inside, outside = _step(h, model.offsets_at(h), *rows, units, *arrays, inside, outside)
+    return min(float(outside.sum()), 1.0)
 
 
 @kernel
