@@ -1,14 +1,16 @@
 """Where the memory of a cost is too coarse, the planner supplies a policy, or proves that there is none."""
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from history_tree import Tree, distributions, tiny_model
 
+from tailwise.cli.limits import print_limits
 from tailwise.risk import Limit, Objective, estimate_upper_risk
 from tailwise.tabular.constrained import InfeasibleError, constrain
-from tailwise.tabular.evaluation import rollouts
+from tailwise.tabular.evaluation import LimitReport, rollouts
 from tailwise.tabular.model import Model
 from tailwise.tabular.planning import plan
 from tailwise.tabular.policy import Policy
@@ -45,3 +47,9 @@ def test_blends_beat_the_safest_policy_with_no_horizon():
     assert found.reports[0].kept and -0.98 * safest.mean < found.value <= found.bound < 0.97 * found.value
     simulated = estimate_upper_risk(-rollouts(found.policy, model, 20_000), "cvar:0.8", confidence=0.99)
     assert simulated.low <= found.risks["cost"] <= min(bound, 1.01 * simulated.high)
+
+
+def test_a_simulated_risk_is_shown_as_its_interval(capsys):
+    report = LimitReport(Limit("cost", "cvar:0.9", 5), 5.25, 4.75, (), proved=False)
+    print_limits(SimpleNamespace(reports=[report]))
+    assert "4.75 5.25 at most 5 not proved" in " ".join(capsys.readouterr().out.split())

@@ -32,6 +32,8 @@ def _row(report: "LimitReport", bracketed: bool) -> dict[str, object]:
     limit = report.limit
     row: dict[str, object] = {"total of": limit.signal, "measure": limit.objective.words}
     bound = f"{'at least' if limit.objective.direction > 0 else 'at most'} {limit.bound:.7g}"
+    if not report.proved and report.estimate is None:  # an interval from simulation
+        return row | {"at best": report.least, "at worst": report.risk, "limit": bound, "kept": "not proved"}
     if not report.proved:
         return row | {"estimate": report.risk, "limit": bound}
     if report.estimate is not None:

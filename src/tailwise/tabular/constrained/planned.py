@@ -28,7 +28,8 @@ from tailwise.tabular.planning.planner import PlanOptions, plan
 from tailwise.tabular.policy import Policy, RescaledBudget
 from tailwise.tabular.result import Plan
 
-_BISECTIONS = 6
+# The search over blends ends after this many, or within this share of the best mean.
+_BISECTIONS, _CLOSE = 6, 3e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,20 +107,26 @@ class Planner:
         measure, sign = limit.measure, limit.objective.sign
         assert isinstance(measure, Steps)
         bounds, plans = {0.0: greatest}, {1.0: safest}
+
+        def proved(w: float) -> float:
+            value = sign * plans[w].value
+            risks = (((1 - u) * value - (1 - w) * b) / (w - u) for u, b in bounds.items() if u < w)
+            return sign * (max(risks) if w < 1 else value)
+
         low, high = 0.0, 1.0
         for _ in range(_BISECTIONS):
             weight = (low + high) / 2
             found = self._plan(Objective(Steps(1 - weight + weight * measure.levels, measure.breaks), limit.signal))
             bounds[weight] = sign * found.bound
+            greatest = min(greatest, sign * (found.bound - weight * limit.bound) / (1 - weight))
             if limit.kept_by((found.value - (1 - weight) * found.mean) / weight):  # an estimate, as the mean may be
                 high, plans[weight] = weight, found
             else:
                 low = weight
-        candidates = []
-        for w, found in sorted(plans.items()):
-            risk = max(((1 - u) * sign * found.value - (1 - w) * b) / (w - u) for u, b in bounds.items() if u < w)
-            candidates.append((found, sign * risk if w < 1 else found.value))
-        return candidates, min((b - w * sign * limit.bound) / (1 - w) for w, b in bounds.items())
+            close = (w for w, each in plans.items() if greatest - sign * each.mean <= _CLOSE * abs(greatest))
+            if any(limit.kept_by(proved(w)) for w in close):
+                break
+        return [(plans[w], proved(w)) for w in sorted(plans)], greatest
 
     def _judged(self, policy: Policy, limit: Limit, risk: float) -> Plan | None:
         """The plan for a policy whose risk under `limit` is no worse than `risk`, if it keeps the other limits too."""
