@@ -52,7 +52,7 @@ class Strips(NamedTuple):
         cells = np.flatnonzero(self.masses)
         starts = np.searchsorted(cells, self.starts)
         units = cells + np.repeat(self.lowest - self.starts[:-1], np.diff(starts))
-        return Atoms(starts, units * step, self.masses[cells])
+        return Atoms(starts, units.astype(np.float64) * step, self.masses[cells])
 
 
 @kernel

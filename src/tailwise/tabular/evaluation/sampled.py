@@ -94,7 +94,7 @@ def simulate(
                     f"After {_LONGEST_EPISODE:,} steps an episode was still running, with action "
                     f"{model.actions[action]!r} in state {model.states[state]!r}. Give a discount or a horizon."
                 )
-    visits = np.bincount(model.outcome_keys[:, 1], taken, len(model.states)) + 0.0
+    visits = np.bincount(model.outcome_keys[:, 1], taken, len(model.states)).astype(np.float64)
     return Episodes(totals, visits, float((~endings(model)[drawn]).sum()) / episodes)
 
 

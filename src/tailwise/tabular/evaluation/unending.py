@@ -227,7 +227,7 @@ def _sample(
     episodes = max(int(min(work / length, _MOST_EPISODES) / len(groups)), _TRIAL_EPISODES)
     runs = []
     for seed, (share, states, weights) in enumerate(groups, 1):
-        own = replace(model, start=np.bincount(states, weights, len(model.states)) + 0.0)
+        own = replace(model, start=np.bincount(states, weights, len(model.states)).astype(np.float64))
         runs.append((share, simulate(policy, own, episodes, seed, steps, discount, signals)))
     chances = np.full(episodes, 1 / episodes)
     totals = {

@@ -4,7 +4,6 @@ On the model that it was planned for, a path that leaves a policy's windows neve
 So only the budgets in the windows are followed, and all other paths in a state are one number.
 """
 
-
 import numpy as np
 
 from tailwise.arrays import Bools, Floats, Ints

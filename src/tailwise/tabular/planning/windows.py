@@ -32,12 +32,12 @@ def greedy_steps(
         for state in range(np.uint64(count)):
             best, best_mean, fixed = np.uint64(0), -np.inf, greedy[h, state]
             first, end = np.uint64(state_offsets[row + state]), np.uint64(state_offsets[row + state + one])
-            o = np.uint64(pair_offsets[first])
+            at = np.uint64(pair_offsets[first])
             for pair in range(first, end):
                 total, stop = 0.0, np.uint64(pair_offsets[pair + one])
-                while o < stop:
-                    total += probability[o] * (reward[o] + later[np.uint64(successor[o])])
-                    o += one
+                while at < stop:
+                    total += probability[at] * (reward[at] + later[np.uint64(successor[at])])
+                    at += one
                 if total <= best_mean:
                     continue
                 # The margin keeps rounding from deciding between equal actions.
