@@ -124,14 +124,14 @@ class Planner:
             else:
                 low = weight
             close = (w for w, each in plans.items() if greatest - sign * each.mean <= _CLOSE * abs(greatest))
-            if any(limit.kept_by(proved(w)) for w in close):
+            if any(limit.kept_by(proved(w)) or _can_be_followed(plans[w].policy) for w in close):
                 break
         return [(plans[w], proved(w)) for w in sorted(plans)], greatest
 
     def _judged(self, policy: Policy, limit: Limit, risk: float) -> Plan | None:
         """The plan for a policy whose risk under `limit` is no worse than `risk`, if it keeps the other limits too."""
-        if isinstance(policy.memory, RescaledBudget) and not limit.kept_by(risk):
-            return None  # evaluation would mostly simulate it, which is slow and proves nothing
+        if not (limit.kept_by(risk) or _can_be_followed(policy)):
+            return None
         policy = replace(policy, objective=self.objective, limits=self.limits, planned=None)
         # Where the two totals are one but for their sign, a single pass serves both.
         judge = Objective(self.objective.measure, limit.signal if self._trades_off(limit) else self.objective.signal)
@@ -158,3 +158,8 @@ class Planner:
             method=self.settings.method,
             rounded=True,
         )
+
+
+def _can_be_followed(policy: Policy) -> bool:
+    """Whether evaluation proves its risks. A budget with no clock is mostly simulated, which is slow and does not."""
+    return not isinstance(policy.memory, RescaledBudget)
