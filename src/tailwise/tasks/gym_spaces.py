@@ -32,8 +32,8 @@ class Spaces:
 
     def __init__(self, env: Env | VectorEnv, masked: bool = False) -> None:
         prefix = "single_" * isinstance(env, gymnasium.vector.VectorEnv)
-        self._observations: Any = getattr(env, f"{prefix}observation_space", None)
-        self._actions: Any = getattr(env, f"{prefix}action_space", None)
+        found: list[Any] = [getattr(env, f"{prefix}{role}_space", None) for role in ("observation", "action")]
+        self._observations, self._actions = found
         self.discrete, self.masked = isinstance(self._actions, _DISCRETE), masked
         self.action_bounds: tuple[tuple[float, ...], tuple[float, ...]] | None = None
         if self.discrete:
