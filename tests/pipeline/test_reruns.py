@@ -105,7 +105,7 @@ def test_a_pulled_clone_recomputes_only_what_a_change_reaches_also_after_a_check
     clone.sh("git", "checkout", "--quiet", "HEAD~1")
     clone.sh("dvc", "checkout", "--force")
     assert clone.contents() == base.contents()
-    clone.edit(clone.own_code() / "plots/returns.py", "Return of an episode", "Total reward")
+    clone.edit(clone.own_code() / "plots/returns.py", " of an episode", " of one episode")
     assert clone.run(tool) == ["plot"]
     changed = [name for name, content in clone.contents().items() if content != base.contents()[name]]
     assert sorted(changed) == [f"figures/problems/press/output/returns.{kind}" for kind in ("pdf", "png")]
