@@ -17,6 +17,7 @@ from tailwise.risk import Limit
 from tailwise.tabular.constrained import InfeasibleError, constrain, constrain_from_data
 from tailwise.tabular.dataset import Dataset, tally
 from tailwise.tabular.evaluation import evaluate
+from tailwise.tabular.exploration import explore
 from tailwise.tabular.final import with_final
 from tailwise.tabular.model import Model
 from tailwise.tabular.rewards import Rewards
@@ -59,6 +60,14 @@ def test_fitted_policies_break_the_limit_and_default_ones_do_not(press):
             assert trust or (report.estimate < report.risk <= 3 and truth.reward > 20)
             broken[trust] += truth.risks["cost_damage"] > 3
     assert broken[True] >= 2 and broken[False] == 0
+
+
+def test_the_fitted_policy_is_near_the_optimum(press):
+    plan = from_data(explore(press, 12, 3_000_000), press, LIMIT, trust_estimates=True)
+    truth = evaluate(plan.policy, press)
+    assert plan.estimated and plan.risks["cost_damage"] <= 3
+    assert truth.reward == pytest.approx(25.834282, abs=0.1)
+    assert truth.risks["cost_damage"] == pytest.approx(3, abs=0.05)
 
 
 def test_plenty_of_data_costs_little(press):

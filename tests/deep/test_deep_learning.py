@@ -181,10 +181,11 @@ def test_resumes_after_kill_9_and_other_seeds_differ(gamble, brief, tmp_path):
 
 
 def test_hands_over_the_best_policy_that_passed(gamble, tmp_path):
-    policy = train(gamble, tmp_path, settings_for(gamble, steps=160_000, validations=8, validation_episodes=2000))
+    # With samples all of one size, a validation's margin is that of its own interval.
+    settings = settings_for(gamble, steps=160_000, validations=8, validation_episodes=2000, confirmation=1)
+    policy = train(gamble, tmp_path, settings)
     rows = pd.read_csv(tmp_path / "validation.csv")
-    assert (rows["cost_risk_high"][rows["passed"] == 1] <= 1.6).all()
-    assert (rows["cost_risk_high"][rows["passed"] == 0] > 1.58).all()
+    assert rows["passed"].tolist() == (rows["cost_risk_high"] <= 1.6).tolist()
     assert 0 < rows["passed"].sum() < len(rows)
     assert policy.steps == rows["steps"][rows["reward"].where(rows["passed"] & rows["confirming"] == 1).idxmax()]
     assert evaluate(DeepPolicy.load(tmp_path), gamble, 50) == evaluate(policy, gamble, 50)

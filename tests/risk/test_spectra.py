@@ -158,6 +158,8 @@ def test_intervals_cover_the_true_risk():
     sure = [estimate_upper_risk(sample, "cvar:0.75", confidence=0.9, support=(0, 1)) for sample in samples]
     assert 84 <= sum(each.low <= truth <= each.high for each in rough) <= 99
     assert sum(each.low <= truth <= each.high for each in sure) >= 90
+    surer = [estimate_upper_risk(sample, "cvar:0.75", confidence=0.999, support=(0, 1)) for sample in samples]
+    assert all(each.low <= truth <= each.high for each in surer)
 
 
 def test_the_interval_of_a_large_sample_has_the_textbook_width():

@@ -89,7 +89,8 @@ def test_the_greatest_mean_over_a_ball_is_that_of_its_dual(seed, radius, unseen)
         return top + np.exp(above) - np.exp(centre @ np.log(top + np.exp(above) - values) - radius)
 
     truth = optimize.minimize_scalar(dual, bounds=(-32, 9), method="bounded").fun
-    for exact, slack in ((False, 1.0), (True, 0.03)):
+    # The closed form is looser where no unseen outcome is possible.
+    for exact, slack in ((False, 1.0 if unseen == -np.inf else 0.35), (True, 0.03)):
         ball = np.array([0, 4]), centre, np.array([radius])
         pair_means(np.array([0]), *ball, values[:, None].copy(), np.array([[unseen]]), exact, found[int(exact)])
         assert truth - 1e-7 <= found[int(exact)].item() <= truth + slack * (truth - centre @ values) + 1e-9
