@@ -393,3 +393,11 @@ def test_the_true_range_of_totals_keeps_the_bounds_valid_and_within_it(seed, mea
     low, high = evaluate_on_data(policy, data, model, objective=measure, **options).certified
     assert low - 1e-7 <= tw.evaluate(policy, model).value(measure) <= high + 1e-7
     assert measure.startswith("chance") or totals[0] - 1e-9 <= low <= high <= totals[-1] + 1e-9
+
+
+@pytest.mark.parametrize("measure", ["worst:30%", "mean", "var:0.7", "blend:0.5,0.8", "wang:1"])
+def test_a_plan_is_worth_nothing_under_a_table_that_pays_nothing(measure):
+    model = tw.Model.from_outcomes(0, [0, 0, 1], 0, [0.5, 0.5, 1], [0, 4, 1])
+    policy, data = tw.plan(model, 4, 0.3).policy, tw.explore(model, 4, 1000)
+    nothing = tw.Rewards.from_columns({"state": []}, [], 0)
+    assert evaluate_on_data(policy, data, nothing, objective=measure).certified == (0, 0)

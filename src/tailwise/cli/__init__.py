@@ -42,6 +42,7 @@ def tailwise() -> None:
 
 def main() -> None:
     # Searching the libraries' objects for garbage, on import and again on exit, is a quarter of a short command.
-    gc.set_threshold(50_000)
+    # Importing them makes about 250,000, so the first search comes after that.
+    gc.set_threshold(300_000)
     atexit.register(gc.freeze)
     tailwise(sys.argv[1:], prog_name="tailwise")

@@ -7,7 +7,7 @@ each backup is monotone in the values that follow. That needs nothing of the pol
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -156,19 +156,24 @@ class Recursion:
         settings = float(side), combine, windows.work <= _EXACT_WORK, gains.evidence.declared, tuple(map(float, loss))
         ambiguous = (gains.least != gains.greatest) & (self.followed is not None)
         later, recorded = (np.zeros(0, np.int64), np.zeros(1, np.int64), np.zeros(0)), []
+        own_state = action_of = np.zeros(0, np.int64)
+        if policy := self.followed:
+            own_state = np.append(positions(gains.evidence.data.states, policy.states), -1)
+            action_of = np.append(positions(policy.actions, gains.evidence.data.actions), NO_ACTION)
         with Cores() as cores, progress("Certifying", len(layers)) as advance:
             for h, layer in reversed(list(enumerate(layers))):
                 own, acts = slice(*self._nodes.offsets[h : h + 2]), h < len(layers) - 1
                 first, width = windows.first[own], windows.width[own]
-                chosen, offsets = np.zeros(0, np.int64), offsets_of(width)
-                if acts and self.followed:
-                    chosen = self._followed_actions(h, first + shift, width)
+                offsets = offsets_of(width)
+                chosen: Actions = np.zeros(0, np.int8)
+                if acts and policy:
+                    chosen = cast(WindowTable, policy.table).look_up(h, own_state, first + shift, width)
                 elif acts and greedy is not None:
-                    chosen = np.repeat(np.append(greedy[h], NO_ACTION).astype(np.int64), width)
+                    chosen = np.repeat(np.append(greedy[h], NO_ACTION).astype(greedy.dtype), width)
                 now = first, offsets, np.empty(offsets[-1])
                 work = 4.0 * width * self._nodes.edges[own]
                 unknown = (windows.floor if side == WORST else windows.ceiling)[own]
-                inputs = tuple(layer[:7]), tuple(self.sets.balls), units(h), ambiguous, unknown, chosen
+                inputs = tuple(layer[:7]), tuple(self.sets.balls), units(h), ambiguous, unknown, chosen, action_of
                 cores.run(threshold_step, work, *settings, *inputs, now, later)
                 if h and ambiguous.any():
                     # Another gain than the one assumed leaves another budget, where the policy may do worse or better.
@@ -176,24 +181,10 @@ class Recursion:
                     for values in np.split(now[2][offsets[-1] :], offsets[1:-1]):
                         (np.maximum if side == WORST else np.minimum).accumulate(values[::side], out=values[::side])
                 if acts and greedy is not None:
-                    recorded.append(chosen[: offsets[-2]].astype(greedy.dtype))
+                    recorded.append(chosen[: offsets[-2]])
                 later = now
                 advance(1)
         return later, recorded
-
-    @cached_property
-    def _own_names(self) -> tuple[Ints, Ints]:
-        """The followed policy's position of each state, and the evidence's of each of its actions."""
-        assert self.followed
-        data, policy = self.gains.evidence.data, self.followed
-        return np.append(positions(data.states, policy.states), -1), np.append(
-            positions(policy.actions, data.actions), -1
-        )
-
-    def _followed_actions(self, h: int, budgets: Ints, widths: Ints) -> Ints:
-        assert self.followed and isinstance(self.followed.table, WindowTable)
-        states, actions = self._own_names
-        return actions[self.followed.table.look_up(h, states, budgets, widths)]
 
     def certainty_equivalents(self, side: int, theta: float) -> Iterator[tuple[Floats, Ints]]:
         """From the last step back: each node's −log E exp(−θ·gain) / θ, or its mean at θ = 0, and its best action."""

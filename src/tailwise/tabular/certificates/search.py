@@ -206,9 +206,12 @@ class Search:
         own = policy.objective is not None and policy.objective.measure == self.measure and self.side == WORST
         lowest, highest = first - int(budgets.max()), last - int(budgets.min())
         work = add(0 if first < last else lowest)
-        if self._is_tail:
+        if self._is_tail and first < last:
             known = budgets[0] - found[0][0] if self.side == WORST else (self.least - shift) / lattice.step
             lowest = int(np.clip(np.floor(known) - budgets[0], lowest, highest))
+            if self.side == WORST and lowest < 0 and budgets[0] + lowest <= known:
+                # No score exceeds its threshold, so this one cannot win. The loss at a higher one bounds its own.
+                found[lowest] = found[0]
         # In the worst case, the best threshold for a plan's own objective lies below the one that it was made for.
         for offset in {lowest, 0 if own else highest} - set(found) if first < last else ():
             add(offset)

@@ -6,6 +6,7 @@ import numpy as np
 
 from tailwise.arrays import Bools, Floats, Ints
 from tailwise.compiled import kernel
+from tailwise.tabular.policy import Actions
 
 # Columns handled at a time.
 BLOCK = 128
@@ -114,7 +115,8 @@ def threshold_step(
     units: Ints,
     ambiguous: Bools,
     unknown_return: Ints,
-    chosen: Ints,
+    chosen: Actions,
+    action_of: Ints,
     windows: tuple[Ints, Ints, Floats],
     later_windows: tuple[Ints, Ints, Floats],
 ) -> None:
@@ -123,9 +125,9 @@ def threshold_step(
     A budget k is the threshold less the return so far. With `loss` = (a, c, j), ending on k loses
     a·k + c·k₊ + j·[k > 0], so the expected loss has slope a below a window and a + c above it. What is unseen or
     untried returns `unknown_return` from the node on. `graph` is described by `Layer`; a window is a first budget,
-    offsets and values. With FOLLOW, `chosen` gives the action for each budget. With OPTIMISE it may be empty, or
-    else it receives the best action; a tie goes to the action that it held. An `ambiguous` outcome reads a second
-    set of later values, which follows the first.
+    offsets and values. With FOLLOW, `action_of[chosen]` is the action for each budget. With OPTIMISE, `chosen` may be
+    empty, or else it receives the best action; a tie goes to the action that it held. An `ambiguous` outcome reads a
+    second set of later values, which follows the first.
     """
     choice_offsets, choice_pair, choice_action, chance, unknown_chance, edge_offsets, target = graph
     pair_offsets, centre, radius = balls
@@ -137,26 +139,30 @@ def threshold_step(
     values, scratch = np.empty((most, BLOCK)), np.empty((4, BLOCK))
     unknown, nothing = np.empty(BLOCK), np.full(BLOCK, -np.inf)
     for node in range(first_node, end_node):
-        for cell in range(offsets[node], offsets[node + 1], BLOCK):
+        cell, count = offsets[node], choice_offsets[node + 1] - choice_offsets[node]
+        while cell < offsets[node + 1]:
             size, budget, at = min(BLOCK, offsets[node + 1] - cell), first[node] + cell - offsets[node], np.uint64(cell)
+            # A block ends where a followed policy changes its action, so that it backs up that one action alone.
+            for ahead in range(1, size if combine == FOLLOW and count else 0):
+                if chosen[at + np.uint64(ahead)] != chosen[at]:
+                    size = ahead
+                    break
+            cell += size
             share = unknown_chance[node] if combine == MIX else 1.0
-            open_ended = combine != OPTIMISE or (unknown_chance[node] > 0 and sign < 0)
-            open_ended |= choice_offsets[node] == choice_offsets[node + 1]
+            open_ended = combine != OPTIMISE or (unknown_chance[node] > 0 and sign < 0) or count == 0
             for j in range(np.uint64(size)):
                 k = budget + np.int64(j) - unknown_return[node]
                 unknown[j] = sign * (steep * k + loss[2] if k > 0 else slope * k)
                 now[at + j] = share * sign * unknown[j] if open_ended else np.inf
             if combine == OPTIMISE and open_ended:
                 continue
-            count, held = choice_offsets[node + 1] - choice_offsets[node], 0
+            held = 0
             for turn in range(count if combine == OPTIMISE and len(chosen) else 0):
                 held = turn if choice_action[choice_offsets[node] + turn] == chosen[at] else held
             for turn in range(count):
                 choice = choice_offsets[node] + (held + turn) % count
-                pair, action, wanted = choice_pair[choice], choice_action[choice], combine != FOLLOW
-                for j in range(np.uint64(0 if wanted else size)):
-                    wanted |= chosen[at + j] == action
-                if not wanted:
+                pair, action = choice_pair[choice], choice_action[choice]
+                if combine == FOLLOW and action != action_of[chosen[at]]:
                     continue
                 begin, end = pair_offsets[pair], pair_offsets[pair + 1]
                 for row in range(end - begin):
@@ -181,7 +187,7 @@ def threshold_step(
                         now[at + j] += chance[choice] * means[j]
                 elif combine == FOLLOW:
                     for j in range(np.uint64(size)):
-                        now[at + j] = means[j] if chosen[at + j] == action else now[at + j]
+                        now[at + j] = means[j]
                 else:
                     for j in range(np.uint64(size if len(chosen) else 0)):
                         if now[at + j] - means[j] > 1e-12 * abs(means[j]):
