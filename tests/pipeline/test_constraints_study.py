@@ -34,3 +34,12 @@ def test_the_jobs_make_their_reports(press_csv, tmp_path):
     assert read(results / "spectra.csv")[0]["breaks"] == "0.200, 0.400, 0.600, 0.800"
     assert read(results / "routes.csv")[0]["mean"] == "1.0"
     assert {path.stem for path in out.rglob("*.png")} == {"spectra", "convergence", "frontier", "routes"}
+    assert "reward against limit" in (results / "press" / "frontier.md").read_text("utf-8")
+
+
+def test_a_sweep_of_another_objective_is_not_called_the_reward(press_csv, tmp_path):
+    press = {"problem": str(press_csv), "horizon": "3", "limits": "cost_damage mean 3", "objective": "worst:50%"}
+    entry = Constraints(problems={"press": press | {"frontier": {"spectra": "mean", "bounds": [3]}}}).problems["press"]
+    solve.sweep(tmp_path / "swept", entry.cases()["reward"], None, entry.limits, entry.frontier)
+    reports.run(tmp_path, None, None, {}, {"press": tmp_path / "swept"}, None)
+    assert "objective against limit" in (tmp_path / "results" / "press" / "frontier.md").read_text("utf-8")

@@ -39,8 +39,8 @@ def headed(figure: Figure, title: str, warning: str) -> Figure:
     return figure
 
 
-def show_missing(panel: Axes, text: str = "no run yet") -> None:
-    panel.text(0.5, 0.5, text, ha="center", va="center", color=GREY, transform=panel.transAxes)
+def show_missing(panel: Axes) -> None:
+    panel.text(0.5, 0.5, "no run yet", ha="center", va="center", color=GREY, transform=panel.transAxes)
     panel.set(xticks=[], yticks=[])
 
 

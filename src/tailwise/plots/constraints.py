@@ -49,12 +49,12 @@ def convergence(
 
 
 @styled
-def frontier(curves: Mapping[str, Sequence[tuple[float, float]]], cost: str, title: str = "") -> Figure:
-    """For each spectrum's name, its (limit, best reward) points."""
+def frontier(curves: Mapping[str, Sequence[tuple[float, float]]], cost: str, objective: str, title: str) -> Figure:
+    """For each spectrum's name, its (limit, best value of the `objective`) points."""
     figure, (panel,) = panels()
     for position, (name, points) in enumerate(curves.items()):
         panel.plot(*np.reshape(points, (-1, 2)).T, label=as_text(name), **series(position))
-    panel.set(xlabel=f"Limit on the upper-tail risk of total {as_text(cost)}", ylabel="Best mean total reward")
+    panel.set(xlabel=f"Limit on the upper-tail risk of total {as_text(cost)}", ylabel=f"Best {objective}")
     panel.set_title(as_text(title))
     panel.legend(title="Spectrum")
     return figure

@@ -193,12 +193,11 @@ def trade_off(
     plans: Sequence[Plan],
     title: str = "Mean and CVaR of the best policy for each τ",
     evaluations: Mapping[float, Evaluation] | None = None,
-    frontier: Frontier | None = None,
 ) -> Figure:
-    """Mean and CVaR against τ; and beside that, where each plan lies against the `frontier` at the least τ.
+    """Mean and CVaR against τ; and beside that, where each plan lies against the frontier at the least τ.
 
-    The second panel is on the model of the `evaluations` by τ, which by default is the plans' own; the frontier is
-    worked out unless it is given. Plans made from data show their certified bounds.
+    The second panel is on the model of the `evaluations` by τ, which by default is the plans' own. Plans made from
+    data show their certified bounds.
     """
     if not plans or any(math.isnan(plan.tau) for plan in plans):
         raise TailwiseError("This picture needs at least one plan, and each must be for a tau.")
@@ -207,7 +206,7 @@ def trade_off(
     bounds = np.array([(plan.tau, *plan.certified) for plan in ordered if plan.certified])
     judged = [evaluations[plan.tau] if evaluations else plan.evaluation for plan in ordered]
     safest, kind = judged[0], ", estimated" if len(bounds) else ""
-    objective = frontier.objective if frontier else Objective(Worst(taus[0]), safest.signal)
+    objective = Objective(Worst(taus[0]), safest.signal)
     figure, (by_tau, against) = panels(1, 2, size=(4.5, 3.9))
 
     by_tau.plot(taus, means, **series(2), label=f"mean{kind}")
@@ -219,11 +218,10 @@ def trade_off(
         xlabel="τ, the share of worst episodes that count", ylabel=noun[0].upper() + noun[1:], xlim=(-0.03, 1.03)
     )
 
-    if frontier is None and taus[0] < 1 and not safest.policy.per_start:
+    _mark_plans(against, taus, np.array([(each.value(objective.measure), each.mean) for each in judged]))
+    if taus[0] < 1 and not safest.policy.per_start:
         horizon = safest.horizon or math.inf
         frontier = find_frontier(safest.model, horizon, taus[0], minimise=safest.signal, discount=safest.discount)
-    _mark_plans(against, taus, np.array([(each.value(objective.measure), each.mean) for each in judged]))
-    if frontier:
         _draw_frontier(against, frontier)
     _label_frontier(against, objective, "" if evaluations else kind)
     figure.legend(loc="outside lower center", ncols=3)

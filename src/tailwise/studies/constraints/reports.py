@@ -8,7 +8,7 @@ import numpy as np
 from tailwise.pipeline.store import read_json, slug, write_bytes
 from tailwise.pipeline.tables import Row, write_metrics, write_tables
 from tailwise.plots import constraints
-from tailwise.plots.routes import routes
+from tailwise.plots.maps import routes
 from tailwise.plots.spectra import spectra as spectra_plot
 from tailwise.plots.style import save_both
 from tailwise.risk import discretise, parse_spectrum
@@ -31,7 +31,7 @@ def run(
         _plans(out, name, plans := read_json(folder / "rows.json"))
         for policy in folder.glob("policy.*"):
             write_bytes(out / "results" / slug(name) / policy.name, policy.read_bytes())
-        metrics["problems"][name] = {plan["method"]: _value(plan["worth"]) for plan in plans}
+        metrics["problems"][name] = {plan["method"]: _value(plan["values"]) for plan in plans}
     for name, folder in swept.items():
         _frontier(out, name, read_json(folder / "rows.json"))
     if grid and size:
@@ -49,7 +49,7 @@ def _value(row: Row) -> Any:
 
 def _plans(out: Path, name: str, plans: list[Row]) -> None:
     rows = [
-        {"method": plan["method"]} | {key: value for key, value in limit.items() if key != "beta"} | plan["worth"]
+        {"method": plan["method"]} | {key: value for key, value in limit.items() if key != "beta"} | plan["values"]
         for plan in plans
         for limit in plan["limits"]
     ]
@@ -60,7 +60,7 @@ def _plans(out: Path, name: str, plans: list[Row]) -> None:
         limits = by_method["lp"]["limits"]
         figure = constraints.convergence(
             {field: np.array(values) for field, values in by_method["srcpo"]["history"].items()},
-            _value(by_method["lp"]["worth"]),
+            _value(by_method["lp"]["values"]),
             [(f"{limit['spectrum']} of {limit['cost']}", limit["bound"]) for limit in limits],
             [threshold for limit in limits for threshold in limit["beta"]],
             f"{name}: tabular SRCPO beside the exact solver",
@@ -69,13 +69,16 @@ def _plans(out: Path, name: str, plans: list[Row]) -> None:
 
 
 def _frontier(out: Path, name: str, rows: list[Row]) -> None:
-    caption = f"{name}: reward against limit. A row is empty where no policy was found within the limit."
+    is_reward = any("reward" in row for row in rows)
+    title = f"{name}: {'reward' if is_reward else 'objective'} against limit"
+    caption = f"{title}. A row is empty where no policy was found within the limit."
     write_tables(out / "results" / slug(name) / "frontier", rows, caption, _HEADINGS)
     curves: dict[str, list[tuple[float, float]]] = {row["spectrum"]: [] for row in rows}
     for row in rows:
         if (value := _value(row)) is not None:
             curves[row["spectrum"]].append((row["bound"], value))
-    figure = constraints.frontier(curves, rows[0]["cost"], f"{name}: reward against limit")
+    objective = "mean total reward" if is_reward else "value of the objective"
+    figure = constraints.frontier(curves, rows[0]["cost"], objective, title)
     save_both(figure, out / "figures" / slug(name) / "frontier")
 
 

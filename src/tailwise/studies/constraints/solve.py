@@ -33,7 +33,7 @@ def solve(
     for plan in plans:
         reports = [_named(each.limit) | _risk(each) | {"beta": each.beta} for each in plan.reports]
         history = plan.history and {field: array.tolist() for field, array in vars(plan.history).items()}
-        rows.append({"method": plan.method, "worth": _worth(plan), "limits": reports, "history": history})
+        rows.append({"method": plan.method, "values": _values(plan), "limits": reports, "history": history})
     write_json(out / "rows.json", rows)
 
 
@@ -44,7 +44,7 @@ def sweep(out: Path, case: Case, empirical: Path | None, limits: Limits, frontie
         limit = Limit(column_name(first.signal), measure, bound)
         try:
             plan = _plan(case, empirical, [limit, *others])
-            rows.append(_named(limit) | _risk(plan.reports[0]) | _worth(plan))
+            rows.append(_named(limit) | _risk(plan.reports[0]) | _values(plan))
         except InfeasibleError:
             rows.append(_named(limit))
     write_json(out / "rows.json", rows)
@@ -60,7 +60,7 @@ def routes(out: Path, settings: Routes) -> None:
         risks = {
             entry.limit.measure.spec: entry.risk for entry in evaluate(plan.policy, model, settings.limits).reports
         }
-        rows.append(_named(limit) | _worth(plan) | {"risks": risks, "visits": visits.tolist()})
+        rows.append(_named(limit) | _values(plan) | {"risks": risks, "visits": visits.tolist()})
     write_json(out / "rows.json", rows)
 
 
@@ -81,7 +81,7 @@ def _named(limit: Limit) -> dict[str, object]:
     return {"cost": limit.signal, "spectrum": limit.measure.spec, "bound": limit.bound}
 
 
-def _worth(plan: Plan) -> dict[str, object]:
+def _values(plan: Plan) -> dict[str, object]:
     """The value of the objective comes first."""
     if plan.estimated:
         return {"estimate": plan.value}

@@ -7,8 +7,8 @@ import pandas as pd
 from tailwise.pipeline.store import read_json, slug
 from tailwise.pipeline.tables import Row, write_csv, write_metrics, write_tables
 from tailwise.plots import theory
+from tailwise.plots.maps import grid_visits
 from tailwise.plots.style import save_both
-from tailwise.plots.visits import grid_visits
 from tailwise.studies.problems.cases import Case
 from tailwise.studies.problems.figures import draw_returns
 from tailwise.studies.problems.plan import evaluation_of
