@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
@@ -84,6 +85,13 @@ def test_logs_are_planned_on_and_collected(run, tmp_path):
     assert "same data" in run("collect data a.csv --out data", fails=True).stderr
     plan = run("plan a.csv --reward press.csv --tau 1 --out p --json")["plans"][0]
     assert plan["cvar"] == run("evaluate p press.csv --json")["mean"] == 1
+
+
+def test_a_log_of_numpy_arrays_takes_the_options_of_a_log(run, tmp_path):
+    np.savez(tmp_path / "log.npz", episode=[1, 1], state=[0, 0], action=[0, 0], next_state=[0, 0])
+    found = run("collect log.npz --per-step --horizon 3 --out data --json")
+    assert (found["pairs_tried"], found["horizon"]) == (2, 3)
+    assert "only to logs" in run("collect data --per-step --out more", fails=True).stderr
 
 
 def test_every_objective_in_one_command(run):

@@ -26,7 +26,7 @@ def run(tmp_path, monkeypatch):
 
 
 def test_the_reward_is_not_maximised_when_asked_to_be_minimised(run):
-    for command in ("plan", "evaluate hold.csv"):
+    for command in ("plan", "evaluate hold.csv", "explore --epsilon 5 --reward option.csv --out data"):
         result = run(f"{command} option.csv --horizon 2 --tau 0.5 --minimise Reward")
         assert result.exit_code == 1 and "is the reward" in result.output
 

@@ -35,17 +35,12 @@ def command(
     sources: tuple[Path, ...], horizon: int | None, per_step: bool, out: Path, force: bool, as_json: bool
 ) -> None:
     """Add logs of transitions and datasets, all from one problem, into one dataset."""
-    from tailwise.storage import is_archive
-    from tailwise.tabular.readers import read_dataset, read_log
+    from tailwise.tabular.readers.logs import is_stored, read_dataset
 
     check_dataset_path(out, sources, force)
-    if all(map(is_archive, sources)):
+    if all(map(is_stored, sources)):
         options.refuse_options("to datasets, only to logs", "horizon", "per_step")
-    parts = [
-        read_dataset(path) if is_archive(path) else read_log(path, per_step=per_step, horizon=horizon)
-        for path in sources
-    ]
-    data: Dataset = reduce(operator.add, parts)
+    data: Dataset = reduce(operator.add, (read_dataset(path, per_step=per_step, horizon=horizon) for path in sources))
     data.save(out, overwrite=True)
     report(data, out, as_json)
 

@@ -17,23 +17,6 @@ if TYPE_CHECKING:
 
 Record = dict[str, Any]
 _FOR_RUNS = ("episodes", "seed", "gif")
-_FOR_TABLES = (
-    "tau",
-    "horizon",
-    "start",
-    "minimise",
-    "reward",
-    "cost",
-    "final",
-    "discount",
-    "plot",
-    "delta",
-    "possible",
-    "return_range",
-    "other_rewards",
-    "ignore",
-    "exact_names",
-)
 
 
 @click.command("evaluate", short_help="Evaluate a rule, a policy or a training run.")
@@ -73,7 +56,8 @@ def command(
     if not (policy.exists() or str(policy) == "logged"):
         raise TailwiseError(f"There is no such run, and no policy file, at {policy}.")
     if policy.is_dir() or archive_kind(policy) == "deep policy":
-        options.refuse_options("to a training run", *_FOR_TABLES, "objective")
+        for_runs = {"policy", "problem", "env_args", "force", "as_json", *_FOR_RUNS}
+        options.refuse_options("to a training run", *click.get_current_context().params.keys() - for_runs)
         from tailwise.cli.evaluate_run import evaluate_run
 
         own = {name: settings[name] for name in _FOR_RUNS}
@@ -136,8 +120,8 @@ def _on_model(
     result = evaluate(
         policy, model, horizon=horizon, discount=discount, minimise=signal, other_rewards=question.other_rewards
     )
-    value, (low, high) = result.value(objective.measure), result.bounds(objective.measure)
-    simulated = not result.proved(objective.measure)
+    low, high = result.bounds(objective.measure)
+    value, simulated = low if objective.direction > 0 else high, not result.proved(objective.measure)
     if plot:
         from tailwise.plots import returns, style
         from tailwise.risk import Objective
@@ -190,7 +174,7 @@ def _on_data(
     objective, signals = _judged_by(policy, question, measure)
     data, table, known = question.data(signals)
     tables = {"reward" if "reward" in signals else objective.signal: table} | known.pop("costs")
-    known, records = known | {"discount": discount}, []
+    known, records, rows = known | {"discount": discount}, [], []
     for asked in (objective, *(limit.objective for limit in (policy.limits if policy else ()))):
         first = "reward" if "reward" in tables else asked.signal
         others = {signal: each for signal, each in tables.items() if signal != first}
@@ -204,17 +188,13 @@ def _on_data(
             costs=others,
             **known | own,
         )
-        records.append(vars(found) | {"objective": asked.measure.spec, "signal": asked.signal, "words": asked.words})
+        records.append(vars(found) | {"objective": asked.measure.spec, "signal": asked.signal})
+        rows.append({"total of": asked.signal, "measure": asked.words} | options.certified_columns(records[-1]))
     if as_json:
-        first_record, *limits = ({key: each[key] for key in each if key != "words"} for each in records)
+        first_record, *limits = records
         tail = {"tau": objective.tau, "cvar": first_record["value"]} if objective.tau else {}
         options.print_json(first_record | tail | ({"limits": limits} if limits else {}))
         return
-    rows = []
-    for record in records:
-        ends = zip(("certified lower", "certified upper"), record["certified"] or ("none", "none"), strict=True)
-        figures = {"estimate": record["value"], "estimated mean": record["mean"]}
-        rows.append({"total of": record["signal"], "measure": record["words"], **dict(ends), **figures})
     options.print_table(rows)
     if cause := records[0]["uncertified"]:
         click.echo(f"\nNo certificate. {cause}")

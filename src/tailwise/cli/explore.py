@@ -1,5 +1,6 @@
 """`tailwise explore`."""
 
+from collections.abc import Sequence
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
 from typing import Any
@@ -10,20 +11,6 @@ from tailwise.cli import options
 from tailwise.cli.collect import check_dataset_path, report
 from tailwise.cli.reading import reading_options
 from tailwise.errors import TailwiseError
-
-# The options that say what is to be certified.
-_OBJECTIVE = (
-    "objective",
-    "minimise",
-    "focus",
-    "possible",
-    "return_range",
-    "other_rewards",
-    "discount",
-    "per_start",
-    "tolerance",
-    "eta",
-)
 
 
 def _parse_count(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
@@ -105,10 +92,11 @@ def command(
     from tailwise.tabular import exploration
     from tailwise.tabular.readers import read_dataset
     from tailwise.tasks.gym_simulator import load_simulator
-    from tailwise.tasks.questions import horizon_of
+    from tailwise.tasks.questions import Question, horizon_of
 
-    goal = {name: settings.pop(name) for name in _OBJECTIVE}
-    _check_mode(transitions, epsilon, bool(taus or goal["objective"]), rewards)
+    # The options that are not the explorer's own say what is to be certified.
+    goal = {name: settings.pop(name) for name in settings.keys() - {"delta", "seed", "per_step"}}
+    _check_mode(transitions, epsilon, taus, rewards, goal)
     check_dataset_path(out, [resume] if resume else [], force, [problem, goal["possible"], *rewards])
     simulator = load_simulator(problem, start=options.parse_start(start), env_args=env_args, black_box=black_box)
     earlier = read_dataset(resume) if resume else None
@@ -124,7 +112,8 @@ def command(
         from tailwise.tabular.certificates import NotCertifiedError, explore_until_certified
         from tailwise.tasks.problems import load_possible, load_rewards
 
-        tables = [load_rewards(reward, column=goal["minimise"] or "reward", env_args=env_args) for reward in rewards]
+        goal["minimise"] = signal = Question(problem, minimise=goal["minimise"]).signal
+        tables = [load_rewards(reward, column=signal, env_args=env_args) for reward in rewards]
         goal["possible"] = goal["possible"] and load_possible(goal["possible"], env_args=env_args)
         settings |= goal | {"max_transitions": transitions}
         try:
@@ -136,12 +125,14 @@ def command(
     report(data, out, as_json)
 
 
-def _check_mode(transitions: int | None, epsilon: float | None, measured: bool, rewards: tuple[str, ...]) -> None:
+def _check_mode(
+    transitions: int | None, epsilon: float | None, taus: Sequence[float], rewards: Sequence[str], goal: dict[str, Any]
+) -> None:
     if epsilon is None:
         if transitions is None:
             raise TailwiseError("Say when to stop: give --transitions, or --epsilon and --tau.")
-        options.refuse_options("without --epsilon", "taus", "rewards", *_OBJECTIVE)
-    elif not measured:
+        options.refuse_options("without --epsilon", "taus", "rewards", *goal)
+    elif not (taus or goal["objective"]):
         raise TailwiseError("--epsilon needs --tau or --objective, the measure that it is for.")
     elif not rewards:
-        options.refuse_options("without --reward, when the paper's rule says when to stop", "transitions", *_OBJECTIVE)
+        options.refuse_options("without --reward, when the paper's rule says when to stop", "transitions", *goal)

@@ -215,6 +215,13 @@ def describe_scope(logged: bool) -> str:
     return "That holds for every reward and objective at once. The estimates carry no guarantee."
 
 
+def certified_columns(record: Mapping[str, Any]) -> dict[str, object]:
+    """What data say of a policy, as the cells of a table's row."""
+    low, high = record["certified"] or ("none", "none")
+    estimates = {"estimate": record["value"], "estimated mean": record["mean"]}
+    return {"certified lower": low, "certified upper": high} | estimates
+
+
 def print_json(result: Mapping[str, Any]) -> None:
     click.echo(json.dumps(result, allow_nan=False, default=lambda numbers: numbers.tolist()))
 

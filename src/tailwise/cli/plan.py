@@ -156,10 +156,7 @@ def _print(plans: list["Plan"], result: Record, against: str | None, delta: floa
         for name, figures in named:
             row = {"objective": plan.objective.words} | ({"policy": name} if against else {})
             if plan.estimated:
-                ends = zip(
-                    ("certified lower", "certified upper"), figures["certified"] or ("none", "none"), strict=True
-                )
-                row |= dict(ends) | {"estimate": figures["value"], "estimated mean": figures["mean"]}
+                row |= options.certified_columns(figures)
             else:
                 row |= {"value": figures["value"], "best possible": figures.get("bound", ""), "mean": figures["mean"]}
             rows.append(row)

@@ -7,16 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from tailwise.arrays import group_starts, owners
+from tailwise.arrays import group_offsets, owners
 from tailwise.errors import TailwiseError
 from tailwise.pipeline.tables import write_csv
-from tailwise.storage import archive_kind
 from tailwise.studies.problems.explore import dataset_path, datasets_in
 from tailwise.studies.problems.sources import Problem, Reading, Start
 from tailwise.tabular.dataset import Dataset
 from tailwise.tabular.model import SUM_TOLERANCE
 from tailwise.tabular.names import positions, suggest
-from tailwise.tabular.readers import read_log
+from tailwise.tabular.readers import read_dataset
 
 
 def run(
@@ -30,14 +29,14 @@ def run(
     tables: Reading,
 ) -> None:
     """P̂ for each explored dataset, with the logs added. It is stored as counts, which certificates need."""
-    read = cache(_read)
+    read = cache(read_dataset)
     with tables.reading():
         if not explored:
             _save(_from_logs(logs, horizon, per_step, problem, start), dataset_path(out, None, 0), readable=True)
         for folder in explored:
             for position, (budget, seed, file) in enumerate(datasets_in(folder)):
                 data = Dataset.load(file)
-                logged = [read(log, data.horizon, data.per_step) for log in logs]
+                logged = [read(log, per_step=data.per_step, horizon=data.horizon) for log in logs]
                 _save(reduce(operator.add, logged, data), dataset_path(out, budget, seed), readable=position == 0)
 
 
@@ -47,7 +46,7 @@ def _from_logs(
     """P̂ from logs alone. The start is the one given, else the known table's, else estimated from the logs."""
     table = problem.dynamics() if problem and problem.has_table() else None
     per_step = per_step or bool(table and table.layers > 1)
-    data = reduce(operator.add, (_read(log, horizon, per_step) for log in logs))
+    data = reduce(operator.add, (read_dataset(log, per_step=per_step, horizon=horizon) for log in logs))
     if problem and table:
         if stray := (set(data.states) - set(table.states)) | (set(data.actions) - set(table.actions)):
             raise TailwiseError(f"The logs name {min(stray)!r}, which is no state or action of {problem.spec}.")
@@ -59,10 +58,6 @@ def _from_logs(
     elif start is not None:
         data = _starting_from(data, {start: 1.0} if isinstance(start, str) else start)
     return data
-
-
-def _read(log: Path, horizon: int | None, per_step: bool) -> Dataset:
-    return Dataset.load(log) if archive_kind(log) else read_log(log, per_step=per_step, horizon=horizon)
 
 
 def _starting_from(data: Dataset, chances: dict[str, float]) -> Dataset:
@@ -79,8 +74,8 @@ def _save(data: Dataset, path: Path, *, readable: bool) -> None:
     data.save(path)
     if not readable:
         return
-    firsts = group_starts(*data.keys[:, :3].T)
-    visits = np.add.reduceat(data.counts, firsts)[owners(np.append(firsts, len(data.keys)))]
+    offsets = group_offsets(*data.keys[:, :3].T)
+    visits = np.add.reduceat(data.counts, offsets[:-1])[owners(offsets)]
     rows = [
         ({"step": step} if data.per_step else {})
         | {"state": data.states[state], "action": data.actions[action], "next_state": data.states[after]}

@@ -58,7 +58,7 @@ class Steps:
         return Steps(*(getattr(self, name)[~dropped] for name in self.__dataclass_fields__))
 
 
-def settled(table: Table, steps: Steps, states: Sequence[str]) -> tuple[Steps, int | None]:
+def transitions_of(table: Table, steps: Steps, states: Sequence[str]) -> tuple[Steps, int | None]:
     """The log's real transitions, and the length of its longest episode if they no longer show it.
 
     The next state of an ending that the log leaves blank becomes END, which `states` must hold.
@@ -136,11 +136,12 @@ def _without_resets(table: Table, steps: Steps) -> Steps:
     leads_to_start = np.isin(starts, steps.next_state[resets]) | (known & ~np.isin(starts, finals))
     if leads_to_start.all() and not ((steps.pays | steps.ended)[resets].any() or np.isin(finals, starts).all()):
         ends = finals[steps.terminal[before]]
-        if (ends.size and not np.isin(ends, steps.state[~is_reset]).any()) or (known and _stand_out(steps, is_reset)):
+        only_in_resets = ends.size and not np.isin(ends, steps.state[~is_reset]).any()
+        if only_in_resets or (known and _are_anomalous(steps, is_reset)):
             steps.next_state[before] = finals
             return steps.without(is_reset, table, "they are an environment's reset and not a step")
     # "Same step": the next state of an episode's last row has been overwritten by the next episode's start.
-    if known and _stand_out(steps, steps.last & (steps.truncated | ~steps.terminal)):
+    if known and _are_anomalous(steps, steps.last & (steps.truncated | ~steps.terminal)):
         note(f"{table.source}: each episode's last next state is the start of the next episode, and is not used.")
         return replace(steps, next_state=np.where(steps.last, -1, steps.next_state))
     return steps
@@ -160,7 +161,7 @@ def _previous_rows(table: Table, steps: Steps, firsts: Ints) -> tuple[Ints, int]
     return np.where(rows >= 0, place[np.maximum(rows, 0)], -1), streams
 
 
-def _stand_out(steps: Steps, chosen: Bools) -> bool:
+def _are_anomalous(steps: Steps, chosen: Bools) -> bool:
     """Whether the chosen rows have outcomes that their state and action have nowhere else, far beyond chance."""
     pair = np.unique(steps.pair, return_inverse=True)[1]
     outcome = np.unique(
@@ -189,8 +190,8 @@ def _without_time_limits(table: Table, steps: Steps) -> Steps:
         # A state that ends episodes at other times, and never lets one go on, does so at the limit too.
         real = known & ~goes_on & np.isin(steps.next_state, steps.next_state[terminal & ~at_limit])
         return replace(steps, terminal=terminal & (real | ~at_limit))
-    if (doubtful := terminal & at_limit & goes_on).any():
-        row = steps.row[np.argmax(doubtful)]
+    if (ambiguous := terminal & at_limit & goes_on).any():
+        row = steps.row[np.argmax(ambiguous)]
         if done:
             table.refuse(
                 row,

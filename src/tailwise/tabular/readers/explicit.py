@@ -5,9 +5,9 @@ with labels, rewards and the states' variables in files beside it. Storm's .drn 
 """
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from fractions import Fraction
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -142,13 +142,9 @@ def _read_tra(path: Path) -> Explicit:
     for name, file in sorted(beside.items()):
         # model2.srew is the second reward structure of model.tra, unless there is a model2.tra.
         found = re.fullmatch(re.escape(stem) + _REWARD_FILE, name)
-        if found and not _has_other_model(stem, found["tag"], beside.__contains__):
+        if found and not any(f"{stem}{prefix}.tra" in beside for prefix in accumulate(found["tag"])):
             _add_rewards(model, file, found["tag"].lstrip("._-"), found["kind"][0] == "s", width, counted)
     return model
-
-
-def _has_other_model(stem: str, tag: str, exists: Callable[[str], bool]) -> bool:
-    return any(exists(f"{stem}{tag[:length]}.tra") for length in range(1, len(tag) + 1))
 
 
 def _transitions(indices: list[Any]) -> tuple[Ints, Ints, Ints]:

@@ -182,10 +182,10 @@ def read_csv(path: Path) -> Table:
     order = np.arange(len(columns[0].codes) + len(ragged))
     lengths = np.full(len(order), len(titles))
     if ragged:
-        # Arrow sets aside rows of another length than the header. They are mended, and parsed with the rest again.
+        # Arrow sets aside rows of another length than the header. They are fitted, and parsed with the rest again.
         places = [row.number - 1 for row in ragged]
-        mended = "".join(_mended(row, header, path) + "\n" for row in ragged)
-        columns = _parse(mended.encode() + body, header)[0]
+        fitted = "".join(_fitted_to_header(row, header, path) + "\n" for row in ragged)
+        columns = _parse(fitted.encode() + body, header)[0]
         order = np.argsort(np.append(places, np.delete(order, places)))
         lengths[places] = [row.actual_columns for row in ragged]
         columns = [column.select(order) for column in columns]
@@ -229,7 +229,7 @@ def _column(title: str, chunks: Any) -> Column:
     return Column(title, np.asarray_chkfinite(np.from_dlpack(array), np.float64), np.arange(len(array)))
 
 
-def _mended(row: Any, header: Header, path: Path) -> str:
+def _fitted_to_header(row: Any, header: Header, path: Path) -> str:
     """The text of a row of another length than the header, at the header's length."""
     mark, width, place = header.separator, len(header.titles), f"{path}, row {header.line + row.number}"
     text, length = str(row.text), int(row.actual_columns)

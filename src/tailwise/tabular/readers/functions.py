@@ -42,7 +42,9 @@ def from_function(
         actions: the actions of every state, or a function that gives those of one.
         max_states: a problem that reaches more is refused, since it may have no end.
     """
-    chances = dict(start) if isinstance(start, Mapping) else {_hashable(start): 1.0}
+    if not isinstance(start, Mapping | Hashable):
+        raise TailwiseError(f"The start is a state or a dict of probabilities. Write {start!r} as a tuple.")
+    chances = dict(start) if isinstance(start, Mapping) else {start: 1.0}
     listing = outcomes if actions is None else _by_action(outcomes, actions)
     queue = [state for state, chance in chances.items() if chance != 0]
     position = {state: place for place, state in enumerate(queue)}
@@ -90,12 +92,6 @@ def _rare_collections() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*thresholds)
-
-
-def _hashable(start: Any) -> Any:
-    if not isinstance(start, Hashable):
-        raise TailwiseError(f"The start is a state or a dict of probabilities. Write {start!r} as a tuple.")
-    return start
 
 
 def _by_action(outcomes: Callable[..., Any], actions: Any) -> Callable[[Any], Iterator[Row]]:

@@ -13,7 +13,7 @@ from tailwise.errors import TailwiseError
 from tailwise.storage import PathLike, archive_kind, is_archive
 from tailwise.tabular.names import END, positions
 from tailwise.tabular.readers.cells import is_true, parse_name
-from tailwise.tabular.readers.endings import Steps, settled
+from tailwise.tabular.readers.endings import Steps, transitions_of
 from tailwise.tabular.readers.files import MAX_FILE_BYTES, MODEL_SUFFIXES, holds_arrays, read_titles, suffix_of
 from tailwise.tabular.readers.headers import column_name, is_clock, lookalike
 from tailwise.tabular.readers.sources import Source, is_ignored, read_table
@@ -24,7 +24,9 @@ from tailwise.tabular.sorting import row_order
 if TYPE_CHECKING:  # it is slow to import, and problems and rewards do without it
     from tailwise.tabular.dataset import Dataset
 
-_OPTIONAL = ("episode", "next_state", "terminal", "truncated", "step", "is_first")
+# Any of these tells episodes apart.
+_BOUNDARIES = ("episode", "terminal", "truncated", "step", "is_first")
+_OPTIONAL = ("episode", "next_state", *_BOUNDARIES[1:])
 _COUNT = re.compile(r"n|(transition_|visit_)?counts?|freq|frequency|occurrences|repeats")
 _SORTABLE = re.compile(r"\d{4}-\d\d-\d\d.*")
 
@@ -35,17 +37,21 @@ def is_log(path: PathLike) -> bool:
         return False
     titles = [title for title in read_titles(Path(path)) if not is_ignored(title)]
     names = set(map(column_name, titles))
-    marks = {"episode", "terminal", "truncated", "step", "is_first"}
-    alike = names | {name for name in (*marks, "probability") for title in titles if lookalike(title, name)}
-    return "episode" in names or ("probability" not in alike and not marks.isdisjoint(alike))
+    alike = names | {name for name in (*_BOUNDARIES, "probability") for title in titles if lookalike(title, name)}
+    return "episode" in names or ("probability" not in alike and not alike.isdisjoint(_BOUNDARIES))
 
 
-def read_dataset(path: PathLike) -> "Dataset":
-    """Read a stored dataset, or a log."""
+def is_stored(path: PathLike) -> bool:
+    """Whether `path` is to be read as a stored dataset, which may be damaged, and not as a log."""
+    other = suffix_of(path) in (".xlsx", ".xlsm", ".ods", ".numbers", ".zip") and not archive_kind(path)
+    return is_archive(path) and not (other or holds_arrays(path))
+
+
+def read_dataset(path: PathLike, *, per_step: bool = False, horizon: int | None = None) -> "Dataset":
+    """Read a stored dataset, or a log as `read_log` does."""
     from tailwise.tabular.dataset import Dataset
 
-    other = suffix_of(path) in (".xlsx", ".xlsm", ".ods", ".numbers", ".zip") and not archive_kind(path)
-    return read_log(path) if not is_archive(path) or other or holds_arrays(path) else Dataset.load(path)
+    return Dataset.load(path) if is_stored(path) else read_log(path, per_step=per_step, horizon=horizon)
 
 
 def read_log(
@@ -91,7 +97,7 @@ def read_log(
         _blank_out(steps.action, steps.last, actions, [])
         _blank_out(steps.next_state, steps.last, states, steps.state)
         states = tuple(dict.fromkeys((*states, END)))
-        steps, longest = settled(table, steps, states)
+        steps, longest = transitions_of(table, steps, states)
         states, (state, next_state) = _in_use(states, steps.state, steps.next_state)
         actions, (action,) = _in_use(actions, steps.action)
         return Dataset.from_log(
@@ -143,7 +149,7 @@ def _episodes(table: Table, ended: Bools, idle: Bools) -> tuple[Sequence[str], I
     ids: Sequence[str]
     if table.has("episode"):
         ids, (episode,) = table.names("episode")
-    elif any(map(table.has, ("terminal", "truncated", "step", "is_first"))):
+    elif any(map(table.has, _BOUNDARIES)):
         rows = row_order(env)
         over = (ended[rows[:-1]] & ~idle[rows[1:]]) | idle[rows[:-1]] | (np.diff(written[rows]) <= 0)
         episode = np.zeros(len(table), np.int64)
@@ -181,12 +187,12 @@ def _refuse_outcomes(table: Table, column: Column, steps: Steps, states: Sequenc
     if 1 < len(column.cells) < 6 and not table.has("terminal") and len(usual := np.unique(codes[going_on])) == 1:
         early = steps.last & ~steps.truncated & (steps.step < steps.step.max())
         if (codes[early] != usual).any():
-            table.doubt(column, "terminal", " All its values but one occur only in the last rows of episodes.")
+            table.refuse_title(column, "terminal", " All its values but one occur only in the last rows of episodes.")
     if not table.has("next_state") and len(column.cells) <= 2 * len(states) + 10:
         following = np.roll(steps.state, -1)[going_on]
         named = positions(map(parse_name, column.texts), states)[codes[going_on]]
         if (following != steps.state[going_on]).sum() > 2 and (named == following).all():
-            table.doubt(column, "next_state", " It holds the state of the episode's next row.")
+            table.refuse_title(column, "next_state", " It holds the state of the episode's next row.")
 
 
 def _refuse_other_order(table: Table, column: Column, order: Ints, continuing: Bools) -> None:
@@ -198,7 +204,7 @@ def _refuse_other_order(table: Table, column: Column, order: Ints, continuing: B
         if times is None and all(map(_SORTABLE.fullmatch, column.texts)):
             times = np.unique(column.texts, return_inverse=True)[1][column.codes]
         if times is not None and (back := continuing[1:] & (np.diff(times[order]) < 0)).any():
-            table.doubt(column, "step", f" It runs backwards in {table.row_name(order[1:][back][0])}.")
+            table.refuse_title(column, "step", f" It runs backwards in {table.row_name(order[1:][back][0])}.")
     if table.has("episode"):
         return
     codes, count = column.codes[order], len(column.cells)
@@ -206,12 +212,13 @@ def _refuse_other_order(table: Table, column: Column, order: Ints, continuing: B
     # An id never comes back, changes when an episode ends, and unlike a timestamp lasts for some rows.
     like_id = 1 < len(group_starts(codes)) == count < 0.75 * len(codes) and changes[~continuing].all()
     if like_id and (within := changes & continuing).any():
-        table.doubt(column, "episode", f" It changes within an episode, in {table.row_name(order[within][0])}.")
+        table.refuse_title(column, "episode", f" It changes within an episode, in {table.row_name(order[within][0])}.")
     if count == 2 and (marked := column.each(is_true)[order]).any():
         # A flag that is set at every known end or start, and at some other rows too, knows of more episodes.
         for edge, name in ((np.append(~continuing[1:], False), "truncated"), (~continuing, "is_first")):
             if edge.sum() > 2 and marked[edge].all() and 0 < (marked & ~edge)[:-1].sum() < (~edge).sum() / 2:
-                table.doubt(column, name, " It is set wherever an episode is known to change, and in other rows too.")
+                why = " It is set wherever an episode is known to change, and in other rows too."
+                table.refuse_title(column, name, why)
     taking_turns = 1 < count < len(codes) / 2 and (codes == np.arange(len(codes)) % count).all()
     if taking_turns and codes[~continuing].any() and not table.has("step"):
-        table.doubt(column, "env", " Its values take turns, as if several environments were logged together.")
+        table.refuse_title(column, "env", " Its values take turns, as if several environments were logged together.")

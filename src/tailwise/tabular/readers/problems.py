@@ -79,9 +79,10 @@ def model_of(table: Table, reward: str | None, start: Any = None) -> Model:
         table.refuse(row, f"the probabilities of {which} sum to {total[row]:.10g}, {why}")
     for column in spare:
         if not table.has("step") and _may_be_step(column, state, pair, np.where(terminal, -1, next_state)):
-            table.doubt(column, "step", " A state's rows differ by it.")
+            table.refuse_title(column, "step", " A state's rows differ by it.")
         if not table.has("terminal") and len(column.cells) == 2 and _may_end(table, column, state, next_state):
-            table.doubt(column, "terminal", " It marks the ways into states that are never left, and still pay there.")
+            why = " It marks the ways into states that are never left, and still pay there."
+            table.refuse_title(column, "terminal", why)
     return Model.from_outcomes(
         state,
         action,

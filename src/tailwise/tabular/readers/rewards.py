@@ -36,9 +36,9 @@ def read_rewards(
         return replace(_rewards_of(table, name), exact_names=current.exact_names)
 
 
-def read_possible(source: Source, *, ignore: Iterable[str] = (), exact_names: bool = False) -> Rewards:
+def read_possible(source: Source) -> Rewards:
     """The outcomes that can happen, from `state, action, next_state` and optional `step` and `terminal`."""
-    with reading(ignore, exact_names) as current:
+    with reading() as current:
         table = read_table(source)
         _refuse_log(table, "outcomes", "a table of all that can, with the columns state, action and next_state")
         table.expect("A table of possible outcomes", _OUTCOME, KEY_COLUMNS)
@@ -134,7 +134,7 @@ def _refuse_unknown_key(table: Table, column: Column, defaults: Bools) -> None:
         advice = f"the keys are {', '.join(KEY_COLUMNS)}. Rename it, or {to_ignore(column.title)}"
         table.refuse(stars, f"{column.title!r} has a {ANY} as if it were a key, but {advice}")
     if not table.has("step") and column.holds("")[defaults].all() and column.whole_numbers is not None:
-        table.doubt(column, "step", " It holds whole numbers, and none in the default row.")
+        table.refuse_title(column, "step", " It holds whole numbers, and none in the default row.")
 
 
 def _spare(table: Table, column: str) -> list[Column]:

@@ -140,7 +140,7 @@ class Table:
         row = int(row.argmax()) if isinstance(row, np.ndarray) else row
         raise TailwiseError(f"{self.locate(row)}: {cause}{'' if cause.endswith('?') else '.'}")
 
-    def doubt(self, column: Column, name: str, why: str = "", *, optional: bool = True) -> NoReturn:
+    def refuse_title(self, column: Column, name: str, why: str = "", *, optional: bool = True) -> NoReturn:
         """Refuse a column that may be meant as `name`. If that is `optional`, the user may answer that it is not."""
         otherwise = f" If not, {to_ignore(column.title)}." if optional else ""
         fix = "rename it, and let true mean the end" if name == "terminal" else "rename it"
@@ -166,7 +166,7 @@ class Table:
                 # Passing over a flag that is never set does no harm.
                 flag = name in ("terminal", "truncated")
                 if clock or (lookalike(column.title, name) and (not flag or column.is_flag)):
-                    self.doubt(column, name, optional=name not in required)
+                    self.refuse_title(column, name, optional=name not in required)
             if name in required:
                 raise TailwiseError(
                     f"{self.source} has no column {name!r}. {kind} needs {', '.join(required)}; "
