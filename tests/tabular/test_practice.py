@@ -41,7 +41,7 @@ def test_every_measure_is_bracketed_closely(measure, sign):
     truth = objective.value(sign * totals, chances)
     keys = {"action": ["safe", "fast", "fast"], "terminal": [0, 0, 1]}
     table = tw.Rewards.from_columns(keys, sign * REWARDS.values)
-    value, (low, high) = practice(log_of(20_000), objective, table, horizon=4, discount=0.9)
+    value, _, (low, high) = practice(log_of(20_000), objective, table, horizon=4, discount=0.9)
     assert low - 1e-9 <= min(truth, value) and max(truth, value) <= high + 1e-9
     assert high - low < (0.012 if "chance" in measure else 2)
 
@@ -59,7 +59,7 @@ def test_episodes_cut_short_widen_the_bounds_and_leave_the_estimate():
     lengths = np.where(np.arange(8000) % 4, log.lengths, np.minimum(log.lengths, 2))
     kept = log.step < np.repeat(lengths, log.lengths)
     cut = replace(data, log=replace(log, outcome=log.outcome[kept], lengths=lengths, paid={}))
-    truth, (value, (low, high)) = Objective().value(*exact_totals()), practice(cut, Objective())
+    truth, (value, _, (low, high)) = Objective().value(*exact_totals()), practice(cut, Objective())
     assert low < truth - 1 and high > truth + 0.5 and value == pytest.approx(truth, abs=0.1)
 
 

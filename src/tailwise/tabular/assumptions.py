@@ -11,8 +11,8 @@ from tailwise.errors import TailwiseError
 from tailwise.tabular.dataset import Dataset, tally
 from tailwise.tabular.episodes import Episodes
 from tailwise.tabular.markov import diagnose
-from tailwise.tabular.rewards import KEY_COLUMNS, Rewards
-from tailwise.tabular.sorting import among, distinct
+from tailwise.tabular.rewards import Rewards, describe_outcome
+from tailwise.tabular.sorting import distinct
 
 # A logged value may differ from the table's by this share of it, as when either was written with five digits.
 _ROUNDING = 1e-4
@@ -91,11 +91,6 @@ def check_data(
     return Checked(data, data.flaw or flaw or _unmarked_ending(data, log))
 
 
-def _outcome_words(data: Dataset, key: Ints) -> str:
-    _, state, action, next_state, _ = key
-    return f"action {data.actions[action]!r} from state {data.states[state]!r} to {data.states[next_state]!r}"
-
-
 def _changes_with_step(table: Rewards, horizon: int) -> bool:
     """Whether a table that lists its outcomes in full gives them other chances, or other ones, at some step."""
     if table.by[0] != "step" or table.default is not None or len(table.by) == 1:
@@ -115,14 +110,14 @@ def _with_endings(data: Dataset, table: Rewards, tables: Sequence[Rewards]) -> D
         return data
     if (log := data.log) is not None:
         keys, row = log.keys(data.per_step)
-        if (wrong := _wrong_endings(data, keys, table)).any():
+        if (wrong := table.lists_flipped(keys, data.states, data.actions)).any():
             stops = np.zeros(len(row), bool)
             stops[log.offsets[1:] - 1] = True
             # A log may leave an ending unmarked, or mark its time limit as one.
             excused = np.where(keys[row, 4], log.step == log.step.max(), stops)
             _refuse_endings(data, keys[np.unique(row[wrong[row] & ~excused])], tables)
             log = replace(log, outcome=row).with_outcomes(_corrected(data, keys, wrong, tables)[:, 1:])
-    if not (wrong := _wrong_endings(data, data.keys, table)).any():
+    if not (wrong := table.lists_flipped(data.keys, data.states, data.actions)).any():
         return data
     if not data.is_logged:
         # Without the episodes, only a log's missing marks and the very last step can be excused.
@@ -131,15 +126,6 @@ def _with_endings(data: Dataset, table: Rewards, tables: Sequence[Rewards]) -> D
         _refuse_endings(data, data.keys[wrong & ~excused], tables)
     keys, counts = tally(_corrected(data, data.keys, wrong, tables), data.counts)
     return replace(data, keys=keys, counts=counts, log=log)
-
-
-def _wrong_endings(data: Dataset, keys: Ints, table: Rewards) -> Bools:
-    """Which keys the table lists only with the opposite terminal flag."""
-    listed = table.keys_among(data.states, data.actions)
-    listed = listed[(listed >= 0).all(axis=1)]
-    own = keys[:, [KEY_COLUMNS.index(column) for column in table.by]]
-    flipped = np.column_stack((own[:, :-1], 1 - own[:, -1]))
-    return ~among(own, listed) & among(flipped, listed)
 
 
 def _corrected(data: Dataset, keys: Ints, wrong: Bools, tables: Sequence[Rewards]) -> Ints:
@@ -152,7 +138,7 @@ def _absorbing(data: Dataset, tables: Sequence[Rewards]) -> Bools:
     """The states that the tables never leave and never pay in. To be in one is the same as to have ended."""
     absorbing = np.ones(len(data.states) + 1, bool)
     for table in tables:
-        keys = dict(zip(table.by, table.keys_among(data.states, data.actions).T, strict=True))
+        keys = table.columns_among(data.states, data.actions)
         if not {"state", "next_state"} <= set(keys) or table.default:
             return np.zeros(len(data.states), bool)
         absorbing[keys["state"][(keys["state"] != keys["next_state"]) | (table.values != 0)]] = False
@@ -167,8 +153,8 @@ def _refuse_endings(data: Dataset, keys: Ints, tables: Sequence[Rewards]) -> Non
             else "ends the episode, but the data go on"
         )
         raise TailwiseError(
-            f"The table says that {_outcome_words(data, keys[0])} {says}. Correct the one that is wrong, or give a "
-            "table of rewards alone, with no terminal or probability column."
+            f"The table says that {describe_outcome(keys[0], data.states, data.actions)} {says}. Correct the one that "
+            "is wrong, or give a table of rewards alone, with no terminal or probability column."
         )
 
 
@@ -189,9 +175,9 @@ def _check_paid(data: Dataset, log: Episodes, name: str, paid: Floats, table: Re
     if np.isin(wrong + 1, log.offsets).all() and data.start_counts[keys[row[wrong], 3]].all():
         hint = f"Each is the last of its episode, and leads to a start state. {_RESET_HINT}, or correct the table"
     raise TailwiseError(
-        f"The log's {name} for {_outcome_words(data, keys[first])} is {paid[wrong[0]]:g}, but the table says {says}; "
-        f"they differ in {wrong.size:,} row(s). {hint}. If they differ on purpose, pass --other-rewards "
-        "(other_rewards=True in Python)."
+        f"The log's {name} for {describe_outcome(keys[first], data.states, data.actions)} is {paid[wrong[0]]:g}, but "
+        f"the table says {says}; they differ in {wrong.size:,} row(s). {hint}. If they differ on purpose, pass "
+        "--other-rewards (other_rewards=True in Python)."
     )
 
 
@@ -224,7 +210,8 @@ def _unmarked_ending(data: Dataset, log: Episodes) -> str | None:
     surprisal *= always & np.isin(log.outcomes[:, 2], log.outcomes[:, 0])
     if surprisal.max() <= np.log(len(log.outcomes) / _COINCIDENCE):
         return None
+    outcome = describe_outcome(np.append(0, log.outcomes[np.argmax(surprisal)]), data.states, data.actions)
     return (
-        f"Episodes always stop after {_outcome_words(data, np.append(0, log.outcomes[np.argmax(surprisal)]))}, but "
-        "nothing says that this ends them. Give the log a column terminal, or truncated if they were only cut short."
+        f"Episodes always stop after {outcome}, but nothing says that this ends them. Give the log a column terminal, "
+        "or truncated if they were only cut short."
     )

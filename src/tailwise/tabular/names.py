@@ -98,19 +98,19 @@ def cost_among(typed: str, costs: Collection[str]) -> str:
 
 
 def near_misses(names: Iterable[str], among: Iterable[str]) -> Iterator[tuple[str, str]]:
-    """Each of `names` that looks like a slip for one of `among`, with that one.
+    """Each of `names` that looks like a typo for one of `among`, with that one.
 
-    A slip is another letter case or spacing, another way to write a number, or one letter added, lost, changed or
+    A typo is another letter case or spacing, another way to write a number, or one letter added, lost, changed or
     moved.
     """
-    suspects = {form: name for name in sorted(names, reverse=True) for form in _slips(name)}
+    suspects = {form: name for name in sorted(names, reverse=True) for form in _typo_forms(name)}
     for other in among if suspects else ():
-        for name in dict.fromkeys(suspects[form] for form in _slips(other) if form in suspects):
+        for name in dict.fromkeys(suspects[form] for form in _typo_forms(other) if form in suspects):
             if name != other:
                 yield name, other
 
 
-def _slips(name: str) -> list[object]:
+def _typo_forms(name: str) -> list[object]:
     """Forms of a name, one of which it shares with each of its near misses."""
     if name.isdecimal():
         return [name.lstrip("0") or "0"]

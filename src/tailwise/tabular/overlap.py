@@ -49,7 +49,7 @@ def shared_episodes(first: Hashes, second: Hashes) -> int:
     (ids, paths), (other_ids, other_paths) = first.T, second.T
     frequency = _occurrences(other_paths, paths) / len(paths)
     same_id = _occurrences(other_ids, ids)
-    same = _matches(_mixed(other_ids, other_paths), _mixed(ids, paths))
+    same = int(np.isin(_mixed(other_ids, other_paths), _mixed(ids, paths)).sum())
     # Where every shared id agrees, even episodes that are all alike may be the same ones.
     if same == same_id.sum() > 0 or _beyond_chance(same, (same_id * frequency)[same_id > 0]):
         return same
@@ -57,7 +57,7 @@ def shared_episodes(first: Hashes, second: Hashes) -> int:
     # A run of episodes that recurs within one log identifies no place in it.
     labelled = (_occurrences(other_before, before) == 1) & (_occurrences(other_before, other_before) == 1)
     pairs = _mixed(other_before, other_paths[_PREDECESSORS:])[labelled]
-    same = _matches(pairs, _mixed(before, paths[_PREDECESSORS:]))
+    same = int(np.isin(pairs, _mixed(before, paths[_PREDECESSORS:])).sum())
     return same + _PREDECESSORS if _beyond_chance(same, frequency[_PREDECESSORS:][labelled]) else 0
 
 
@@ -74,10 +74,6 @@ def _beyond_chance(hits: int, chances: Floats) -> bool:
 def _occurrences(wanted: Hashes, among: Hashes) -> Ints:
     among = np.sort(among)
     return np.searchsorted(among, wanted, "right") - np.searchsorted(among, wanted)
-
-
-def _matches(wanted: Hashes, among: Hashes) -> int:
-    return int(np.count_nonzero(_occurrences(wanted, among)))
 
 
 def _predecessors(paths: Hashes) -> Hashes:

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tailwise.arrays import Floats, Ints
+from tailwise.arrays import Bools, Floats, Ints
 from tailwise.errors import TailwiseError
 from tailwise.tabular.model import MAX_MAGNITUDE, Model
 from tailwise.tabular.names import END, folded, name_of, near_misses, plain_name, positions, suggest
 from tailwise.tabular.reading import listed, note, to_ignore
-from tailwise.tabular.sorting import distinct
+from tailwise.tabular.sorting import among, distinct
 
 # In the order of the columns of `Model.outcome_keys` and `Dataset.keys`.
 KEY_COLUMNS = ("step", "state", "action", "next_state", "terminal")
@@ -92,10 +92,24 @@ class Rewards:
 
     def keys_among(self, states: Sequence[str], actions: Sequence[str]) -> Ints:
         """`keys` as positions in other lists of names, with −1 for a name that they lack."""
+        return np.column_stack(list(self.columns_among(states, actions).values()))
+
+    def columns_among(self, states: Sequence[str], actions: Sequence[str]) -> dict[str, Ints]:
+        """`keys_among`, by the name of each column."""
         state = self._positions(self.states, states)
         lookups = {"state": state, "next_state": state, "action": self._positions(self.actions, actions)}
         columns = zip(self.by, self.keys.T, strict=True)
-        return np.column_stack([lookups[name][codes] if name in lookups else codes for name, codes in columns])
+        return {name: lookups[name][codes] if name in lookups else codes for name, codes in columns}
+
+    def keys_of(self, outcomes: Ints) -> Ints:
+        """The columns of (n, 5) outcomes that this table is keyed by."""
+        return outcomes[:, [KEY_COLUMNS.index(column) for column in self.by]]
+
+    def lists_flipped(self, outcomes: Ints, states: Sequence[str], actions: Sequence[str]) -> Bools:
+        """Which outcomes the table lists only with the opposite terminal flag."""
+        listed = self.keys_among(states, actions)
+        listed = listed[(listed >= 0).all(axis=1)]
+        return ~among(self.keys_of(outcomes), listed) & among(self.keys_of(outcomes ^ [0, 0, 0, 0, 1]), listed)
 
     def _positions(self, mine: Sequence[str], theirs: Sequence[str]) -> Ints:
         # `theirs` may hold one tuple in two forms, the data's and then this table's.
@@ -107,7 +121,7 @@ class Rewards:
         """Refuse a misspelt name, which a default would silently hide.
 
         Lists that are not `complete`, as from a log, may lack a name, such as that of a catastrophe never seen. But
-        then it must not look like a slip for a name that has no row.
+        then it must not look like a typo for a name that has no row.
         """
         if "next_state" in self.by and END in states and END not in self.states and not self._lists_endings:
             raise TailwiseError(
@@ -124,10 +138,10 @@ class Rewards:
             if complete:
                 raise TailwiseError(f"The rewards name an unknown {kind}, {stray[0]!r}. {suggest(stray[0], theirs)}")
             without_row = [theirs[each] for each in np.setdiff1d(np.arange(len(theirs)), found) if theirs[each] != END]
-            slip = _misspelt(stray, theirs, without_row) or _unlike(stray, theirs, without_row)
-            if slip and not self.exact_names:
+            typo = _misspelt(stray, theirs, without_row) or _unlike(stray, theirs, without_row)
+            if typo and not self.exact_names:
                 raise TailwiseError(
-                    f"The rewards name an unknown {kind}, {slip[0]!r}, and have no row for {slip[1]!r}, which the data "
+                    f"The rewards name an unknown {kind}, {typo[0]!r}, and have no row for {typo[1]!r}, which the data "
                     "show. Write the names alike, or pass --exact-names (exact_names=True) if they differ on purpose."
                 )
             note(f"The rewards name {kind}s that the data never show: {listed(list(map(repr, stray)))}.")
@@ -172,8 +186,7 @@ class Rewards:
 
     def look_up(self, outcomes: Ints, states: Sequence[str], actions: Sequence[str]) -> tuple[Floats, Floats]:
         """The least and the greatest value of each outcome, (n, 5) keys -> (n,), (n,); (∞, −∞) if it has none."""
-        mine = self.keys_among(states, actions)
-        theirs = outcomes[:, [KEY_COLUMNS.index(column) for column in self.by]]
+        mine, theirs = self.keys_among(states, actions), self.keys_of(outcomes)
         low, high = _extremes(mine, self.values, theirs)
         if (lost := low > high).any():
             if self.default is not None:
@@ -191,10 +204,9 @@ class Rewards:
         """`look_up`, for outcomes that must all have a value."""
         low, high = self.look_up(outcomes, states, actions)
         if (low > high).any():
-            _, state, action, next_state, _ = outcomes[np.argmax(low > high)]
             raise TailwiseError(
-                f"The table has no value for action {actions[action]!r} from state {states[state]!r} to "
-                f"{states[next_state]!r}. Add a row for it, or a default row with * for its keys."
+                f"The table has no value for {describe_outcome(outcomes[np.argmax(low > high)], states, actions)}. "
+                "Add a row for it, or a default row with * for its keys."
             )
         return low, high
 
@@ -206,18 +218,17 @@ class Rewards:
             model = model.by_step(horizon)
             self.check_horizon(horizon)
         if self.default is not None:
-            self._note_idle_rows(model)
+            self._note_unmatched_rows(model)
         low, high = self.bracket(model.outcome_keys, model.states, model.actions)
         if (low != high).any():
-            _, state, action, next_state, _ = model.outcome_keys[np.argmax(low != high)]
+            outcome = describe_outcome(model.outcome_keys[np.argmax(low != high)], model.states, model.actions)
             raise TailwiseError(
-                f"The table gives action {model.actions[action]!r} from state {model.states[state]!r} to "
-                f"{model.states[next_state]!r} several rewards. Put them in the problem, each with its probability."
+                f"The table gives {outcome} several rewards. Put them in the problem, each with its probability."
             )
         return replace(model, reward=low)
 
-    def _note_idle_rows(self, model: Model) -> None:
-        outcomes = model.outcome_keys[:, [KEY_COLUMNS.index(column) for column in self.by]]
+    def _note_unmatched_rows(self, model: Model) -> None:
+        outcomes = self.keys_of(model.outcome_keys)
         low, high = _extremes(outcomes, model.reward, self.keys_among(model.states, model.actions))
         if (idle := np.flatnonzero(low > high)).size:
             names = {"state": self.states, "next_state": self.states, "action": self.actions}
@@ -231,11 +242,16 @@ class Rewards:
         return f"Rewards({len(self.values)} rows by {', '.join(self.by)})"
 
 
+def describe_outcome(key: Ints, states: Sequence[str], actions: Sequence[str]) -> str:
+    _, state, action, next_state, _ = key
+    return f"action {actions[action]!r} from state {states[state]!r} to {states[next_state]!r}"
+
+
 def _misspelt(stray: Sequence[str], theirs: Sequence[str], without_row: Sequence[str]) -> tuple[str, str] | None:
     """A near miss, unless the data's own names are as near each other, as are the codes RRG and RGG."""
-    slips = list(near_misses(stray, without_row))
-    family = {name for name, _ in near_misses({other for _, other in slips}, theirs)}
-    return next((slip for slip in slips if slip[1] not in family or folded(slip[0]) == folded(slip[1])), None)
+    typos = list(near_misses(stray, without_row))
+    family = {name for name, _ in near_misses({other for _, other in typos}, theirs)}
+    return next((typo for typo in typos if typo[1] not in family or folded(typo[0]) == folded(typo[1])), None)
 
 
 def _unlike(stray: Sequence[str], theirs: Sequence[str], without_row: Sequence[str]) -> tuple[str, str] | None:

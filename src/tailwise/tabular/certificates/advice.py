@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailwise.arrays import spans
 from tailwise.tabular.certificates.bounds import Certifier
 from tailwise.tabular.certificates.graph import pair_finder
 from tailwise.tabular.certificates.recursion import WORST
@@ -13,6 +12,8 @@ from tailwise.tabular.names import positions
 from tailwise.tabular.policy import Policy
 
 _EPISODES = 2000
+# So many pairs are named, if each has at least this share of the uncertainty.
+_MOST_SHORTAGES, _LEAST_SHARE = 5, 0.002
 
 
 class Shortage(NamedTuple):
@@ -49,7 +50,7 @@ def uncertainty_by_pair(certifier: Certifier, policy: Policy, side: int) -> Coun
         pair[evidence.visits[pair] + (sets.balls.radius[pair] == 0) == 0] = -1
         spread = (gains.ceiling - gains.floor)[h, state] if (pair < 0).any() else np.zeros(len(pair))
         used, position = np.unique(pair[pair >= 0], return_inverse=True)
-        rows = spans(evidence.pair_offsets[used], np.diff(evidence.pair_offsets)[used])
+        rows = evidence.outcomes_of(used)[0]
         totals = gains.least[rows] * gains.discount**h + certifier.values[h + 1, evidence.successor[rows]]
         unseen = limit[h, evidence.pairs[used, 1]]
         bound, middle = (each.certainty_equivalents(side, 0.0, used, totals, unseen) for each in (sets, estimate))
@@ -67,7 +68,7 @@ def uncertainty_by_pair(certifier: Certifier, policy: Policy, side: int) -> Coun
     return found
 
 
-def shortages(certifier: Certifier, uncertainty: Counter[tuple[int, ...]], most: int = 5) -> tuple[Shortage, ...]:
+def shortages(certifier: Certifier, uncertainty: Counter[tuple[int, ...]]) -> tuple[Shortage, ...]:
     """The pairs with the greatest shares."""
     evidence, total = certifier.sets.evidence, sum(uncertainty.values())
     data, counted = evidence.data, evidence.visits * ((evidence.pairs[:, 0] == 0) | (not evidence.copied))
@@ -81,6 +82,6 @@ def shortages(certifier: Certifier, uncertainty: Counter[tuple[int, ...]], most:
             int(counted[(evidence.pairs[:, 1:] == (state, action)).all(axis=1)].sum()),
             amount / total,
         )
-        for (state, action), amount in by_pair.most_common(most)
-        if amount > 0.002 * total
+        for (state, action), amount in by_pair.most_common(_MOST_SHORTAGES)
+        if amount > _LEAST_SHARE * total
     )

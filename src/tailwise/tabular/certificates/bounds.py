@@ -41,22 +41,15 @@ class Certifier:
     # See `ConfidenceSets.cases`. Three parts make six cases.
     parts: int = 3
 
-    def bounds(self, policy: Policy, measure: Measure, estimate: float | None = None) -> tuple[float, float]:
-        """The least and the greatest true value of `policy`, in the signal's own sign."""
-        return self._both(policy, policy, measure, estimate)
-
-    def certificate(self, policy: Policy, measure: Measure, estimate: float | None = None) -> tuple[float, float]:
-        """Bounds, in the signal's own sign, between which lie both the true value of `policy` and the true optimum."""
-        return self._both(policy, None, measure, estimate)
-
-    def _both(
-        self, worst: Policy, best: Policy | None, measure: Measure, estimate: float | None
+    def certificate(
+        self, policy: Policy, measure: Measure, estimate: float | None = None, *, with_optimum: bool = True
     ) -> tuple[float, float]:
+        """Bounds, in the signal's own sign, on the true value of `policy` and, `with_optimum`, on the true optimum."""
         direction = self.direction(measure)
         guess = None if estimate is None else direction * estimate
-        low = self.score(worst, measure, WORST, guess)
-        high = self.score(best, measure, BEST, guess, low)
-        if best is not None and self._follows(best, measure):
+        low = self.score(policy, measure, WORST, guess)
+        high = self.score(None if with_optimum else policy, measure, BEST, guess, low)
+        if not with_optimum and self._follows(policy, measure):
             high = min(high, self.score(None, measure, BEST, guess, low))
         return (low + 0.0, high + 0.0) if direction > 0 else (0.0 - high, 0.0 - low)
 
@@ -160,7 +153,7 @@ class Certifier:
         pair, centre, found = owners(evidence.pair_offsets), self.sets.balls.centre, []
         for step in np.linspace(0, evidence.horizon - 1, 1 if evidence.layers > 1 else 5).astype(int):
             h = evidence.keys[:, 0].clip(0, evidence.horizon - 1) if evidence.layers > 1 else step
-            worth = gains.least * gains.discount**h + self.values[h + 1, evidence.successor]
-            worth -= np.bincount(pair, centre * worth)[pair]
-            found.append(worth * (centre > 0) / np.sqrt(np.bincount(pair, centre * worth**2) + 1e-200)[pair])
+            advantage = gains.least * gains.discount**h + self.values[h + 1, evidence.successor]
+            advantage -= np.bincount(pair, centre * advantage)[pair]
+            found.append(advantage * (centre > 0) / np.sqrt(np.bincount(pair, centre * advantage**2) + 1e-200)[pair])
         return np.asarray(np.mean(found, axis=0))

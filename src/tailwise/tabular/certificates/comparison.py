@@ -79,7 +79,7 @@ def evaluate_on_data(
     acts on other signals than the objective's needs their tables too, in `costs`.
     """
     problem, measure, (own,) = _prepare([policy], data, rewards, tau, objective, options)
-    problem, _ = _settle(problem, own, measure)
+    problem, _ = _converged(problem, own, measure)
     return _evaluation(problem, own, measure)
 
 
@@ -97,9 +97,9 @@ def compare_on_data(
     problem, measure, (own, rival) = _prepare([policy, against], data, rewards, tau, objective, options)
     if own is None:
         raise TailwiseError('The logged practice can only be the rival: give "logged" as against.')
-    problem, estimate = _settle(problem, own, measure)
+    problem, estimate = _converged(problem, own, measure)
     found = Comparison(**vars(_evaluation(problem, rival, measure)))
-    if problem.flaw or found.certified is None or (lost := problem.overrun(own, measure)) == math.inf:
+    if problem.flaw or found.certified is None or (lost := problem.truncation_error(own, measure)) == math.inf:
         return replace(found, uncertified=problem.uncertified)
     certifier, direction = problem.up_to_cut, problem.certifier.direction(measure)
     own_score, rival_score = direction * estimate, direction * found.value
@@ -119,11 +119,11 @@ def compare_on_data(
     most = min(_MOST_DATA, MAX_TRANSITIONS / data.transitions)
     uncertainty = uncertainty_by_pair(certifier, own, WORST)
     uncertainty.update(uncertainty_by_pair(certifier, rival, BEST) if rival else {})
-    more_data = _enough(margin_with, margin, own_score - rival_score, most)
+    more_data = _data_needed(margin_with, margin, own_score - rival_score, most)
     return replace(found, margin=margin, more_data=more_data, shortages=shortages(certifier, uncertainty))
 
 
-def _enough(margin_with: Callable[[float], float], margin: float, lead: float, most: float) -> float | None:
+def _data_needed(margin_with: Callable[[float], float], margin: float, lead: float, most: float) -> float | None:
     """The factor at which the margin turns positive, to about a fifth. With endless data it would be `lead`."""
     short, enough = 1.0, math.inf
     factor = 1.0
@@ -188,14 +188,14 @@ def _prepare(
     return problem, asked.measure, found
 
 
-def _settle(problem: DataProblem, policy: Policy | None, measure: Measure) -> tuple[DataProblem, float]:
+def _converged(problem: DataProblem, policy: Policy | None, measure: Measure) -> tuple[DataProblem, float]:
     if policy is None:
         return problem, math.nan
 
     def attempt(cut: DataProblem) -> tuple[float, list[float]]:
         return (value := cut.estimate(policy, measure)), [value]
 
-    return problem.settled(attempt)
+    return problem.converged(attempt)
 
 
 def _evaluation(problem: DataProblem, policy: Policy | None, measure: Measure) -> DataEvaluation:
@@ -215,10 +215,5 @@ def _practice(problem: DataProblem, objective: Objective) -> DataEvaluation:
             "neither a final payoff nor an objective per start."
         )
     about = problem.certifier.gains, problem.tables[problem.signal]
-    found, mean = (
-        logged_practice(*about, each, delta=problem.delta, other_rewards=problem.other_rewards)
-        for each in (objective, Objective(Mean(), problem.signal))
-    )
-    return DataEvaluation(
-        objective=objective, value=found.value, mean=mean.value, certified=found.certified, uncertified=None
-    )
+    found = logged_practice(*about, objective, delta=problem.delta, other_rewards=problem.other_rewards)
+    return DataEvaluation(objective=objective, uncertified=None, **found._asdict())

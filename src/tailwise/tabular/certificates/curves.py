@@ -83,14 +83,14 @@ def next_threshold(measure: Measure, side: int, thresholds: Ints, losses: Floats
     gaps = np.diff(thresholds[0])
     if isinstance(measure, VaR):
         within = losses <= complement(measure.level) * (1 + SUM_NOISE)
-        promise = (within[:, :-1] & ~within[:, 1:]).sum(axis=0) * gaps
+        priority = (within[:, :-1] & ~within[:, 1:]).sum(axis=0) * gaps
     elif not has_one_threshold(measure):
         slopes = np.concatenate(([0], (np.diff(losses).mean(axis=0) / gaps).clip(0, 1), [1]))
-        promise = gaps * np.abs(np.sqrt(slopes[2:]) - np.sqrt(slopes[:-2]))
+        priority = gaps * np.abs(np.sqrt(slopes[2:]) - np.sqrt(slopes[:-2]))
     elif side == WORST:
-        promise = gaps * (np.abs(np.arange(len(gaps)) + 0.5 - np.argmax((thresholds - losses).sum(axis=0))) < 1)
+        priority = gaps * (np.abs(np.arange(len(gaps)) + 0.5 - np.argmax((thresholds - losses).sum(axis=0))) < 1)
     else:
         best = (thresholds - losses).max(axis=1, keepdims=True)
-        promise = np.maximum(peaks_between(loss_of(measure), thresholds, losses) - best, 0).sum(axis=0)
-    promise = promise * (gaps > 1)
-    return int(np.argmax(promise)) if promise.max(initial=0) > 0 else None
+        priority = np.maximum(peaks_between(loss_of(measure), thresholds, losses) - best, 0).sum(axis=0)
+    priority = priority * (gaps > 1)
+    return int(np.argmax(priority)) if priority.max(initial=0) > 0 else None

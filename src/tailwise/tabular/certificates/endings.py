@@ -37,12 +37,12 @@ def capped(evidence: Evidence, table: Rewards, sign: int, delta: float, estimate
     """An upper `bound` on a measure of the gains, or the greatest gain if all seem to be paid on ending.
 
     No amount of data proves an ending certain: the next arrival may go on, and be paid again. So no guarantee rests on
-    this. It only cuts a hopeful bound that is absurd, as a chance of survival above 1 is, and the user is told.
+    this. It only cuts an optimistic bound that is absurd, as a chance of survival above 1 is, and the user is told.
     """
     if "next_state" not in table.by or "terminal" in table.by:
         return bound
     data, gains = evidence.data, sign * table.values
-    state = table.keys_among(data.states, data.actions)[:, table.by.index("next_state")]
+    state = table.columns_among(data.states, data.actions)["next_state"]
     arrivals, going_on = (
         np.bincount(data.keys[:, 3], data.counts * counted, len(data.states))[state]
         for counted in (1, 1 - data.keys[:, 4])

@@ -50,9 +50,9 @@ def estimated_model(evidence: Evidence, tables: Mapping[str, Rewards], *, smooth
         end, pick = (0, np.min) if signal == REWARD else (1, np.max)
         continuing, every = (pick(span[:, end]) for span in evidence.value_ranges(table))
         worst[signal] = every, pick([continuing, 0.0])
-    states, lingers = data.states, len(untried) > 0 and any(repeated for _, repeated in worst.values())
-    waiting = on_each_layer(np.array([[0, count, 0]]), evidence.layers * lingers)
-    if lingers:
+    states, keeps_paying = data.states, len(untried) > 0 and any(repeated for _, repeated in worst.values())
+    waiting = on_each_layer(np.array([[0, count, 0]]), evidence.layers * keeps_paying)
+    if keeps_paying:
         name = UNKNOWN
         while name in states:
             name += "'"
@@ -64,7 +64,8 @@ def estimated_model(evidence: Evidence, tables: Mapping[str, Rewards], *, smooth
         )
         for signal, table in tables.items()
     }
-    keys = np.vstack((keys, np.column_stack((unknown, np.tile([count * lingers, not lingers], (len(unknown), 1))))))
+    to_unknown = np.tile([count * keeps_paying, not keeps_paying], (len(unknown), 1))
+    keys = np.vstack((keys, np.column_stack((unknown, to_unknown))))
     return Model.from_outcomes(
         state=keys[:, 1],
         action=keys[:, 2],

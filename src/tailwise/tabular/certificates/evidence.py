@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tailwise.arrays import Bools, Floats, Ints, group_offsets
+from tailwise.arrays import Bools, Floats, Ints, group_offsets, spans
 from tailwise.errors import TailwiseError
 from tailwise.tabular.certificates.possible import Possible, as_table, on_each_layer, possible_outcomes
 from tailwise.tabular.dataset import Dataset
@@ -116,6 +116,11 @@ class Evidence:
         """The position of each pair's (layer, state) in `state_offsets`."""
         return pairs[:, 0] * len(self.data.states) + pairs[:, 1]
 
+    def outcomes_of(self, pairs: Ints) -> tuple[Ints, Ints]:
+        """The rows of `keys` that belong to these pairs, and how many each has."""
+        counts = self.pair_offsets[pairs + 1] - self.pair_offsets[pairs]
+        return spans(self.pair_offsets[pairs], counts), counts
+
     def layer_at(self, step: int) -> int:
         return step if self.layers > 1 else 0
 
@@ -145,7 +150,7 @@ class Evidence:
 
         So a value that the table pays only on ending, or only at one step, is paid once.
         """
-        keys = dict(zip(table.by, table.keys_among(self.data.states, self.data.actions).T, strict=True))
+        keys = table.columns_among(self.data.states, self.data.actions)
         ends, over = keys.get("terminal", np.zeros(len(table.values))) > 0, self._pays_no_more(table, keys)
         if "next_state" in keys:
             ends |= (over | np.append(np.array(self.data.states) == END, False))[keys["next_state"]]
@@ -184,7 +189,7 @@ def _offered(data: Dataset, rewards: Rewards) -> Ints | None:
     if data.offered is not None or rewards.default is not None or not {"state", "action"} <= set(rewards.by):
         return data.offered
     layers = data.horizon if data.per_step else 1
-    keys = dict(zip(rewards.by, rewards.keys_among(data.states, data.actions).T, strict=True))
+    keys = rewards.columns_among(data.states, data.actions)
     listed = np.column_stack((keys.get("step", 0 * keys["state"]) * data.per_step, keys["state"], keys["action"]))
     if "step" not in keys:
         listed = on_each_layer(np.unique(listed, axis=0), layers)

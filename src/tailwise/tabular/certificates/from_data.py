@@ -9,7 +9,7 @@ import numpy as np
 from tailwise.errors import TailwiseError
 from tailwise.risk import Mean, Measure, Objective, as_objectives
 from tailwise.tabular.certificates.estimates import estimated_model, observed_pairs
-from tailwise.tabular.certificates.leaning import leaning
+from tailwise.tabular.certificates.pessimism import pessimistic
 from tailwise.tabular.certificates.problem import DataProblem, Knowledge
 from tailwise.tabular.dataset import Dataset
 from tailwise.tabular.evaluation.binding import as_gains
@@ -65,7 +65,7 @@ def plan_from_data(
 ) -> Plan | list[Plan]:
     """Plan on the model that the data estimate, and bound the result on the true problem.
 
-    Trust `Plan.certified`. `Plan.value` is only an estimate, and is often too hopeful, since rare outcomes are the
+    Trust `Plan.certified`. `Plan.value` is only an estimate, and is often too optimistic, since rare outcomes are the
     last to be seen.
 
     Args:
@@ -95,7 +95,7 @@ def plan_from_data(
         found = _plan_on_estimate(problem, objectives, planner == "smoothed", {"eta": eta, "effort": effort})
         return found, [plan.value for plan in found]
 
-    problem, plans = DataProblem.of(data, rewards, options).settled(attempt)
+    problem, plans = DataProblem.of(data, rewards, options).converged(attempt)
     if planner == "cautious":
         plans = [_cautious(problem, plan) for plan in plans]
     if problem.unending:
@@ -116,7 +116,7 @@ def _plan_on_estimate(
     evidence, sign = problem.evidence, objectives[0].sign
     model = estimated_model(evidence, problem.tables, smooth=smooth)
     if smooth:
-        model = leaning(model, evidence, as_gains(model, problem.signal).reward, problem.discount)
+        model = pessimistic(model, evidence, as_gains(model, problem.signal).reward, problem.discount)
     observed, values = observed_pairs(evidence, model), sign * problem.tables[problem.signal].possible_values + 0.0
     model = problem.with_final(model)
     # A final payoff repeats the pairs for each step.

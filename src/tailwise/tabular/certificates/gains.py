@@ -75,7 +75,7 @@ class Gains:
         values = np.concatenate((sign * table.possible_values, *([] if final is None else [least, greatest, payoff])))
         return cls(evidence, discount, least, greatest, np.unique(values + 0.0), *ends)
 
-    def confine(self, graph: Graph, return_range: tuple[float, float], sign: int) -> None:
+    def restrict_totals(self, graph: Graph, return_range: tuple[float, float], sign: int) -> None:
         """Use that every total, in the signal's own sign, lies in `return_range`. `graph` holds every action.
 
         Seen outcomes can happen. If they lead to a state with a total of t so far, any way on from there completes a

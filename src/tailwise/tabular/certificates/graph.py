@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailwise.arrays import Floats, Ints, offsets_of, owners, spans
+from tailwise.arrays import Floats, Ints, offsets_of, owners
 from tailwise.checks import require_memory
 from tailwise.errors import TailwiseError
 from tailwise.tabular.certificates.evidence import Evidence
@@ -46,19 +46,15 @@ class Graph(NamedTuple):
         for h, (layer, after) in enumerate(zip(self.layers, self.layers[1:], strict=False)):
             yield low, high
             reached = np.tile([[np.inf], [-np.inf]], len(after.state))
-            for end, pick, totals, paid in zip(reached, _ENDS, (low, high), (least, greatest), strict=True):
-                pick.at(end, layer.target, totals[layer.source] + paid[layer.outcome] * discount**h)
+            np.minimum.at(reached[0], layer.target, low[layer.source] + least[layer.outcome] * discount**h)
+            np.maximum.at(reached[1], layer.target, high[layer.source] + greatest[layer.outcome] * discount**h)
             low, high = reached
         yield low, high
 
 
-_ENDS = np.minimum, np.maximum
-
-
 def _layer(evidence: Evidence, state: Ints, node: Ints, pair: Ints, chance: Floats, unknown: Floats) -> Layer:
     """A layer whose targets are states."""
-    counts = evidence.pair_offsets[pair + 1] - evidence.pair_offsets[pair]
-    outcome = spans(evidence.pair_offsets[pair], counts)
+    outcome, counts = evidence.outcomes_of(pair)
     choices = offsets_of(np.bincount(node, minlength=len(state) + 1)), pair, evidence.pairs[pair, 2], chance
     edges = offsets_of(counts), evidence.successor[outcome], outcome, np.repeat(node, counts)
     return Layer(*choices, np.append(unknown, 1.0), *edges, np.append(state, len(evidence.data.states)))
@@ -95,18 +91,19 @@ def policy_graph(evidence: Evidence, starts: Ints, policy: Policy, tables: Mappi
         least, greatest = np.stack([evidence.bracket(tables[signal]) for signal in policy.memory.signals], axis=-1)
     state, memory = starts, policy.memory.first(own_state[starts]) * remembers
     # Nodes that the data prove reachable, and those whose memory is not known because an outcome has several values.
-    sure, lost = data.start[starts] > 0, np.zeros(len(starts), np.bool_)
+    reachable, ambiguous = data.start[starts] > 0, np.zeros(len(starts), np.bool_)
     layers, edges = [], 0
     for h in range(evidence.horizon):
         node, action, chance = policy.table.choose(h, own_state[state], memory)
-        told = ~lost[node] & (h < (policy.horizon or np.inf))
-        node, action, chance = node[told], action[told], chance[told]
-        if policy.start is None and (idle := sure & ~lost & (np.bincount(node, minlength=len(state)) == 0)).any():
+        acting = ~ambiguous[node] & (h < (policy.horizon or np.inf))
+        node, action, chance = node[acting], action[acting], chance[acting]
+        idle = reachable & ~ambiguous & (np.bincount(node, minlength=len(state)) == 0)
+        if policy.start is None and idle.any():
             raise TailwiseError(
                 f"The rule has no action for state {data.states[state[np.argmax(idle)]]!r}, which it can reach after "
                 f"{h} step{'s' * (h != 1)}."
             )
-        pair = find_pairs(h, state[node], action, sure[node])
+        pair = find_pairs(h, state[node], action, reachable[node])
         node, pair, chance = node[pair >= 0], pair[pair >= 0], chance[pair >= 0]
         unknown = 1 - np.bincount(node, chance, len(state))
         edges += int((evidence.pair_offsets[pair + 1] - evidence.pair_offsets[pair]).sum())
@@ -125,8 +122,8 @@ def policy_graph(evidence: Evidence, starts: Ints, policy: Policy, tables: Mappi
         layer.target[:], layer.target[going] = len(codes), target
         layers.append(layer)
         rank, state = np.divmod(codes, count)
-        memory, lost = np.append(memories, 0)[rank], rank == len(memories)
-        sure = np.bincount(target, sure[source] & (evidence.counts[outcome] > 0), len(codes)) > 0
+        memory, ambiguous = np.append(memories, 0)[rank], rank == len(memories)
+        reachable = np.bincount(target, reachable[source] & (evidence.counts[outcome] > 0), len(codes)) > 0
     return Graph([*layers, _last_layer(evidence, state)], np.arange(len(starts)))
 
 
@@ -141,7 +138,7 @@ def pair_finder(evidence: Evidence, policy: Policy) -> Callable[..., Ints]:
     known = codes_of(evidence.pairs)
     offered = None if evidence.offered is None else codes_of(evidence.offered)
 
-    def find(h: int, states: Ints, actions: Ints, sure: Ints) -> Ints:
+    def find(h: int, states: Ints, actions: Ints, reachable: Ints) -> Ints:
         action = own_action[actions]
         codes = codes_of(np.column_stack((np.full(len(states), evidence.layer_at(h)), states, action)))[:-1]
         absent = action < 0
@@ -149,7 +146,7 @@ def pair_finder(evidence: Evidence, policy: Policy) -> Callable[..., Ints]:
             # Nothing is known of what a state offers if none of its pairs is listed.
             listed = np.diff(np.searchsorted(offered, (codes - action)[:, None] + [0, len(data.actions)]))[:, 0] > 0
             absent |= listed & (offered[np.searchsorted(offered, codes)] != codes)
-        if (wrong := absent & sure).any():
+        if (wrong := absent & reachable).any():
             at = int(np.argmax(wrong))
             name = policy.actions[actions[at]]
             raise TailwiseError(

@@ -64,7 +64,7 @@ def possible_outcomes(
     `data` must have all of the table's names. `offered` lists the pairs that exist, if that is known. The tables of
     rewards and costs, `paying`, may know of endings that `table` is silent on.
     """
-    columns = dict(zip(table.by, table.keys_among(data.states, data.actions).T, strict=True))
+    columns = table.columns_among(data.states, data.actions)
     state, arrival = columns["state"], columns["next_state"]
     ends = columns.get("terminal", ~np.isin(arrival, state))
     rows = np.column_stack((columns.get("step", 0 * state) * data.per_step, state, columns["action"], arrival, ends))

@@ -1,4 +1,4 @@
-"""The value of the practice in a log, from the totals of its own episodes.
+"""The value of the practice in a log (its behaviour policy), from the totals of its own episodes.
 
 The totals are independent samples, so these bounds need no model, and hold even where the state is not the whole
 state. Where the practice changed during the log, they describe its average over the log.
@@ -22,9 +22,10 @@ _PILOT = 8
 
 
 class Practice(NamedTuple):
-    """An estimate of the practice's value, and bounds that both hold with probability 1 − δ."""
+    """Estimates of the practice's value and mean, and bounds on the value that both hold with probability 1 − δ."""
 
     value: float
+    mean: float
     certified: tuple[float, float]
 
 
@@ -50,7 +51,7 @@ def logged_practice(
     if (outside := (totals[0] > ends[1] + slack) | (totals[1] < ends[0] - slack)).any():
         raise TailwiseError(f"A logged episode has a total of {totals[0, outside][0]:g}, outside the range declared.")
     totals = np.clip(totals, *ends)
-    value = objective.value(*_uncensored(totals.mean(axis=0), steps, whole))
+    sample = _uncensored(totals.mean(axis=0), steps, whole)
 
     # The bounds on samples are written for costs.
     measure, sign = objective.measure, -objective.sign
@@ -59,7 +60,7 @@ def logged_practice(
     (best, worst), (least, most) = (sign * totals)[::sign], (sign * ends)[::sign]
     risks = risk_at_least(best, measure, least, delta / 2), _risk_at_most(worst, measure, most, delta / 2)
     low, high = sorted(0.0 - objective.direction * risk for risk in risks)
-    return Practice(value, (low, high))
+    return Practice(objective.value(*sample), Objective(Mean(), objective.signal).value(*sample), (low, high))
 
 
 def _risk_at_most(costs: Floats, measure: Measure, most: float, miss: float) -> float:

@@ -19,10 +19,10 @@ from tailwise.tabular.certificates.estimates import estimated_model
 from tailwise.tabular.certificates.evidence import Evidence
 from tailwise.tabular.certificates.gains import Gains
 from tailwise.tabular.certificates.graph import action_graph
-from tailwise.tabular.certificates.overrun import overrun
 from tailwise.tabular.certificates.possible import Possible, as_table, reconciled
 from tailwise.tabular.certificates.recursion import WORST
 from tailwise.tabular.certificates.sets import confidence_sets
+from tailwise.tabular.certificates.truncation import truncation_error
 from tailwise.tabular.dataset import Dataset
 from tailwise.tabular.exploration.explorer import DEFAULT_DELTA, check_delta
 from tailwise.tabular.final import Final, final_payoffs, with_final
@@ -33,7 +33,7 @@ from tailwise.tabular.rewards import Rewards
 
 Result = TypeVar("Result")
 
-# With no horizon and no discount, the cut doubles from the first of these until the value settles.
+# With no horizon and no discount, the cut doubles from the first of these until the value converges.
 _FIRST_CUT, _LAST_CUT = 32, 8192
 _ENDLESS = (
     "With no horizon and no discount, the data cannot rule out an episode that goes on paying for ever. Give a finite "
@@ -155,7 +155,7 @@ class DataProblem:
         sets, gains = confidence_sets(self.evidence, self.delta), self._gains(self.unending)
         graph = action_graph(self.evidence, sets.starts)
         if self.return_range is not None:
-            gains.confine(graph, self.return_range, Objective(minimise=self.signal).sign)
+            gains.restrict_totals(graph, self.return_range, Objective(minimise=self.signal).sign)
         return Certifier(sets, gains, self.tables, self.signal, self.per_start, self.tolerance, {None: graph})
 
     @cached_property
@@ -166,7 +166,7 @@ class DataProblem:
     @property
     def uncertified(self) -> str | None:
         """Why `certifier` gives no bounds, if it gives none."""
-        return self.flaw or (_ENDLESS if self.unending and not self._is_bounded else None)
+        return self.flaw or (None if self._is_bounded else _ENDLESS)
 
     @cached_property
     def up_to_cut(self) -> Certifier:
@@ -177,19 +177,19 @@ class DataProblem:
         ceiling = whole.ceiling if np.isfinite(whole.ceiling).all() else cut.ceiling
         return replace(self.certifier, gains=replace(cut, ceiling=ceiling))
 
-    def overrun(self, policy: Policy, measure: Measure) -> float:
+    def truncation_error(self, policy: Policy, measure: Measure) -> float:
         """What to take from a policy's lower bound by `up_to_cut`, so that both bounds hold; ∞ if nothing will do."""
         if self._is_bounded:
             return 0.0
         limited = np.isfinite(self.certifier.gains.ceiling).all() and self.final is None
-        return overrun(self.up_to_cut, policy, measure) if limited else math.inf
+        return truncation_error(self.up_to_cut, policy, measure) if limited else math.inf
 
     def certified(self, policy: Policy, measure: Measure, estimate: float, *, with_optimum: bool) -> Certified:
-        """`Certifier.certificate` or `Certifier.bounds`, or else why there are none."""
-        if self.flaw or (lost := self.overrun(policy, measure)) == math.inf:
-            return {"certified": None, "uncertified": self.flaw or _ENDLESS}
+        """`Certifier.certificate`, or else why there is none."""
+        if self.flaw or (lost := self.truncation_error(policy, measure)) == math.inf:
+            return {"certified": None, "uncertified": self.uncertified}
         certifier = self.up_to_cut
-        low, high = (certifier.certificate if with_optimum else certifier.bounds)(policy, measure, estimate)
+        low, high = certifier.certificate(policy, measure, estimate, with_optimum=with_optimum)
         sign = certifier.direction(measure)
         worst, best = sorted((sign * low, sign * high))
         if self.final is None and not isinstance(measure, Chance):
@@ -202,8 +202,8 @@ class DataProblem:
         estimator = replace(self.up_to_cut, sets=self.certifier.sets.estimate())
         return estimator.direction(measure) * estimator.score(policy, measure, WORST) + 0.0
 
-    def settled(self, solve: "Callable[[DataProblem], tuple[Result, list[float]]]") -> "tuple[DataProblem, Result]":
-        """`solve` gives a result and its values. With no horizon and no discount, cut ever later until they settle."""
+    def converged(self, solve: "Callable[[DataProblem], tuple[Result, list[float]]]") -> "tuple[DataProblem, Result]":
+        """`solve` gives a result and its values. With no horizon and no discount, cut later until they converge."""
         problem, (result, values) = self, solve(self)
         while self.unending and self.discount == 1:
             if problem.evidence.horizon >= _LAST_CUT:
@@ -213,14 +213,11 @@ class DataProblem:
                 )
             problem = replace(problem, evidence=replace(problem.evidence, horizon=2 * problem.evidence.horizon))
             earlier, (result, values) = values, solve(problem)
-            if np.allclose(values, earlier, rtol=2 * self.tolerance, atol=0) and (any(values) or problem.is_long):
+            # A value of 0 may be for want of steps, until there is time to reach every state.
+            is_long = problem.evidence.horizon >= min(2 * len(self.evidence.data.states), _LAST_CUT)
+            if np.allclose(values, earlier, rtol=2 * self.tolerance, atol=0) and (any(values) or is_long):
                 break
         return problem, result
-
-    @property
-    def is_long(self) -> bool:
-        """Whether the horizon leaves time to reach every state, so that a value of 0 is not for want of steps."""
-        return self.evidence.horizon >= min(2 * len(self.evidence.data.states), _LAST_CUT)
 
 
 def _tables(

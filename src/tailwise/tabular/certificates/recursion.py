@@ -195,27 +195,27 @@ class Recursion:
         for h, layer in reversed(list(enumerate(layers[:-1]))):
             unknown, node = limit[h, layer.state], owners(layer.choice_offsets)
             totals = paid[layer.outcome] * gains.discount**h + values[layer.target]
-            worth = self.sets.certainty_equivalents(side, theta, layer.pair, totals, unknown[node])
-            worth = side * np.maximum(side * worth, side * unknown[node])
+            q = self.sets.certainty_equivalents(side, theta, layer.pair, totals, unknown[node])
+            q = side * np.maximum(side * q, side * unknown[node])
             action = np.full(len(unknown), NO_ACTION)
             if self.optimises:
                 values = np.full(len(unknown), -np.inf)
-                np.maximum.at(values, node, worth)
-                best = np.flatnonzero(worth == values[node])[::-1]
+                np.maximum.at(values, node, q)
+                best = np.flatnonzero(q == values[node])[::-1]
                 action[node[best]] = layer.action[best]
                 values = np.where((action == NO_ACTION) | (layer.unknown_chance > 0) & (side == BEST), unknown, values)
             else:
                 nodes = np.append(node, np.arange(len(unknown)))
-                values = _mixed(theta, nodes, np.append(layer.chance, layer.unknown_chance), np.append(worth, unknown))
+                values = _mixed(theta, nodes, np.append(layer.chance, layer.unknown_chance), np.append(q, unknown))
             yield values, action
 
 
-def _mixed(theta: float, node: Ints, chance: Floats, worth: Floats) -> Floats:
+def _mixed(theta: float, node: Ints, chance: Floats, q: Floats) -> Floats:
     """The certainty equivalent of each node's lottery over its choices."""
-    node, chance, worth = node[chance > 0], chance[chance > 0], worth[chance > 0]
+    node, chance, q = node[chance > 0], chance[chance > 0], q[chance > 0]
     least = np.full(node.max() + 1, np.inf)
-    np.minimum.at(least, node, worth)
-    above, total = worth - least[node], np.bincount(node, chance)
+    np.minimum.at(least, node, q)
+    above, total = q - least[node], np.bincount(node, chance)
     if not theta:
         return least + np.bincount(node, chance * above) / total
     return least - np.log(np.bincount(node, chance * np.exp(-theta * above)) / total) / theta

@@ -149,12 +149,14 @@ class Search:
         low = max(low, min(self.least, high)) if self._is_tail else low
 
         def lay_out(step: float) -> tuple[Windows, float, tuple[int, int], float]:
+            """The windows, the shift, the thresholds' span, and the share of the most work or memory that it takes."""
             lattice = exact if exact and step < 2 * exact.step else Lattice(max(step, finest), gains.discount)
             shift = self._shift(lattice)
             windows = recursion.windows(lattice, self.loss, *(span := self._span(lattice, shift, low, high)))
             memory = windows.memory + 40.0 * len(recursion.graph.roots) * (span[1] - span[0])
             return windows, shift, span, max(windows.work / _MOST_WORK, memory / _MOST_MEMORY)
 
+        # The first pass is a rough one, on at most a quarter of the work. A quantile or a chance needs finer steps.
         step = (self._totals[1] - self._totals[0] or 1.0) / (256 if self.measure.convex else 2**14) / math.sqrt(horizon)
         laid_out = lay_out(exact.step if exact else step)
         if laid_out[0].work > 10 * _QUICK_WORK or laid_out[3] > 1:
@@ -174,6 +176,7 @@ class Search:
                 scores = (thresholds - losses)[0] * lattice.step + shift
                 rivals = thresholds[0, scores >= min(scores.max() - error, self.least if self.side == BEST else np.inf)]
                 low, high = max(low, (rivals[0] - 1) * lattice.step), min(high, (rivals[-1] + 1) * lattice.step)
+            # The error is proportional to the step. A pass that is not half again as fine is not worth its time.
             laid_out = lay_out(lattice.step * max(allowed / error / 1.3, 1 / 32))
             if laid_out[3] > 1:
                 if (step := laid_out[0].lattice.step * laid_out[3]) > lattice.step / 1.5:

@@ -31,7 +31,7 @@ DEFAULT_BLACK_BOX_TRANSITIONS = 10**7
 # where each look also sets the aim.
 _LEAST_GROWTH, _MOST_GROWTH, _FOCUSED_GROWTH = 1.03, 4.0, 1.5
 _ROUGH_TOLERANCE = 0.03
-# The share of the earlier weights that each look keeps. The hopeful policy changes as soon as its pairs are tried,
+# The share of the earlier weights that each look keeps. The optimistic policy changes as soon as its pairs are tried,
 # so the aim is an average over the recent ones.
 _KEPT_WEIGHT = 0.7
 
@@ -135,13 +135,13 @@ def _width(plan: Plan) -> float:
 def _pair_weights(run: Explorer, problem: DataProblem, plan: Plan) -> Floats:
     """Weights for the explorer's pairs that sum to 1, with the certificate's width about ∝ Σ weight/√visits.
 
-    Its lower end is the plan's value in the worst case, and its upper end that of the most hopeful policy in the best.
+    Its lower end is the plan's value in the worst case, and its upper end the optimistic policy's in the best.
     """
     certifier, data = problem.certifier, problem.evidence.data
-    hopeful = plan.policy
+    optimistic = plan.policy
     if best := certifier.robust_policy(plan.objective.measure, BEST):
-        hopeful = replace(hopeful, states=data.states, table=best[0], memory=best[1])
-    parts = uncertainty_by_pair(certifier, plan.policy, WORST) + uncertainty_by_pair(certifier, hopeful, BEST)
+        optimistic = replace(optimistic, states=data.states, table=best[0], memory=best[1])
+    parts = uncertainty_by_pair(certifier, plan.policy, WORST) + uncertainty_by_pair(certifier, optimistic, BEST)
     pairs = np.array(list(parts), np.int64).reshape(-1, 3)
     # A black box is explored with its steps pooled, even where its data are then counted by step.
     pairs[:, 0] *= run.settings.per_step

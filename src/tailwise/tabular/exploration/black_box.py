@@ -12,7 +12,15 @@ from tailwise.tabular.dataset import Dataset
 from tailwise.tabular.dependence import compare_counts
 from tailwise.tabular.episodes import Episodes
 from tailwise.tabular.exploration.explorer import Explorer, Settings
-from tailwise.tabular.exploration.kernels import Counts, batch_size, best_pairs, bonus_for, least_worth, refresh, replan
+from tailwise.tabular.exploration.kernels import (
+    Counts,
+    batch_size,
+    best_pairs,
+    bonus_for,
+    cutoff_value,
+    refresh,
+    replan,
+)
 from tailwise.tabular.markov import Diagnosis, diagnose
 from tailwise.tabular.sorting import distinct
 
@@ -74,9 +82,8 @@ class BlackBoxExplorer(Explorer):
         """`pair_offsets` and `successor` of the outcomes seen."""
         states = len(self.states)
         pair, outcome = np.divmod(self._codes, 2 * states)
-        return np.searchsorted(pair, np.arange(np.prod(self._shape[:3]) + 1)), np.where(
-            outcome % 2, states, outcome // 2
-        )
+        pair_offsets = np.searchsorted(pair, np.arange(len(self.offered) + 1))
+        return pair_offsets, np.where(outcome % 2, states, outcome // 2)
 
     def _continue(self, transitions: int, threshold: float) -> bool:
         if threshold > 0 and self.episodes:
@@ -108,7 +115,7 @@ class BlackBoxExplorer(Explorer):
         state, self._seed = self._checked(self._simulator.reset(self._seed)), None
         self.counts.started[state] += 1
         codes, found = [], np.empty(actions, np.int64)
-        least, values = least_worth(self.guide, state), self.guide.values
+        least, values = cutoff_value(self.guide, state), self.guide.values
         for h in range(steps):
             if least and values[h, state] < least:
                 break
@@ -154,7 +161,7 @@ class BlackBoxExplorer(Explorer):
             self._stride, self._kept_rows = 2 * self._stride, len(self._kept[0][0])
         # Another problem's data should be refused before hours are spent on adding to them.
         if self.initial.transitions and self.transitions - self.initial.transitions > max(4 * self._tested, _CHUNK):
-            self._test(self._log())
+            self._test()
 
     def _log(self) -> Episodes:
         codes, lengths = map(np.concatenate, zip(*self._kept, strict=True))
@@ -162,8 +169,8 @@ class BlackBoxExplorer(Explorer):
         outcomes = np.column_stack(np.unravel_index(seen[:, 0], self._shape[1:]))
         return Episodes(outcomes, outcome, lengths, np.ones(len(lengths), bool), np.arange(len(lengths)))
 
-    def _test(self, log: Episodes) -> None:
-        per_step, earlier = self.settings.per_step, self.initial
+    def _test(self) -> None:
+        per_step, earlier, log = self.settings.per_step, self.initial, self._log()
         self._tested = self.transitions - earlier.transitions
         self._diagnosis = diagnose(log, self.states, self.actions, per_step=per_step)
         if not (any(self._diagnosis) or earlier.flaw):
@@ -176,7 +183,7 @@ class BlackBoxExplorer(Explorer):
         if not self._kept:
             return data
         if self.transitions - self.initial.transitions > 1.2 * self._tested:
-            self._test(self._log())
+            self._test()
         step_dependence, flaw = self._diagnosis
         if step_dependence and not flaw:
             if self._stride == 1 and not self.initial.transitions:

@@ -83,10 +83,8 @@ class Explorer(ABC):
         # The same seed must not repeat the same draws when it adds to its own data.
         self.random = np.random.default_rng([settings.seed, already])
         nothing = np.zeros((0, 5), np.int64), np.zeros(0, np.int64), np.zeros(len(states), np.int64)
-        shape, source = (
-            (states, actions, settings.horizon, settings.per_step),
-            f"seed {settings.seed} from transition {already}",
-        )
+        shape = states, actions, settings.horizon, settings.per_step
+        source = f"seed {settings.seed} from transition {already}"
         self.initial = Dataset(*shape, *nothing, (source,), start, offered, origin=origin)
         if earlier is not None:
             if earlier.per_step and earlier.horizon != settings.horizon:

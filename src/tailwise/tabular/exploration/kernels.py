@@ -119,7 +119,7 @@ def best_pairs(counts: Counts, bound: Bound, h: int, state: int, found: Ints) ->
 
 
 @kernel
-def least_worth(guide: Bound, start: int) -> float:
+def cutoff_value(guide: Bound, start: int) -> float:
     """A focused episode is cut short once all that is left of it is worth less than one average step from `start`."""
     return guide.values[0, start] / (len(guide.values) - 1) if guide.kind == FOCUS_BONUS else 0.0
 
@@ -175,7 +175,7 @@ def _run_batch(
     least, episodes = 0.0, numbers.sum()
     for at in range(live):
         here[at], sizes[at] = states[at], numbers[at]
-        least += least_worth(guide, states[at]) * numbers[at] / episodes
+        least += cutoff_value(guide, states[at]) * numbers[at] / episodes
     for h in range(len(guide.values) - 1):
         reached = 0
         for at in range(live):

@@ -1,4 +1,4 @@
-"""What an undiscounted episode can lose after the step at which it is cut, where the outcomes are declared.
+"""The truncation error: what an undiscounted episode can lose after it is cut, where the outcomes are declared.
 
 Let T be a function of the state with T ≥ 1 + E T(next state), for every distribution in the confidence sets. Then an
 episode lasts at most T more steps on average, and loses at most T times the worst loss of one step. A spectral measure
@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tailwise.arrays import Floats, spans
+from tailwise.arrays import Floats
 from tailwise.errors import TooLargeError
 from tailwise.risk import Measure, Spectrum
 from tailwise.tabular.certificates.bounds import Certifier
@@ -22,7 +22,7 @@ from tailwise.tabular.policy import Policy, WindowTable
 _UNLIMITED = 1e150
 
 
-def overrun(certifier: Certifier, policy: Policy, measure: Measure) -> float:
+def truncation_error(certifier: Certifier, policy: Policy, measure: Measure) -> float:
     """The most that the steps after the cut take from the policy's score; ∞ if the data cannot limit that."""
     sets, gains = certifier.sets, certifier.gains
     if not sets.evidence.declared:
@@ -54,8 +54,8 @@ def _steps_to_end(certifier: Certifier, policy: Policy) -> Floats:
     state, action, chance = table.choose(cut, positions(evidence.data.states, policy.states), np.zeros(count, np.int64))
     pair = pair_finder(evidence, policy)(cut, state, action, np.zeros(len(state), np.bool_))
     state, pair, chance = state[pair >= 0], pair[pair >= 0], chance[pair >= 0]
-    lengths = np.diff(evidence.pair_offsets)[pair]
-    source, target = np.repeat(state, lengths), evidence.successor[spans(evidence.pair_offsets[pair], lengths)]
+    rows, lengths = evidence.outcomes_of(pair)
+    source, target = np.repeat(state, lengths), evidence.successor[rows]
 
     steps = earlier = np.zeros(count + 1)
     for _ in range(cut):
