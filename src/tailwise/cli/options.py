@@ -215,7 +215,7 @@ def describe_scope(logged: bool) -> str:
     return "That holds for every reward and objective at once. The estimates carry no guarantee."
 
 
-def certified_columns(record: Mapping[str, Any]) -> dict[str, object]:
+def certified_columns(record: Mapping[str, Any]) -> dict[str, Any]:
     """What data say of a policy, as the cells of a table's row."""
     low, high = record["certified"] or ("none", "none")
     estimates = {"estimate": record["value"], "estimated mean": record["mean"]}

@@ -67,7 +67,8 @@ def possible_outcomes(
     columns = table.columns_among(data.states, data.actions)
     state, arrival = columns["state"], columns["next_state"]
     ends = columns.get("terminal", ~np.isin(arrival, state))
-    rows = np.column_stack((columns.get("step", 0 * state) * data.per_step, state, columns["action"], arrival, ends))
+    layer = columns.get("step", 0 * state) * data.per_step
+    rows = np.column_stack((layer, state, columns["action"], arrival, ends)).astype(np.int64)
     if data.per_step:
         rows = rows[rows[:, 0] < data.horizon] if "step" in columns else on_each_layer(rows, data.horizon)
 
