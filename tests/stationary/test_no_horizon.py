@@ -252,11 +252,17 @@ def test_a_policy_with_too_many_memories_is_simulated(monkeypatch):
 def test_long_discounted_horizons_agree_with_the_lattice_planner(monkeypatch, horizon):
     model = random_problem(1, "real", ends=0.05, starts=2)
     rounded = plan(model, horizon, 0.1, discount=0.75, tolerance=2e-3)
-    monkeypatch.setattr("tailwise.tabular.stationary.long_horizons._LEAST_OUTCOMES", 0)
+    monkeypatch.setattr("tailwise.tabular.planning.long_horizons._LEAST_OUTCOMES", 0)
     found = plan(model, horizon, 0.1, discount=0.75)
     assert (found.policy.horizon, found.policy.table.steps) == (horizon, 20 if horizon == 20 else 1)
     assert max(found.value, rounded.value) <= min(found.bound, rounded.bound) < found.value + 1e-3 * abs(found.value)
     assert found.objective.value(rollouts(found.policy, model, 20_000)) == pytest.approx(found.value, abs=0.1)
+
+
+def test_equal_measures_keep_their_own_names_at_a_long_horizon(monkeypatch):
+    monkeypatch.setattr("tailwise.tabular.planning.long_horizons._LEAST_OUTCOMES", 0)
+    plans = plan(random_problem(1, "real", ends=0.05), 40, 0.1, objective="cvar:0.9", discount=0.75)
+    assert [each.record()["objective"] for each in plans] == ["worst:10%", "cvar:0.9"]
 
 
 def test_one_sweep_gives_the_optimum_for_every_budget():

@@ -104,6 +104,13 @@ def test_wide_bounds_are_narrowed_with_more_effort(monkeypatch):
     assert first[0] < then[0] < then[1] < first[1] and np.ptp(then) < np.ptp(first) / 10
 
 
+def test_a_value_is_an_end_of_the_bounds_whichever_is_asked_first(monkeypatch):
+    monkeypatch.setattr(chain, "_MERGING_MOVES", 4e4)
+    result = tw.evaluate({"*": {0: 0.5, 1: 0.5}}, small_model(5, real=True), horizon=25)
+    value, (low, high) = result.value("entropic:3"), result.bounds("entropic:3")
+    assert value == low < high and result.bounds("entropic:3") == (low, high)
+
+
 def test_a_rule_is_the_same_as_a_dict_a_function_or_a_table(press, tmp_path):
     rule = {"new": {"hard": 0.25, "gentle": 0.75}, "worn": "service", "broken": "service"}
     (path := tmp_path / "rule.csv").write_text("State;Action;Probability\nnew;hard;0,25\nnew;gentle;0,75\n*;service;\n")

@@ -20,11 +20,13 @@ from tailwise.tabular.lattice import Lattice
 from tailwise.tabular.model import Model
 from tailwise.tabular.names import positions
 from tailwise.tabular.policy import Budget, Ledger, Policy, RescaledBudget, save_policies
+from tailwise.tabular.stationary.graphs import reachable
 
 Columns = dict[str, NDArray[Any]]
 # A step that is finer than this beside the totals only stands for floating point, and is no rule to round by.
 _MOST_UNITS = 2.0**36
 _ARCHIVE = "Save it as an archive (.npz) instead."
+_NO_TOTALS = f"This policy's memory of its costs is not one running total for each. {_ARCHIVE}"
 
 
 def save(policies: Sequence[Policy], path: PathLike, model: Model | None, *, overwrite: bool = False) -> None:
@@ -123,7 +125,7 @@ def _axes(policy: Policy) -> list[_Axis]:
     if isinstance(memory, Ledger):
         signals = [memory.signals[account.limit] for account in memory.accounts]
         if len(set(signals)) < len(signals) or any(account.octave for account in memory.accounts):
-            raise TailwiseError(f"This policy's memory of its costs is not one running total for each. {_ARCHIVE}")
+            raise TailwiseError(_NO_TOTALS)
         return [
             _Axis(signal, account.lattice, account.floor, account.rounding or 1)
             for signal, account in zip(signals, memory.accounts, strict=True)
@@ -172,25 +174,19 @@ def _check_ceilings(policy: Policy, model: Model, step: int, moves: Moves) -> No
         for account, old, new in zip(ledger.accounts, ledger.totals(before), ledger.totals(after), strict=True):
             fell = (old >= account.ceilings[step]) & (new < account.ceilings[step + 1]) & (moves.target > 0)
             if account.capped and fell.any():
-                raise TailwiseError(f"This policy's memory of its costs is not one running total for each. {_ARCHIVE}")
+                raise TailwiseError(_NO_TOTALS)
 
 
 def _reachable(policy: Policy, model: Model, nodes: Sequence[tuple[Ints, Ints]]) -> Bools:
     """The policy's states that some of its actions lead to from the start."""
-    from scipy.sparse import csr_array
-    from scipy.sparse.csgraph import breadth_first_order
-
-    own_state, count = Binding(policy, model).policy_state, len(model.states)
+    own_state = Binding(policy, model).policy_state[:-1]
     taken = np.zeros((len(policy.states) + 1, len(policy.actions) + 1), np.bool_)
     for step, (states, memories) in enumerate(nodes):
         node, action, _ = policy.table.choose(step, states, memories)
         taken[states[node], action] = True
-    _, state, action, next_state, terminal = model.outcome_keys.T
-    used = taken[own_state[state], positions(model.actions, policy.actions)[action]] & (terminal == 0)
-    starts = np.flatnonzero(model.start)
-    edges = np.append(state[used], np.full(len(starts), count)), np.append(next_state[used], starts)
-    graph = csr_array((np.ones(len(edges[0])), edges), (count + 1, count + 1))
-    return np.isin(np.arange(len(policy.states)), own_state[breadth_first_order(graph, count)[0]])
+    state, action = model.outcome_keys[:, 1:3].T
+    used = taken[own_state[state], positions(model.actions, policy.actions)[action]]
+    return np.isin(np.arange(len(policy.states)), own_state[reachable(model, used)])
 
 
 def _rows(policy: Policy, axes: Sequence[_Axis], step: int, states: Ints, memories: Ints) -> Columns:

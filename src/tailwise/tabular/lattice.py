@@ -105,6 +105,13 @@ def exact_lattice(rewards: Floats, horizon: int, discount: float) -> Lattice | N
     return Lattice(step, discount) if step >= finest_step(values, horizon) else None
 
 
+def strict_lattice(values: Floats, horizon: int, discount: float) -> Lattice | None:
+    """`exact_lattice`, if each value fits to its own size: beside a huge penalty, an ordinary one passes for noise."""
+    lattice = exact_lattice(values, horizon, discount)
+    fits = lattice and np.allclose(lattice.units(values, 0) * lattice.step, values, rtol=1e-12, atol=0)
+    return lattice if fits else None
+
+
 def _fits(values: Floats, step: float, noise: Floats) -> bool:
     return bool((np.abs(values - np.rint(values / step) * step) <= noise).all())
 

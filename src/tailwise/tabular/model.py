@@ -150,12 +150,15 @@ class Model:
         require_memory(size, f"A copy of the problem for each of {horizon:,} steps", "Shorten the horizon.")
         rows = np.arange(horizon * count) % (self.layers * count)
         pair_counts = np.diff(self.state_offsets)[rows]
-        pairs = spans(self.state_offsets[rows], pair_counts)
+        return self.with_pairs(spans(self.state_offsets[rows], pair_counts), offsets_of(pair_counts))
+
+    def with_pairs(self, pairs: Ints, state_offsets: Ints | None = None) -> "Model":
+        """The problem with only these `pairs`. Unless they ascend, `state_offsets` must say whose they are."""
         outcome_counts = np.diff(self.pair_offsets)[pairs]
         kept = spans(self.pair_offsets[pairs], outcome_counts)
         return replace(
             self,
-            state_offsets=offsets_of(pair_counts),
+            state_offsets=np.searchsorted(pairs, self.state_offsets) if state_offsets is None else state_offsets,
             pair_action=self.pair_action[pairs],
             pair_offsets=offsets_of(outcome_counts),
             costs={name: cost[kept] for name, cost in self.costs.items()},

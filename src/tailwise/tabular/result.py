@@ -1,7 +1,7 @@
 """What every solver returns."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -103,6 +103,10 @@ class Plan:
             return None
         return memory.amount(float(self.model.start @ memory.budgets if self.policy.per_start else memory.budgets[0]))
 
+    def with_policy(self, **changes: Any) -> "Plan":
+        """The same figures, for a policy with these fields changed."""
+        return replace(self, policy=replace(self.policy, **changes))
+
     def record(self) -> dict[str, Any]:
         """The plan's figures, as `tailwise plan --json` gives them."""
         names = ["value", "bound", "mean", "exact", "unfinished"]
@@ -128,6 +132,17 @@ class Plan:
         certified = f", certified={self.certified}" if self.estimated else ""
         figures = f"value={self.value:.7g}, bound={self.bound:.7g}, mean={self.mean:.7g}"
         return f"Plan({self.objective}: {figures}{risks}{certified})"
+
+
+def best_of(*plans: Plan | None, ceiling: float = np.inf) -> Plan:
+    """The best policy of some plans for one question, with their tightest bound.
+
+    `ceiling` is one more bound, with the sign that makes more better.
+    """
+    found = [plan for plan in plans if plan]
+    sign = found[0].objective.direction
+    best, bound = max(found, key=lambda plan: sign * plan.value), min(sign * plan.bound for plan in found)
+    return replace(best, bound=sign * max(min(bound, ceiling), sign * best.value))
 
 
 def save_plans(plans: Sequence[Plan], path: PathLike, *, overwrite: bool = False) -> None:

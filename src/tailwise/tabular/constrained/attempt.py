@@ -17,7 +17,7 @@ from tailwise.tabular.constrained.programme import Mixture, Pool
 from tailwise.tabular.constrained.search import Search
 from tailwise.tabular.constrained.srcpo import ITERATIONS, History, srcpo
 from tailwise.tabular.evaluation.exact import FEW_LEVELS, LimitReport, evaluate
-from tailwise.tabular.planning.problem import check_options
+from tailwise.tabular.options import check_options
 from tailwise.tabular.policy import Policy, RangeTable
 
 METHODS = ("lp", "srcpo")
@@ -89,9 +89,7 @@ class Attempt:
 
     def __init__(self, problem: ConstrainedProblem, settings: Settings, as_means: Sequence[int] = ()) -> None:
         self._asked, self._as_means, self._settings = problem, as_means, settings
-        if as_means:
-            problem = problem.with_means(as_means)
-        self._problem = problem
+        self._problem = problem = problem.with_means(as_means) if as_means else problem
         share = _SRCPO_SHARE if settings.method == "srcpo" else settings.share
         self._augmented = Augmented(problem, unroll(problem, settings.cells, share=share))
         accounts = self._augmented.unrolled.ledger.accounts
@@ -117,7 +115,7 @@ class Attempt:
         if mixture is None and self.rounded:
             shift = self._usual_bias()
             mixture = self._search(bounds + shift, minimise).run(self._work / 3).mixture
-        reserve, rooms = _RESERVE, np.abs(bounds - problem.extremes[:, 0])
+        reserve, rooms = _RESERVE, problem.rooms
         for adjustment in range(_ADJUSTMENTS):
             if mixture is None:
                 break
@@ -198,7 +196,7 @@ class Attempt:
         return np.maximum(self._candidate(augmented.mix(row[None], np.ones(1))).bias, 0.0)
 
     def _candidate(self, table: Floats, recheck: bool = False) -> Candidate:
-        model, unrolled, criteria = self._problem.model, self._augmented.unrolled, self._asked.criteria
+        model, unrolled = self._problem.model, self._augmented.unrolled
         blocks = model.state_offsets, model.pair_action, unrolled.graph.width[:-1]
         policy = Policy(
             states=model.states,
@@ -213,7 +211,7 @@ class Attempt:
         )
         summary = self._augmented.summarise(table)
         reports = self._reports(policy, table, summary, recheck)
-        risks = np.array([criterion.risk(report.risk) for criterion, report in zip(criteria, reports, strict=True)])
+        risks = self._asked.risks(report.risk for report in reports)
         gain = float(summary[REWARD])
         score = gain if self._asked.minimised is None else -float(risks[-1])
         return Candidate(policy, gain, score, tuple(reports), self._augmented.risks(summary) - risks)

@@ -76,9 +76,9 @@ class CertifiedAttempt(Attempt):
                 break
             reserve *= 1 if kept or round_ == 1 else _RESERVE_GROWS
             summary = augmented.summarise(table)
-            added = [report.risk for report in candidate.reports], [report.least for report in candidate.reports]
-            uncertainty = self._risks(added[0]) - self._risks(added[1])
-            aim = bounds + augmented.risks(summary) - self._risks(added[0]) - reserve * uncertainty
+            worst = self._problem.risks(report.risk for report in candidate.reports)
+            uncertainty = worst - self._problem.risks(report.least for report in candidate.reports)
+            aim = bounds + augmented.risks(summary) - worst - reserve * uncertainty
             self._pool = Pool(augmented)  # the margins have changed every summary
             search = self._search(aim, minimise)
             mixture = search.run(work / _GLOBAL_ROUNDS).mixture if round_ < _GLOBAL_ROUNDS else search.near(summary)
@@ -90,15 +90,10 @@ class CertifiedAttempt(Attempt):
         self._bisect(tried)
         return tried.best and tried.best[0], upper
 
-    def _risks(self, values: list[float]) -> Floats:
-        return np.array(
-            [criterion.risk(value) for criterion, value in zip(self._problem.criteria, values, strict=True)]
-        )
-
     def _cautious(self, tried: "_Tried", only: int | None = None) -> tuple[Candidate, Floats, bool]:
         """Policy iteration on the worst case of the last policy's sub-risks: of `only` one, or until all are kept."""
-        problem, count = self._problem, len(self._limited)
-        rooms = np.abs(problem.bounds - problem.extremes[:, 0])[:count]
+        count = len(self._limited)
+        rooms = self._problem.rooms[:count]
         weights = 1 / np.where(rooms > 0, rooms, rooms.max() or 1.0) if only is None else np.eye(count)[only]
         previous = None
         for _ in range(_CAUTIOUS_STEPS):
@@ -132,10 +127,8 @@ class CertifiedAttempt(Attempt):
         estimates = augmented.risks(summary)
         risks, saturated = estimates.copy(), {}
         for index in self._limited:
-            criterion, highest = (
-                problem.criteria[index],
-                min(problem.ranges[index].high, self._worst_case.highest[index]),
-            )
+            criterion = problem.criteria[index]
+            highest = min(problem.ranges[index].high, self._worst_case.highest[index])
             if criterion.saturates(highest):  # a disutility that is cut off bounds nothing
                 saturated[index] = criterion.sign * highest
             else:

@@ -19,6 +19,7 @@ from tailwise.tabular.constrained.certified import CertifiedAttempt
 from tailwise.tabular.constrained.criterion import without_var
 from tailwise.tabular.constrained.infeasible import InfeasibleError, LeastRisk, rounded
 from tailwise.tabular.constrained.plausible import plausible_model
+from tailwise.tabular.constrained.problem import ConstrainedProblem
 from tailwise.tabular.constrained.solver import SolverOptions, constrain, solve
 from tailwise.tabular.constrained.tables import about_cost
 from tailwise.tabular.constrained.unending import continued, discounted_cut, frugal_rule, paying_at_cut
@@ -31,7 +32,7 @@ from tailwise.tabular.model import Model
 from tailwise.tabular.policy import Policy, RangeTable
 from tailwise.tabular.result import Plan
 from tailwise.tabular.rewards import Rewards
-from tailwise.tabular.stationary.graphs import breadth_first, reversed_edges
+from tailwise.tabular.stationary.graphs import reachable
 
 # A bound that the data support is given to this many digits. If it then fails, it is loosened by a growing share.
 _DIGITS, _TRIES, _FIRST_LOOSENING = 3, 12, 2e-3
@@ -104,7 +105,7 @@ def constrain_from_data(
         plan = replace(plan, reports=tuple(replace(each, estimate=each.risk, proved=False) for each in plan.reports))
     else:
         plan = _certified_plan(problem, model, checked, goal, settings)
-    needs_unknown = trust_estimates or _may_reach_last(model)
+    needs_unknown = trust_estimates or reachable(model)[-1]  # an estimate's last state may be the unknown one
     count = len(model.states) if needs_unknown else len(problem.evidence.data.states)
     policy = replace(
         _on_states(plan.policy, count), start=model.start[:count], start_known=data.known_start is not None
@@ -141,26 +142,14 @@ def _certified_plan(
         model = paying_at_cut(model, steps, {signal: paid / (1 - discount) for signal, paid in worst.items()}, discount)
     worst_totals = {goal.signal: problem.return_range[goal.sign < 0]} if problem.return_range else {}
     attempt = partial(CertifiedAttempt, problem.certifier.sets, worst_totals)
-    plan = _supported(
-        lambda given: solve(model, steps, given, goal, discount, settings, attempt),
-        limits,
-        problem,
-    )
+    asked = ConstrainedProblem(model, steps, limits, float(discount), goal)
+    plan = _supported(lambda given: solve(replace(asked, limits=given), settings, attempt), limits, problem)
     policy = _on_states(plan.policy, len(estimate.states))
     if problem.unending:
         actions, _ = frugal_rule(estimate, [limit.signal for limit in limits], discount)
         policy = continued(policy, estimate, actions)
     certified = problem.certifier.certificate(policy, goal.measure, plan.value)
     return replace(plan, policy=policy, reports=tuple(map(_certified, plan.reports)), certified=certified)
-
-
-def _may_reach_last(model: Model) -> bool:
-    """Whether some policy can reach the last state, which in an estimate may be the one for the unknown."""
-    going, count = ~model.terminal, len(model.states)
-    backwards = reversed_edges(model.next_state[going], count)
-    sources = model.outcome_keys[going, 1][backwards[1]]
-    depth = breadth_first(backwards[0], sources, np.ones(len(sources), np.bool_), np.array([count - 1]))[1]
-    return bool((depth[model.start > 0] >= 0).any())
 
 
 def _on_states(policy: Policy, count: int) -> Policy:
@@ -183,12 +172,12 @@ def _supported(solver: Callable[[tuple[Limit, ...]], Plan], asked: tuple[Limit, 
     """The plan within `asked`; or else an error that names limits for which `solver` has been seen to succeed."""
     limits = asked
     failure = f"These data cannot show that any policy keeps the limits with probability {1 - problem.delta:.10g}."
-    for attempt in range(_TRIES):
+    for tried in range(_TRIES):
         try:
             plan = solver(limits)
         except InfeasibleError as error:
             reached = {least.limit: least.risk for least in error.least}
-            share = _FIRST_LOOSENING * (2**attempt - 1)
+            share = _FIRST_LOOSENING * (2**tried - 1)
             limits = tuple(
                 _loosened(same, reached.get(same, same.bound), share) if same in reached or not reached else limit
                 for limit, same in zip(limits, map(without_var, limits), strict=True)

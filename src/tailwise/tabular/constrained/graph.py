@@ -17,7 +17,7 @@ from tailwise.tabular.constrained.problem import ConstrainedProblem
 from tailwise.tabular.constrained.sweeps import Graph, mark_reached
 from tailwise.tabular.policy import Ledger
 
-MAX_WORK = 2e9
+MAX_STEPS, MAX_WORK = 20_000, 2e9
 MAX_MEMORIES = 200_000
 # The work of a pass over a graph that is kept exact; over one that is rounded; and over one that has more cells than
 # that allows, because rounding on each of many steps would otherwise blur all that it remembers.
@@ -57,6 +57,9 @@ class _Layer:
 def check_size(problem: ConstrainedProblem) -> None:
     """Refuse at once a problem that is too large even with no memory of costs."""
     model = problem.model
+    model.check_horizon(problem.horizon)
+    if problem.horizon > MAX_STEPS:
+        raise TooLargeError(f"Limits on risk cover at most {MAX_STEPS:,} steps. Shorten the horizon.")
     work = 6.0 * problem.horizon * (len(model.probability) / model.layers + len(model.states))
     if work > MAX_WORK:
         raise TooLargeError(
@@ -73,7 +76,8 @@ def unroll(problem: ConstrainedProblem, cells: int | None = None, rounding: int 
     if cells is not None and (not hasattr(cells, "__index__") or cells < _MIN_CELLS):
         raise TailwiseError(f"The number of cells must be a whole number from {_MIN_CELLS} up, not {cells!r}.")
     builder, count = _Builder(problem), len(tracked(problem))
-    attempts: list[tuple[int | None, float, int]] = [(cells, MAX_WORK, MAX_MEMORIES)]
+    # From the finest down: the cells (None is exact), and the work and the memories that the graph may then have.
+    sizes: list[tuple[int | None, float, int]] = [(cells, MAX_WORK, MAX_MEMORIES)]
     if automatic := cells is None and count > 0:
         rounded_work = share * _ROUNDED_WORK
         affordable = (rounded_work / builder.work_per_memory.sum()) ** (1 / count)
@@ -83,13 +87,13 @@ def unroll(problem: ConstrainedProblem, cells: int | None = None, rounding: int 
         # A larger graph is kept exact only where rounding, which adds half a cell at each step, would blur the total.
         blurred = cells < _SHARP_CELLS * problem.horizon or share > 1
         exact_work = min(max(share * _EXACT_WORK * blurred, _LONG_WORK), MAX_WORK)
-        attempts = [(None, exact_work, _EXACT_MEMORIES), (2 ** min(40, 48 // count), rounded_work, _MAX_CELLS)]
+        sizes = [(None, exact_work, _EXACT_MEMORIES), (2 ** min(40, 48 // count), rounded_work, _MAX_CELLS)]
         while cells >= 2 * _MIN_CELLS:
             work = 3 * max(rounded_work, builder.work_per_memory.sum() * cells**count)
-            attempts.append((cells, min(work, MAX_WORK), MAX_MEMORIES))
+            sizes.append((cells, min(work, MAX_WORK), MAX_MEMORIES))
             cells = cells * 2 // 3
-        attempts.append((cells, MAX_WORK, MAX_MEMORIES))
-    for size, work, memories in attempts:
+        sizes.append((cells, MAX_WORK, MAX_MEMORIES))
+    for size, work, memories in sizes:
         ledger = open_ledger(problem, size, rounding)
         if ledger is None or not ledger.fits:
             continue
@@ -115,6 +119,7 @@ class _Builder:
         self._arrivals_at = np.array([len(layer.kind) for layer in self._layers])[self._layer_at]
         self._kinds = np.array([len(layer.costs) for layer in self._layers])[self._layer_at].sum()
         outcomes = np.diff(model.pair_offsets[pair_edges])[self._layer_at]
+        # Nanoseconds for each outcome, pair, arrival, state and step.
         self._fixed_work = float(np.sum(3.0 * outcomes + 6.0 * self._pairs + 1000.0))
         self.work_per_memory = 0.15 * outcomes + self._pairs + self._arrivals_at + 0.5 * len(model.states)
 

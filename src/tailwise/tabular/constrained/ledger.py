@@ -14,7 +14,7 @@ import numpy as np
 from tailwise.arrays import Floats, Ints
 from tailwise.risk import Chance, Steps
 from tailwise.tabular.constrained.problem import ConstrainedProblem, CostRange
-from tailwise.tabular.lattice import MAX_UNITS, Lattice, exact_lattice, finest_step
+from tailwise.tabular.lattice import MAX_UNITS, Lattice, finest_step, strict_lattice
 from tailwise.tabular.policy import Account, Ledger
 
 # With rounded costs, even cells reach at most this many times as far as the limit. Beyond that they would be wasted,
@@ -82,12 +82,8 @@ class _Need:
         return max(caps)
 
     def exact_account(self) -> Account | None:
-        costs = np.unique(self.costs)
-        lattice = exact_lattice(costs, self.problem.horizon, self.problem.discount)
-        # Each cost must fit to its own size: beside a huge penalty, an ordinary cost would pass for noise.
-        if lattice is None or not np.allclose(lattice.units(costs, 0) * lattice.step, costs, rtol=1e-12, atol=0):
-            return None
-        return self._account(lattice, 0, self.cap(self.span.low))
+        lattice = strict_lattice(np.unique(self.costs), self.problem.horizon, self.problem.discount)
+        return self._account(lattice, 0, self.cap(self.span.low)) if lattice else None
 
     def rounded_account(self, cells: int, rounding: int) -> Account:
         span, horizon = self.span, self.problem.horizon

@@ -12,7 +12,7 @@ and no policy whose risk is at least d has a mean above (B_w − w·d) / (1 − 
 
 import math
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -21,27 +21,24 @@ from tailwise.errors import TailwiseError
 from tailwise.risk import Limit, Objective, Steps
 from tailwise.tabular.constrained.attempt import Settings
 from tailwise.tabular.constrained.infeasible import InfeasibleError, LeastRisk
+from tailwise.tabular.constrained.problem import ConstrainedProblem
 from tailwise.tabular.evaluation import LimitReport, evaluate
 from tailwise.tabular.evaluation.binding import as_gains
-from tailwise.tabular.model import Model
-from tailwise.tabular.planning.planner import PlanOptions, plan
+from tailwise.tabular.options import PlanOptions
+from tailwise.tabular.planning.planner import plan
 from tailwise.tabular.policy import Policy, RescaledBudget
-from tailwise.tabular.result import Plan
+from tailwise.tabular.result import Plan, best_of
 
 # The search over blends ends after this many, or within this share of the best mean.
 _BISECTIONS, _CLOSE = 6, 3e-3
 
 
-@dataclass(frozen=True, eq=False)
 class Planner:
     """Answers one problem with limits by plans that have none."""
 
-    model: Model
-    horizon: float
-    limits: tuple[Limit, ...]
-    objective: Objective
-    discount: float
-    settings: Settings
+    def __init__(self, problem: ConstrainedProblem, settings: Settings) -> None:
+        self.model, self.horizon, self.discount = problem.model, problem.horizon, problem.discount
+        self.limits, self.objective, self.settings = problem.limits, problem.objective, settings
 
     @cached_property
     def least(self) -> tuple[LeastRisk, ...]:
@@ -76,8 +73,7 @@ class Planner:
                 upper = min(upper, greatest)
             judged = (self._judged(found.policy, limit, risk) for found, risk in candidates)
             plans.append(next(filter(None, judged), None))
-        best = max(filter(None, plans), key=lambda found: sign * found.value, default=None)
-        return best and replace(best, bound=sign * max(upper, sign * best.value))
+        return best_of(*plans, ceiling=upper) if any(plans) else None
 
     @cached_property
     def _safest(self) -> dict[Limit, Plan]:
@@ -152,7 +148,7 @@ class Planner:
             policy=policy,
             model=self.model,
             value=value,
-            bound=value,
+            bound=self.objective.direction * math.inf,
             mean=flip * result.mean,
             reports=reports,
             method=self.settings.method,

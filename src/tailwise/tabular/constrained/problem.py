@@ -1,21 +1,18 @@
 """A model under limits on risk."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from tailwise.arrays import Floats
-from tailwise.checks import check_discount
-from tailwise.errors import TooLargeError
 from tailwise.risk import Limit, Objective, Steps
 from tailwise.tabular.constrained.criterion import Criterion
 from tailwise.tabular.evaluation.binding import signal_of
 from tailwise.tabular.evaluation.exact import ROUNDING
 from tailwise.tabular.model import Model
 
-MAX_STEPS = 20_000
 # Floating-point error is forgiven up to this share of the bound.
 _FORGIVEN = 1e-10
 
@@ -38,6 +35,7 @@ class ConstrainedProblem:
     """The best `objective` within `limits`. Step h, from 0, counts discount^h times, for reward and costs.
 
     Attributes:
+        horizon: the steps; `math.inf` until `unending.py` has cut the problem.
         reached: a value of the objective that some policy within the limits reaches. With it, the objective is the last
             of the `criteria`, and needs a memory no longer than a limit at that value does. Without it, the mean of the
             objective's signal is optimised.
@@ -53,14 +51,6 @@ class ConstrainedProblem:
     reached: float | None = None
     readable: bool = False
     relaxed: Model | None = None
-
-    def __post_init__(self) -> None:
-        self.model.check_horizon(self.horizon)
-        check_discount(self.discount)
-        if self.horizon > MAX_STEPS:
-            raise TooLargeError(f"Limits on risk cover at most {MAX_STEPS:,} steps. Shorten the horizon.")
-        for signal in (self.objective.signal, *(criterion.limit.signal for criterion in self.criteria)):
-            signal_of(self.model, signal)
 
     def with_means(self, indices: Sequence[int]) -> "ConstrainedProblem":
         """The problem with the mean in place of the measure of these criteria. No convex risk is below the mean."""
@@ -97,6 +87,15 @@ class ConstrainedProblem:
     @cached_property
     def bounds(self) -> Floats:
         return np.array([criterion.bound for criterion in self.criteria])
+
+    @property
+    def rooms(self) -> Floats:
+        """How far each bound is from the least risk that luck allows."""
+        return np.abs(self.bounds - self.extremes[:, 0])
+
+    def risks(self, values: Iterable[float]) -> Floats:
+        """A value of each criterion's own measure, in the units of its disutility."""
+        return np.array([criterion.risk(value) for criterion, value in zip(self.criteria, values, strict=True)])
 
     @cached_property
     def ranges(self) -> tuple[CostRange, ...]:

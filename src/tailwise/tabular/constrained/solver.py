@@ -1,13 +1,13 @@
 """The best policy that keeps limits on risk."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, TypedDict
+from typing import Any, TypedDict, Unpack
 
 from tailwise.checks import check_discount
 from tailwise.errors import TailwiseError, TooLargeError
-from tailwise.risk import Limit, LimitLike, Mean, Measure, Objective, VaR, as_limits
+from tailwise.risk import LimitLike, Measure, Objective, VaR, as_limits
 from tailwise.tabular.constrained.attempt import EXACT_TOLERANCE, Attempt, Candidate, Settings, better
 from tailwise.tabular.constrained.criterion import refuse_unsolved, without_var
 from tailwise.tabular.constrained.graph import TooManyTotalsError, check_size
@@ -15,12 +15,13 @@ from tailwise.tabular.constrained.infeasible import AttemptType, InfeasibleError
 from tailwise.tabular.constrained.ledger import accounts_of
 from tailwise.tabular.constrained.planned import Planner
 from tailwise.tabular.constrained.problem import ConstrainedProblem
-from tailwise.tabular.constrained.srcpo import ITERATIONS, History
+from tailwise.tabular.constrained.srcpo import History
 from tailwise.tabular.constrained.unending import solve_unending
 from tailwise.tabular.evaluation import evaluate
+from tailwise.tabular.evaluation.binding import signal_of
 from tailwise.tabular.final import Final, with_final
 from tailwise.tabular.model import Model
-from tailwise.tabular.result import Plan
+from tailwise.tabular.result import Plan, best_of
 
 # Where rounding leaves a gap above this share, a policy with no memory is tried too.
 _COARSE = 0.005
@@ -64,12 +65,7 @@ def constrain(
     minimise: str | None = None,
     final: "Final | None" = None,
     discount: float = 1.0,
-    method: str = "lp",
-    tolerance: float | None = None,
-    effort: float = 1.0,
-    cells: int | None = None,
-    iterations: int = ITERATIONS,
-    readable: bool = False,
+    **options: Unpack[SolverOptions],
 ) -> Plan:
     """The best policy that keeps `limits`. Raises `InfeasibleError` if none is found.
 
@@ -79,40 +75,39 @@ def constrain(
         objective: a measure of the total reward, or of the cost that `minimise` names.
         final: a payoff on the state in which an episode ends, added to that reward or cost, as in `plan`.
         discount: step h, from 0, counts discount^h times, for the reward and for every cost.
-        method: "lp", the exact solver, or "srcpo".
+
+    Options:
+        method: "lp", the exact solver and the default, or "srcpo".
         tolerance: the search stops within this share of the optimum. By default 1e-9, or 1e-4 where a spectrum is
             smooth or costs are rounded.
         effort: the search also stops after this much work; 1 is about ten seconds. `bound` then shows the gap.
         cells: how finely a cost with no small lattice is remembered. By default, as finely as is quick.
-        iterations: SRCPO's.
+        iterations: SRCPO's (300).
         readable: make sure that the policy can be saved as a table, even if its memory is then coarser or larger.
     """
-    settings = Settings(method, tolerance, effort, cells, iterations, readable)
-    checked, goal = as_limits(limits), Objective(objective, minimise)
+    settings, checked, goal = Settings(**options), as_limits(limits), Objective(objective, minimise)
     if final is not None:
         model = with_final(model, horizon, final, discount=discount, signal=goal.signal)
     refuse_unsolved(goal, checked)
     check_discount(discount)
-
-    def on_graph(settings: Settings) -> Plan:
-        def finite(over: Model, under: Model | None, steps: Any) -> Plan:
-            return solve(over, steps, checked, goal, discount, settings, relaxed=under)
-
-        if horizon == math.inf:
-            return solve_unending(model, checked, goal, float(discount), finite)
-        return finite(model, None, horizon)
-
-    if method == "srcpo":
-        return on_graph(settings)
-    return _with_planner(on_graph, Planner(model, horizon, checked, goal, discount, settings))
+    steps: Any = horizon
+    problem = ConstrainedProblem(model, steps, checked, float(discount), goal)
+    return _on_graph(problem, settings) if settings.method == "srcpo" else _with_planner(problem, settings)
 
 
-def _with_planner(on_graph: Callable[[Settings], Plan], planner: Planner) -> Plan:
-    """The plan `on_graph`; and where that is too coarse or too large, the better of it and the planner's."""
+def _on_graph(problem: ConstrainedProblem, settings: Settings) -> Plan:
+    if problem.horizon == math.inf:
+        return solve_unending(problem, lambda cut: solve(cut, settings))
+    return solve(problem, settings)
+
+
+def _with_planner(problem: ConstrainedProblem, settings: Settings) -> Plan:
+    """The plan `_on_graph`; and where that is too coarse or too large, the better of it and the planner's."""
+    planner = Planner(problem, settings)
     try:
-        first = on_graph(replace(planner.settings, hasty=True))
+        first = _on_graph(problem, replace(settings, hasty=True))
     except TooLargeError:
-        if planner.settings.cells is not None or not planner.trades_off or (planned := planner.best()) is None:
+        if settings.cells is not None or not planner.trades_off or (planned := planner.best()) is None:
             raise
         return planned
     except _TooCoarseError:
@@ -120,47 +115,30 @@ def _with_planner(on_graph: Callable[[Settings], Plan], planner: Planner) -> Pla
         if planned is not None and not _is_wide(planned):
             return planned
         try:
-            return _better(
-                on_graph(replace(planner.settings, share=1.0 if planner.settings.cells else _FINER_SHARE)), planned
-            )
+            finer = replace(settings, share=1.0 if settings.cells else _FINER_SHARE)
+            return best_of(_on_graph(problem, finer), planned)
         except (InfeasibleError, TooLargeError) as error:
             if planned is not None:
                 return planned
             if planner.least and not (isinstance(error, InfeasibleError) and error.proved):
                 raise InfeasibleError.of(planner.least) from error
             raise
-    return _better(first, planner.best()) if first.rounded and _is_wide(first) and planner.trades_off else first
+    return best_of(first, planner.best()) if first.rounded and _is_wide(first) and planner.trades_off else first
 
 
 def _is_wide(plan: Plan) -> bool:
     return abs(plan.bound - plan.value) > _COARSE * abs(plan.bound)
 
 
-def _better(plan: Plan, other: Plan | None) -> Plan:
-    """The better policy, with the tighter bound."""
-    if other is None:
-        return plan
-    sign = plan.objective.direction
-    best = other if sign * other.value > sign * plan.value else plan
-    return replace(best, bound=sign * max(min(sign * plan.bound, sign * other.bound), sign * best.value))
-
-
-def solve(
-    model: Model,
-    horizon: int,
-    limits: tuple[Limit, ...],
-    objective: Objective,
-    discount: float,
-    settings: Settings,
-    attempt: AttemptType = Attempt,
-    relaxed: Model | None = None,
-) -> Plan:
+def solve(problem: ConstrainedProblem, settings: Settings, attempt: AttemptType = Attempt) -> Plan:
     """`constrain`, where `attempt` says how a policy is found and its risks are made sure of."""
+    model, limits, objective = problem.model, problem.limits, problem.objective
     refuse_unsolved(objective, limits)
-    plain = tuple(map(without_var, limits))
-    problem = ConstrainedProblem(model, horizon, plain, float(discount), objective, None, settings.readable, relaxed)
+    problem = replace(problem, limits=tuple(map(without_var, limits)), readable=settings.readable)
+    for signal in (objective.signal, *(criterion.limit.signal for criterion in problem.criteria)):
+        signal_of(model, signal)  # refuses a column that the problem lacks
     check_size(problem)
-    if objective.measure == Mean() or objective.tau == 1:
+    if objective.tau == 1:
         found, answer = _within_limits(problem, settings, attempt)
         value, bound = objective.sign * found.gain, objective.sign * max(answer.upper, found.gain)
     else:
@@ -238,11 +216,8 @@ def _search(problem: ConstrainedProblem, settings: Settings, attempt: AttemptTyp
     (found, upper), rounded, coarse = first.by_search(), first.rounded, first.coarse
     del first  # its graph may be large
     gap = math.inf if found is None else upper - found.score
-    if (
-        (means := [index for index in rounded if index in forgettable])
-        and -math.inf < upper
-        and gap > _COARSE * abs(upper)
-    ):
+    means = [index for index in rounded if index in forgettable]
+    if means and -math.inf < upper and gap > _COARSE * abs(upper):
         # Many steps of small costs blur a coarse memory, and are also where a policy gains least by having one.
         plain, bound = Attempt(problem, replace(settings, effort=_SIDE_EFFORT * settings.effort), means).by_search()
         found, upper = better(found, plain), min(upper, bound)

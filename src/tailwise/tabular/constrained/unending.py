@@ -11,29 +11,29 @@ lot, and the policy makes sure that almost no episode is cut.
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from tailwise.arrays import Floats, Ints, offsets_of, spans
+from tailwise.arrays import Floats, Ints
 from tailwise.errors import TailwiseError, TooLargeError
 from tailwise.risk import Chance, Limit, Mean, Objective, Steps, VaR
 from tailwise.tabular.constrained.criterion import Criterion, without_var
 from tailwise.tabular.constrained.infeasible import InfeasibleError
+from tailwise.tabular.constrained.problem import ConstrainedProblem
 from tailwise.tabular.evaluation import evaluate
-from tailwise.tabular.evaluation.binding import signal_of
+from tailwise.tabular.evaluation.binding import as_gains, signal_of
 from tailwise.tabular.final import pay_on_ending
 from tailwise.tabular.lattice import exact_lattice
 from tailwise.tabular.model import Model
 from tailwise.tabular.policy import Policy, RangeTable
 from tailwise.tabular.result import Plan
-from tailwise.tabular.stationary.cuts import mean_rule
+from tailwise.tabular.stationary.cuts import may_enter, mean_rule
 from tailwise.tabular.stationary.mean import chain_mean
 from tailwise.tabular.stationary.process import Process
 
-# (the model that overcharges at the cut, the one that undercharges, the steps) -> a plan
-FiniteSolver = Callable[[Model, Model | None, int], Plan]
+FiniteSolver = Callable[[ConstrainedProblem], Plan]
 
 # With a discount, the weight that the steps after the cut may have: for means alone, and where totals are remembered.
 _MEAN_WEIGHT, _WEIGHT = 1e-6, 1e-4
@@ -45,18 +45,18 @@ _UNFINISHED, _WORTH_DOUBLING, _DOUBLINGS = 1e-9, 1e-4, 5
 _HURRY = 1e-3
 
 
-def solve_unending(
-    model: Model, limits: tuple[Limit, ...], objective: Objective, discount: float, solver: FiniteSolver
-) -> Plan:
+def solve_unending(problem: ConstrainedProblem, solver: FiniteSolver) -> Plan:
     """The plan with no horizon, from a `solver` that needs one."""
-    ending = _with_endings(model, discount)
-    if (longest := _longest_episode(ending)) is not None:
-        whole = solver(ending, None, longest)
-        return replace(whole, policy=replace(whole.policy, horizon=None), model=model)
-    for goal in (objective, *(limit.objective for limit in limits)):
+    model, objective, discount = problem.model, problem.objective, problem.discount
+    # An episode ends once nothing can be paid again.
+    live = Process.of(model, discount).may_meet(np.any([model.reward, *model.costs.values()], axis=0))
+    problem = replace(problem, model=replace(model, terminal=model.terminal | ~live[model.next_state]))
+    if (longest := _longest_episode(problem.model)) is not None:
+        return replace(solver(replace(problem, horizon=longest)).with_policy(horizon=None), model=model)
+    for goal in (objective, *(limit.objective for limit in problem.limits)):
         if discount == 1 and not isinstance(goal.measure, Steps | Chance | VaR):
             raise TailwiseError(f"Under limits, {goal.measure} needs a horizon or a discount, since episodes can loop.")
-    after = _AfterCut.of(ending, limits, objective, discount)
+    after = _AfterCut(problem)
     best, failure, steps = None, None, after.first_cut
     for _ in range(_DOUBLINGS if discount == 1 else 1):
         try:
@@ -80,15 +80,6 @@ def solve_unending(
     if best is None:
         raise failure or TooLargeError("Episodes last too long to solve with no horizon. Give one, or a discount.")
     return replace(best, model=model)
-
-
-def _with_endings(model: Model, discount: float) -> Model:
-    """`model`, where an episode ends once nothing can be paid again."""
-    process = Process.of(model, discount)
-    paying = np.any([model.reward, *model.costs.values()], axis=0)
-    sources = np.unique(process.outcome_state[: len(paying)][paying])
-    idle = process.leading_to(sources, np.ones(len(process.origin), np.bool_))[1] < 0
-    return replace(model, terminal=model.terminal | idle[model.next_state])
 
 
 def _longest_episode(model: Model) -> int | None:
@@ -146,43 +137,31 @@ def continued(policy: Policy, model: Model, actions: Ints) -> Policy:
     return replace(policy, table=table, horizon=None)
 
 
-@dataclass(frozen=True, eq=False)
 class _AfterCut:
     """What can follow a cut. `model` offers only the actions after which an episode can still be sure to end."""
 
-    model: Model
-    limits: tuple[Limit, ...]
-    objective: Objective
-    discount: float
-    actions: Ints  # the rule
-    chain: Process  # its Markov chain, whose reward is each outcome's position in the model
-    first_cut: int
-
-    @classmethod
-    def of(cls, model: Model, limits: tuple[Limit, ...], objective: Objective, discount: float) -> "_AfterCut":
-        actions, steps = frugal_rule(model, [limit.signal for limit in limits], discount)
-        state, trapped = model.pair_keys[:, 1], actions < 0
-        risky = np.logical_or.reduceat(trapped[model.next_state] & ~model.terminal, model.pair_offsets[:-1])
-        model = _with_pairs(model, np.flatnonzero(~risky | trapped[state]))
-        state, whole = model.pair_keys[:, 1], Process.of(model, discount)
-        whole = whole.paying(np.arange(len(whole.reward), dtype=np.float64))
-        chain = whole.rebuilt(
-            whole.positions(np.flatnonzero(~trapped)), np.flatnonzero(model.pair_action == actions[state])
-        )
+    def __init__(self, problem: ConstrainedProblem) -> None:
+        model, limits, objective, discount = problem.model, problem.limits, problem.objective, problem.discount
+        self.problem, self.discount = problem, discount
+        self.actions, steps = frugal_rule(model, [limit.signal for limit in limits], discount)
+        trapped = self.actions < 0
+        offered = ~may_enter(model, trapped) | trapped[model.pair_keys[:, 1]]
+        self.model = model = model.with_pairs(np.flatnonzero(offered))
+        # The rule's Markov chain, whose reward is each outcome's position in the model.
+        whole = Process.of(replace(model, reward=np.arange(len(model.reward), dtype=np.float64)), discount)
+        self.chain = whole.only(np.flatnonzero(model.pair_action == self.actions[model.pair_keys[:, 1]]))
         if discount < 1:
-            only_means = {objective.measure, *(limit.measure for limit in limits)} == {Mean()}
-            steps = discounted_cut(limits, partial(signal_of, model), discount, _MEAN_WEIGHT if only_means else _WEIGHT)
+            weight = _MEAN_WEIGHT if {objective.measure, *(limit.measure for limit in limits)} == {Mean()} else _WEIGHT
+            self.first_cut = discounted_cut(limits, partial(signal_of, model), discount, weight)
         else:
-            gains = objective.sign * signal_of(model, objective.signal)
-            steps = max(steps, mean_rule(replace(model, reward=gains), discount, _UNFINISHED).steps)
-        return cls(model, limits, objective, discount, actions, chain, steps)
+            self.first_cut = max(steps, mean_rule(as_gains(model, objective.signal), discount, _UNFINISHED).steps)
 
     def plan(self, steps: int, solver: FiniteSolver) -> Plan | None:
         """The plan with a cut after `steps`; None if its objective shows that too many episodes were cut."""
-        model, objective = self.model, self.objective
+        model, objective = self.model, self.problem.objective
         usual = steps * float(np.abs(signal_of(model, objective.signal)).max())
         goals = [
-            *map(without_var, self.limits),
+            *map(without_var, self.problem.limits),
             Limit(objective.signal, objective.measure, 1 if isinstance(objective.measure, Chance) else usual),
         ]
         by_signal = {
@@ -193,13 +172,9 @@ class _AfterCut:
             paying_at_cut(model, steps, {signal: pair[side] for signal, pair in ends.items()}, self.discount)
             for side in (0, 1)
         )
-        plan = solver(over, under, steps)
-        if (
-            self.discount == 1
-            and objective.tau != 1
-            and isinstance(objective.measure, Steps)
-            and abs(plan.value) > usual
-        ):
+        plan = solver(replace(self.problem, model=over, relaxed=under, horizon=steps))
+        is_tail = objective.tau != 1 and isinstance(objective.measure, Steps)
+        if self.discount == 1 and is_tail and abs(plan.value) > usual:
             return None
         best_ends = evaluate(plan.policy, under).reports
         reports = tuple(
@@ -215,17 +190,14 @@ class _AfterCut:
         sign, discount, chain = criteria[0].sign, self.discount, self.chain
         costs = sign * signal_of(self.model, criteria[0].limit.signal)
         on_chain, ruled = costs[chain.reward.astype(np.int64)], self.actions >= 0
-        over, convex = (
-            np.zeros(len(ruled)),
-            all(criterion.is_spectral or criterion.limit.measure.convex for criterion in criteria),
-        )
+        over = np.zeros(len(ruled))
         # A charge of this much takes a total past every threshold of a policy within the limits.
         far = max(
             (abs(criterion.level) + steps * np.abs(costs).max())
             / criterion.spectrum.tail_weight(1 - max(getattr(criterion.spectrum, "breaks", ()), default=0))
             for criterion in criteria
         )
-        if convex:
+        if all(criterion.limit.measure.convex for criterion in criteria):
             under = -mean_rule(replace(self.model, reward=-costs), discount, 0.5).values
             under[np.isinf(under)] = 0.0  # in states that are never reached
         else:
@@ -235,29 +207,11 @@ class _AfterCut:
         if all(criterion.limit.measure == Mean() for criterion in criteria):
             over[ruled] = chain_mean(chain, on_chain)
             return sign * over, sign * under
-        exposed = (
-            chain.leading_to(np.unique(chain.outcome_state[on_chain > 0]), np.ones(chain.count, np.bool_))[1][:-1] >= 0
-        )
         worst = (
             on_chain.max() / (1 - discount) if discount < 1 else 2 * far + chain_mean(chain, np.maximum(on_chain, 0))
         )
-        over[ruled] = np.where(exposed, worst, 0.0)
+        over[ruled] = np.where(chain.may_meet(on_chain > 0), worst, 0.0)
         if discount == 1 and (lattice := exact_lattice(np.unique(costs), steps, discount)):
-            over, under = (
-                np.ceil(over / lattice.step) * lattice.step,
-                np.floor(under / lattice.step + 1e-9) * lattice.step,
-            )
+            over = np.ceil(over / lattice.step) * lattice.step
+            under = np.floor(under / lattice.step + 1e-9) * lattice.step
         return sign * over, sign * under
-
-
-def _with_pairs(model: Model, pairs: Ints) -> Model:
-    counts = np.diff(model.pair_offsets)[pairs]
-    kept = spans(model.pair_offsets[pairs], counts)
-    return replace(
-        model,
-        state_offsets=np.searchsorted(pairs, model.state_offsets),
-        pair_action=model.pair_action[pairs],
-        pair_offsets=offsets_of(counts),
-        costs={name: cost[kept] for name, cost in model.costs.items()},
-        **{name: getattr(model, name)[kept] for name in ("next_state", "probability", "reward", "terminal")},
-    )

@@ -6,12 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from tailwise.arrays import Bools, Floats, Ints, owners
+from tailwise.arrays import Bools, Floats, Ints, owners, spans
+from tailwise.checks import check_discount, require_memory
 from tailwise.errors import TailwiseError
-from tailwise.risk import REWARD
+from tailwise.risk import REWARD, Objective
 from tailwise.tabular.model import Model
 from tailwise.tabular.names import positions, suggest
 from tailwise.tabular.policy import NO_ACTION, Actions, Policy
+from tailwise.tabular.policy.rules import Rule, as_policy
+
+ADVICE = "Shorten the horizon, let the policy remember its totals more coarsely, or sample with rollouts."
 
 
 def signal_of(model: Model, signal: str) -> Floats:
@@ -64,6 +68,14 @@ class Binding:
             self._refuse(step, int(states[np.argmin(counts)]), NO_ACTION)
         return node, self.pairs(step, states[node], action), chance
 
+    def edges(self, step: int, states: Ints, memories: Ints) -> tuple[Ints, Ints, Floats]:
+        """As `choose`, for each outcome that may follow."""
+        model, (node, pairs, chance) = self._model, self.choose(step, states, memories)
+        counts = model.pair_offsets[pairs + 1] - model.pair_offsets[pairs]
+        require_memory(150.0 * counts.sum(), f"Evaluating step {step + 1} of this policy", ADVICE)
+        outcome = spans(model.pair_offsets[pairs], counts)
+        return np.repeat(node, counts), outcome, np.repeat(chance, counts) * model.probability[outcome]
+
     def pairs(self, step: int, states: Ints, actions: Actions) -> Ints:
         """The model's pair for each of the policy's actions; −1 where the episode has ended."""
         pairs = self._find(step if self._model.layers > 1 else 0, states, self._model_action[actions])
@@ -113,8 +125,19 @@ class Binding:
         return np.where((self._pair_codes[pairs] == codes) & (state >= 0) & (action >= 0), pairs, -1)
 
 
-def steps_for(policy: Policy, model: Model, horizon: float | None) -> Any:
-    """The horizon to run the policy for, a whole number or `math.inf`: by default, its own."""
+def resolve(
+    rule: Policy | Rule,
+    model: Model,
+    horizon: float | None,
+    discount: float | None,
+    minimise: str | None,
+    other_rewards: bool,
+) -> tuple[Policy, Any, float, str]:
+    """Check the arguments of `evaluate`. Gives the policy, and the horizon, discount and signal: by default its own."""
+    policy = as_policy(rule, model.states, model.actions)
+    check_discount(discount := policy.discount if discount is None else discount)
+    if not other_rewards:
+        Binding(policy, model).check_rewards()
     if horizon is None and policy.horizon is None and policy.objective is None:
         raise TailwiseError(
             "This rule has no horizon of its own. Give the steps in an episode, or inf, with --horizon."
@@ -125,4 +148,4 @@ def steps_for(policy: Policy, model: Model, horizon: float | None) -> Any:
     # A rule from a table may leave out the last steps, if no episode gets there.
     if steps > (policy.horizon or steps) and policy.start is not None:
         raise TailwiseError(f"The policy covers {policy.horizon} steps, so the horizon cannot be {steps}.")
-    return steps
+    return policy, steps, discount, minimise or (policy.objective or Objective()).signal

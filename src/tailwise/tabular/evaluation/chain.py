@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tailwise.arrays import Floats, Ints, offsets_of, spans
+from tailwise.arrays import Floats, Ints, offsets_of
 from tailwise.checks import require_memory
 from tailwise.progress import progress
 from tailwise.tabular.evaluation.atoms import Atoms, Edges, Strips, carry, carry_exactly, carry_strips, strip_ranges
-from tailwise.tabular.evaluation.binding import Binding, endings, signal_of
+from tailwise.tabular.evaluation.binding import ADVICE, Binding, endings, signal_of
 from tailwise.tabular.evaluation.totals import Distribution, Merge, Propagation, Totals, start_groups
-from tailwise.tabular.lattice import exact_lattice
+from tailwise.tabular.lattice import strict_lattice
 from tailwise.tabular.model import Model
 from tailwise.tabular.policy import Policy
 
@@ -22,7 +22,6 @@ _STRIP_MOVES, _EXACT_MOVES, _MERGING_MOVES = 2e10, 3e5, 3e7
 _STRIP_CELLS, _MIN_CELLS, _MAX_CELLS, _ALL_CELLS = 1e8, 16, 8192, 1_000_000
 # A pass that merges may be repeated with up to this many times the work.
 MOST_EFFORT = 8
-_ADVICE = "Shorten the horizon, let the policy remember its totals more coarsely, or sample with rollouts."
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,11 +47,7 @@ def walk(policy: Policy, model: Model, horizon: int, start: tuple[Ints, Floats] 
     moves = None
     for h in range(horizon):
         if moves is None or h + 1 == horizon:
-            node, pairs, chance = binding.choose(h, states, memories)
-            counts = model.pair_offsets[pairs + 1] - model.pair_offsets[pairs]
-            require_memory(150.0 * counts.sum(), f"Evaluating step {h + 1} of this policy", _ADVICE)
-            node, outcome = np.repeat(node, counts), spans(model.pair_offsets[pairs], counts)
-            chance = np.repeat(chance, counts) * model.probability[outcome]
+            node, outcome, chance = binding.edges(h, states, memories)
             going = ~model.terminal[outcome] & (h + 1 < horizon)
             onward = outcome[going]
             values, ranks = _distinct(policy.memory.advance(memories[node[going]], observed[onward], h))
@@ -94,9 +89,8 @@ class _Carrier:
         starts, values = np.append(0, np.arange(len(start) + 1)), np.unique(paid)
         # Until some atoms are merged, all ways of merging share them.
         self._atoms = {Merge.MEAN: Atoms(starts, np.zeros(len(start)), start)}
-        self._strips, lattice = None, exact_lattice(values, horizon, discount)
-        # Each value must fit to its own size: beside a huge penalty, an ordinary one would pass for noise.
-        if lattice and np.allclose(lattice.units(values, 0) * lattice.step, values, rtol=1e-12, atol=0):
+        self._strips = None
+        if lattice := strict_lattice(values, horizon, discount):
             self._strips, self._step = Strips(starts, np.zeros(len(start) + 1, np.int64), start), lattice.step
         sizes = np.abs(paid[paid != 0]) if paid.any() else np.ones(1)
         self._usual_total = float(np.quantile(sizes, 0.25, method="lower") * np.sum(discount ** np.arange(horizon)))
@@ -132,11 +126,11 @@ class _Carrier:
         units = np.rint(edges.paid / self._step).astype(np.int64)
         lowest, lengths = strip_ranges(strips.starts, strips.lowest, edges, units)
         cells = float(lengths.sum(dtype=float))
-        # Strips that are nearly empty are not worth their room.
+        # Strips that are nearly empty, with over a thousand cells for each move, are not worth their room.
         room = min(_STRIP_CELLS, _STRIP_MOVES / self._horizon / 4, 1000.0 * len(units) * len(strips.masses))
         if cells > room or self._work(strips.starts, edges) > _STRIP_MOVES:
             return False
-        require_memory(8 * cells, "Evaluating this policy", _ADVICE)
+        require_memory(8 * cells, "Evaluating this policy", ADVICE)
         self._strips = Strips(offsets_of(lengths), lowest, np.zeros(int(cells)))
         carry_strips(strips, edges, units, self._strips)
         return True

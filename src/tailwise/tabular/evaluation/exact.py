@@ -6,16 +6,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from tailwise.arrays import Floats
-from tailwise.checks import check_discount
 from tailwise.risk import REWARD, Chance, Limit, LimitLike, Measure, Objective, Steps, Worst, as_limits
-from tailwise.tabular.evaluation.binding import Binding, endings, steps_for
+from tailwise.tabular.evaluation.binding import endings, resolve
 from tailwise.tabular.evaluation.chain import MOST_EFFORT, follow_chain
 from tailwise.tabular.evaluation.flow import push_forward
 from tailwise.tabular.evaluation.totals import Distribution, Totals, merges_for
-from tailwise.tabular.evaluation.unending import follow_unending
 from tailwise.tabular.model import Model
 from tailwise.tabular.policy import Budget, Policy, RescaledBudget, WindowTable
-from tailwise.tabular.policy.rules import Rule, as_policy
+from tailwise.tabular.policy.rules import Rule
 
 # A risk may pass its bound by this share of the costs' size, which is what floating-point sums leave.
 ROUNDING = 1e-12
@@ -82,17 +80,20 @@ class Evaluation:
         self.signal, self.limits = signal, limits
         self._totals: dict[tuple[str, bool], Totals] = {}
         self._effort: dict[tuple[str, bool], float] = {}
+        self._bounds: dict[Objective, tuple[float, float]] = {}
         self._propagate([limit.signal for limit in limits if limit.measure.convex] or [signal], True)
 
     def _propagate(self, signals: Sequence[str], convex: bool, effort: float = 1.0) -> None:
         policy, memory = self.policy, self.policy.memory
         own = (
-            type(memory) is Budget
+            self.horizon < math.inf
+            and type(memory) is Budget
             and isinstance(policy.table, WindowTable)
             and (tuple(signals), self.discount) == (memory.signals, memory.lattice.discount)
         )
-        own = own and self.horizon < math.inf
         if self.horizon == math.inf or isinstance(memory, RescaledBudget):
+            from tailwise.tabular.evaluation.unending import follow_unending
+
             found = follow_unending(policy, self.model, self.horizon, self.discount, signals, merges_for(convex))
         elif own:
             found = push_forward(policy, self.model, self.horizon)
@@ -135,17 +136,19 @@ class Evaluation:
     def bounds(self, measure: Measure | str, signal: str | None = None) -> tuple[float, float]:
         """The least and the greatest that the measure may be. For a per-start policy, its mean over the starts."""
         objective = Objective(measure, signal or self.signal)
-        totals, key = (
-            self.totals(objective.signal, convex=(convex := objective.measure.convex)),
-            (objective.signal, convex),
-        )
+        if objective not in self._bounds:
+            self._bounds[objective] = self._narrowed(objective)
+        return self._bounds[objective]
+
+    def _narrowed(self, objective: Objective) -> tuple[float, float]:
+        convex = objective.measure.convex
+        totals, key = self.totals(objective.signal, convex=convex), (objective.signal, convex)
         low, high = totals.bounds(objective)
         size = max(abs(low), abs(high), 0.0 if isinstance(objective.measure, Chance) else totals.spread / 100)
         if high - low > _TOLERANCE * size:
             # The gap falls with the square of the cells' width for a convex measure, and else with the width.
-            effort = min(
-                1.5 * self._effort[key] * ((high - low) / (_TOLERANCE * size)) ** (0.5 if convex else 1), MOST_EFFORT
-            )
+            needed = ((high - low) / (_TOLERANCE * size)) ** (0.5 if convex else 1)
+            effort = min(1.5 * self._effort[key] * needed, MOST_EFFORT)
             if effort > self._effort[key]:
                 self._propagate([objective.signal], convex, effort)
         return self._totals[key].bounds(objective)
@@ -206,10 +209,6 @@ def evaluate(
         minimise: the cost that the results speak of, in place of the reward.
         other_rewards: allow rewards other than those planned for. Other probabilities are always allowed.
     """
-    policy = as_policy(policy, model.states, model.actions)
-    check_discount(discount := policy.discount if discount is None else discount)
-    if not other_rewards:
-        Binding(policy, model).check_rewards()
-    signal = minimise or (policy.objective or Objective()).signal
+    policy, steps, discount, signal = resolve(policy, model, horizon, discount, minimise, other_rewards)
     checked = policy.limits if limits is None else as_limits(limits, least=0)
-    return Evaluation(policy, model, steps_for(policy, model, horizon), discount, signal, checked)
+    return Evaluation(policy, model, steps, discount, signal, checked)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tailwise.arrays import Ints, offsets_of, spans
+from tailwise.arrays import Ints, offsets_of
 from tailwise.tabular.evaluation.binding import Binding, as_gains
 from tailwise.tabular.model import Model
 from tailwise.tabular.policy import Budget, Ledger, Policy
@@ -24,14 +24,12 @@ def product_chain(policy: Policy, model: Model) -> Model | None:
     seen, parts = set(first.tolist()), []
     while len(frontier):
         memories, states = np.divmod(frontier, count)
-        node, pairs, chance = binding.choose(0, states, memories)
-        lengths = model.pair_offsets[pairs + 1] - model.pair_offsets[pairs]
-        outcome, node = spans(model.pair_offsets[pairs], lengths), np.repeat(node, lengths)
+        node, outcome, chance = binding.edges(0, states, memories)
         after = np.clip(policy.memory.advance(memories[node], observed[outcome], 0), *span)
         if (room := room - len(outcome) - _STEP_WORK) < 0:
             return None
         target = np.where(model.terminal[outcome], first[0], after * count + model.next_state[outcome])
-        parts.append((frontier[node], target, outcome, np.repeat(chance, lengths) * model.probability[outcome]))
+        parts.append((frontier[node], target, outcome, chance))
         frontier = np.array([key for key in np.unique(target).tolist() if key not in seen], np.int64)
         seen.update(frontier.tolist())
     source, target, outcome, chance = map(np.concatenate, zip(*parts, strict=True))

@@ -8,17 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from tailwise.arrays import Floats, Ints, group_offsets
-from tailwise.checks import MAX_HORIZON, check_discount, require_memory
+from tailwise.checks import MAX_HORIZON, require_memory
 from tailwise.compiled import kernel
 from tailwise.errors import TailwiseError
 from tailwise.progress import progress
-from tailwise.risk import Objective
-from tailwise.tabular.evaluation.binding import Binding, endings, signal_of, steps_for
+from tailwise.tabular.evaluation.binding import Binding, endings, resolve, signal_of
 from tailwise.tabular.model import Model
 from tailwise.tabular.policy import Policy
-from tailwise.tabular.policy.rules import Rule, as_policy
-from tailwise.tabular.stationary.cuts import cut
-from tailwise.tabular.stationary.process import check_timeless
+from tailwise.tabular.policy.rules import Rule
 
 # With no horizon: the share of the largest discounted total that is left out, the steps without pay after which
 # episodes count as over, and the steps after which they count as endless.
@@ -40,20 +37,26 @@ def rollouts(
     if episodes < 1:
         raise TailwiseError(f"The number of episodes must be at least 1, not {episodes}.")
     require_memory(160.0 * episodes, f"Simulating {episodes:,} episodes", "Ask for fewer.")
-    policy = as_policy(policy, model.states, model.actions)
-    check_discount(discount := policy.discount if discount is None else discount)
-    steps, signal = steps_for(policy, model, horizon), minimise or (policy.objective or Objective()).signal
-    if not other_rewards:
-        Binding(policy, model).check_rewards()
+    policy, steps, discount, signal = resolve(policy, model, horizon, discount, minimise, other_rewards)
     if steps == math.inf:
-        check_timeless(model)
-        model = replace(model, terminal=endings(model))
-        if discount < 1:
-            steps = cut(model, discount, _CUT_SHARE, {signal: signal_of(model, signal)}).steps
+        model, steps, _ = until_cut(model, discount, _CUT_SHARE, [signal])
     return np.asarray(simulate(policy, model, episodes, seed, steps, discount, [signal]).totals[0])
 
 
-class Episodes(NamedTuple):
+def until_cut(
+    model: Model, discount: float, share: float, signals: Sequence[str]
+) -> tuple[Model, float, dict[str, tuple[float, float]]]:
+    """With no horizon: the model with its `endings` marked, and the steps and ranges of a `cut` if it is discounted."""
+    from tailwise.tabular.stationary.cuts import cut
+    from tailwise.tabular.stationary.process import check_timeless
+
+    check_timeless(model)
+    model, paid = replace(model, terminal=endings(model)), {signal: signal_of(model, signal) for signal in signals}
+    steps, ranges = cut(model, discount, share, paid) if discount < 1 else (math.inf, dict.fromkeys(paid, (0.0, 0.0)))
+    return model, steps, ranges
+
+
+class Simulation(NamedTuple):
     """Each signal's total in each episode, and for an episode on average its visits and whether it was cut off."""
 
     totals: Floats
@@ -63,7 +66,7 @@ class Episodes(NamedTuple):
 
 def simulate(
     policy: Policy, model: Model, episodes: int, seed: int, steps: float, discount: float, signals: Sequence[str]
-) -> Episodes:
+) -> Simulation:
     """With `steps` infinite, an episode runs until it ends, or until nothing has been paid for a very long time."""
     binding = Binding(policy, model)
     paid, observed = np.array([signal_of(model, signal) for signal in signals]), binding.observed()
@@ -95,7 +98,7 @@ def simulate(
                     f"{model.actions[action]!r} in state {model.states[state]!r}. Give a discount or a horizon."
                 )
     visits = np.bincount(model.outcome_keys[:, 1], taken, len(model.states)).astype(np.float64)
-    return Episodes(totals, visits, float((~endings(model)[drawn]).sum()) / episodes)
+    return Simulation(totals, visits, float((~endings(model)[drawn]).sum()) / episodes)
 
 
 class _Sampler:

@@ -15,17 +15,15 @@ import numpy as np
 from tailwise.arrays import Floats
 from tailwise.errors import TailwiseError
 from tailwise.risk import Chance, Entropic, EVaR, Mean, Measure, Objective
-from tailwise.tabular.evaluation.binding import as_gains, endings, signal_of
+from tailwise.tabular.evaluation.binding import as_gains, signal_of
 from tailwise.tabular.evaluation.chain import follow_chain, walk
 from tailwise.tabular.evaluation.product import product_chain
-from tailwise.tabular.evaluation.sampled import simulate
+from tailwise.tabular.evaluation.sampled import simulate, until_cut
 from tailwise.tabular.evaluation.totals import Merge, Propagation, Totals, start_groups, tidied
 from tailwise.tabular.model import Model
 from tailwise.tabular.policy import Policy
-from tailwise.tabular.stationary.cuts import cut
 from tailwise.tabular.stationary.mean import NoFiniteAnswer
 from tailwise.tabular.stationary.problem import UnendingProblem
-from tailwise.tabular.stationary.process import check_timeless
 
 # What a cut leaves out: with a discount, as a share of the largest total; without one, as a chance.
 _CUT_SHARE, _CUT_CHANCE = 1e-7, 1e-15
@@ -152,22 +150,18 @@ def follow_unending(
     policy: Policy, model: Model, horizon: float, discount: float, signals: Sequence[str], merges: Sequence[Merge]
 ) -> Propagation:
     """As `follow_chain`, with no horizon, or for a memory that may take too many values."""
-    paid = {signal: signal_of(model, signal) for signal in signals}
-    steps, rests = horizon, dict.fromkeys(paid, (0.0, 0.0))
+    steps, rests = horizon, dict.fromkeys(signals, (0.0, 0.0))
     if horizon == math.inf:
-        check_timeless(model)
-        model = replace(model, terminal=endings(model))
-        if discount < 1:
-            steps, rests = cut(model, discount, _CUT_SHARE, paid)
+        model, steps, rests = until_cut(model, discount, _CUT_SHARE, signals)
     chain = product_chain(policy, model) if horizon == math.inf else None
-    problems = {signal: cache(partial(_problem, chain, signal, discount, policy.per_start)) for signal in paid}
+    problems = {signal: cache(partial(_problem, chain, signal, discount, policy.per_start)) for signal in rests}
     if discount == 1:
         for problem in problems.values():
             problem()  # refuses a total that is not finite
-    sample = cache(partial(_sample, policy, model, steps, discount, tuple(paid)))
+    sample = cache(partial(_sample, policy, model, steps, discount, tuple(rests)))
     if walked := _steps_to_walk(policy, model, steps, signals):
         found = follow_chain(policy, model, walked, discount, signals, merges)
-        rests = rests if walked == steps else dict.fromkeys(paid, (0.0, 0.0))
+        rests = rests if walked == steps else dict.fromkeys(signals, (0.0, 0.0))
     else:
         # Where the solvers can give the measures, a rough distribution will do for now.
         found = sample(_SAMPLING_WORK / 10 if chain else _SAMPLING_WORK)[0]

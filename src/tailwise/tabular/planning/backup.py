@@ -17,6 +17,7 @@ from numba.extending import intrinsic, models, register_model
 from tailwise.arrays import Floats, Ints
 from tailwise.compiled import kernel
 from tailwise.tabular.planning.loss import Loss
+from tailwise.tabular.planning.windows import Rows, Stage
 from tailwise.tabular.policy import Actions
 
 LANES = 16
@@ -108,17 +109,10 @@ def _offsets(width: Ints, reach: int) -> tuple[Ints, int]:
 def loss_steps(
     first_state: int,
     end_state: int,
-    first_step: int,
-    end_step: int,
-    state_offsets: Ints,
-    pair_action: Ints,
-    pair_offsets: Ints,
-    successor: Ints,
-    probability: Floats,
+    stage: Stage,
+    rows: Rows,
     units: Floats,
-    slope: float,
-    intercept: float,
-    mean_weight: float,
+    line: tuple[float, float, float],
     mean: Floats,
     windows: Ints,
     offsets: Ints,
@@ -132,6 +126,8 @@ def loss_steps(
     both are 0; above it they are `intercept` + `slope` · (b − mean) and 0. A window is stored between two vectors of
     those closed forms, so that any read is one load at a clamped position. `offsets`, from `lay_out`, says where.
     """
+    state_offsets, pair_action, pair_offsets, successor, probability = rows
+    (first_step, end_step), (slope, intercept, mean_weight) = stage, line
     count, one = mean.shape[1] - 1, np.uint64(1)
     first, width = windows[0], windows[1]
     ramp, picked = np.arange(LANES) * 1.0, np.empty(_BLOCK)

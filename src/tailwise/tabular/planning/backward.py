@@ -25,7 +25,7 @@ from tailwise.tabular.lattice import Frame, Lattice
 from tailwise.tabular.planning.backup import LANES, lay_out, loss_steps
 from tailwise.tabular.planning.loss import Loss
 from tailwise.tabular.planning.problem import PlanningProblem, certificate_load, check_work
-from tailwise.tabular.planning.windows import best_case_steps, greedy_steps, window_steps
+from tailwise.tabular.planning.windows import best_case_steps, greedy_steps, rows_of, window_steps
 from tailwise.tabular.policy import NO_ACTION, Actions, Budget, Policy, WindowTable, action_type
 
 _FAR = 2**62
@@ -38,20 +38,23 @@ _ADVICE = "Shorten the horizon, or allow a coarser answer with a larger toleranc
 class Greedy:
     """The policy of greatest mean, (H, S), and the `moments` of its return from each step on; see `greedy_steps`."""
 
+    problem: PlanningProblem
     actions: Actions
     moments: Floats
 
-    def mean_and_deviation(self, problem: PlanningProblem) -> tuple[float, float]:
-        """The mean and standard deviation of the whole return."""
-        chances, (mean, variance) = problem.model.start[problem.starts], self.moments[::3, 0, problem.starts]
-        whole = float(chances @ mean)
-        return whole, math.sqrt(chances @ (variance + (mean - whole) ** 2))
+    @property
+    def mean(self) -> float:
+        """The mean of the whole return."""
+        return float(self.moments[0, 0, self.problem.starts] @ self.problem.start[1])
 
-    def by_start(self, problem: PlanningProblem) -> list[tuple[float, float]]:
-        """`mean_and_deviation` for each group of starts that is judged apart."""
-        if not problem.per_start and len(problem.starts) > 1:
-            return [self.mean_and_deviation(problem)]
-        return [(mean, math.sqrt(variance)) for mean, variance in self.moments[::3, 0, problem.starts].T.tolist()]
+    def by_start(self) -> list[tuple[float, float]]:
+        """The mean and standard deviation of the return, for each group of starts that is judged apart."""
+        starts, chances = self.problem.start
+        mean, variance = self.moments[::3, 0, starts]
+        if self.problem.per_start or len(starts) == 1:
+            return list(zip(mean.tolist(), np.sqrt(variance).tolist(), strict=True))
+        whole = float(chances @ mean)
+        return [(whole, math.sqrt(chances @ (variance + (mean - whole) ** 2)))]
 
 
 def greedy_policy(
@@ -62,12 +65,11 @@ def greedy_policy(
     if actions is None:
         actions = np.full((problem.horizon, count), NO_ACTION, action_type(len(model.actions)))
     moments = np.zeros((4, problem.horizon + 1, count + 1))
-    rows = model.state_offsets, model.pair_action, model.pair_offsets, model.successor, model.probability
     with progress("Planning the mean", problem.horizon) as advance:
         for first, end in reversed(problem.stages()):
-            greedy_steps(first, end, *rows, rewards_at(first), actions, moments)
+            greedy_steps((first, end), rows_of(model), rewards_at(first), actions, moments)
             advance(end - first)
-    return Greedy(actions, moments)
+    return Greedy(problem, actions, moments)
 
 
 def best_case(problem: PlanningProblem, rewards_at: Callable[[int], Floats]) -> Floats:
@@ -75,7 +77,7 @@ def best_case(problem: PlanningProblem, rewards_at: Callable[[int], Floats]) -> 
     model = problem.model
     best = np.zeros((problem.horizon + 1, len(model.states) + 1))
     for first, end in reversed(problem.stages()):
-        best_case_steps(first, end, model.state_offsets, model.pair_offsets, model.successor, rewards_at(first), best)
+        best_case_steps((first, end), rows_of(model), rewards_at(first), best)
     return best
 
 
@@ -111,10 +113,14 @@ class Rounded:
         """The `least` and `greatest` that the windows for this loss lie between, each (H + 1, S + 1)."""
         return self.greedy.moments[1], self.greedy.moments[2] if loss.slope else self.best_case
 
+    def budget_range(self, loss: Loss, starts: Ints) -> tuple[float, float]:
+        """The first budgets that the windows of `starts` lie between. None beyond them is best."""
+        least, greatest = (end[0][starts].tolist() for end in self.extremes(loss))
+        return min(least), max(greatest) + loss.reach
+
     def budgets_within(self, span: tuple[float, float], loss: Loss) -> tuple[int, int]:
-        """The first budgets that cover a `span` of returns, but for those beyond the windows, where none is best."""
-        least, greatest = (end[0][self.problem.starts].tolist() for end in self.extremes(loss))
-        bottom, top = min(least), max(greatest) + loss.reach
+        """The first budgets that cover a `span` of returns, within the `budget_range`."""
+        bottom, top = self.budget_range(loss, self.problem.starts)
         low, high = (min(max(end / self.lattice.step, bottom), top) for end in span)
         return math.floor(low), math.ceil(high)
 
@@ -145,12 +151,11 @@ class BackwardPass:
             windows[0], windows[1] = _FAR, -_FAR
             windows[0, 0][problem.starts], windows[1, 0][problem.starts] = lowest, highest
         self._work = np.empty((horizon, count))
-        rows = model.state_offsets, model.pair_offsets, model.successor
         least, greatest = rounded.extremes(loss)
         reach, follow = loss.reach, not problem.estimated
-        for first, end in problem.stages():
-            units = rounded.units_at(first)
-            window_steps(first, end, *rows, units, least, greatest, reach, follow, windows, self._work)
+        for stage in problem.stages():
+            units = rounded.units_at(stage[0])
+            window_steps(stage, rows_of(model), units, least, greatest, reach, follow, windows, self._work)
         windows[0, horizon] = windows[0, :, count] = 0
         windows[1, horizon] = windows[1, :, count] = loss.reach
 
@@ -159,6 +164,7 @@ class BackwardPass:
         self.widest = max(self.widest, int(windows[1].max()), budgets)
         work = self._work.sum(axis=1).tolist()
         self.work, self._most_work = sum(work) + 20.0 * budgets, max(work)
+        # In bytes: the policy, two steps' values (and off the exact lattice, its evaluation), and the starts' results.
         self.memory = float(
             self._cells * rounded.greedy.actions.itemsize
             + (32 if rounded.exact else 96) * (max(cells) + loss.reach)
@@ -177,12 +183,11 @@ class BackwardPass:
         check_work(self.work, job, _ADVICE)
         offsets, values = lay_out(windows[1], loss)
         choices = np.empty(self._cells, greedy.actions.dtype)
-        rows = model.state_offsets, model.pair_action, model.pair_offsets, model.successor, model.probability
         line = loss.slope, loss.intercept, loss.mean_weight
-        tables = *line, greedy.moments[0], windows, offsets, values, choices
+        tables = line, greedy.moments[0], windows, offsets, values, choices
         with Cores() as cores, progress("Planning", problem.horizon) as advance:
             for first, end in reversed(problem.stages(self._most_work)):
-                cores.run(loss_steps, self._work[first], first, end, *rows, rounded.units_at(first), *tables)
+                cores.run(loss_steps, self._work[first], (first, end), rows_of(model), rounded.units_at(first), *tables)
                 advance(end - first)
         places = ((state, offsets[1, 0, state], windows[1, 0, state]) for state in problem.starts.tolist())
         self._start_values = {state: values[0, :, at : at + width].copy() for state, at, width in places}
@@ -192,9 +197,9 @@ class BackwardPass:
     def from_starts(self, states: Ints, weights: Floats, *, trim: bool = False) -> "FirstBudgets":
         """After `run`: what each first budget gives from this start. `trim` drops those beyond its windows."""
         best_mean, lowest, highest = self.rounded.greedy.moments[0, 0][states], self.lowest, self.highest
-        least, greatest = (end[0][states].tolist() for end in self.rounded.extremes(self.loss))
+        least = self.rounded.greedy.moments[1, 0][states]
         if trim:
-            ends = min(least), max(greatest) + self.loss.reach
+            ends = self.rounded.budget_range(self.loss, states)
             lowest, highest = (int(min(max(end, self.lowest), self.highest)) for end in ends)
         budgets = np.arange(lowest, highest + 1)
         loss, gain = np.zeros(len(budgets)), np.zeros(len(budgets))

@@ -15,13 +15,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from tailwise.arrays import Floats, Ints
+from tailwise.arrays import Floats
 from tailwise.compiled import Cores, kernel
 from tailwise.progress import progress
-from tailwise.risk import Entropic, EVaR, Objective
+from tailwise.risk import Entropic, EVaR
 from tailwise.tabular.planning.backward import without_windows
 from tailwise.tabular.planning.problem import PlanningProblem
 from tailwise.tabular.planning.refinement import gap_ratio
+from tailwise.tabular.planning.windows import Rows, rows_of
 from tailwise.tabular.policy import NO_ACTION, NO_MEMORY, Actions, action_type
 from tailwise.tabular.result import Plan
 
@@ -38,11 +39,7 @@ _FEW_SOLVES = 50
 def _entropic_step(
     first_state: int,
     end_state: int,
-    state_offsets: Ints,
-    pair_action: Ints,
-    pair_offsets: Ints,
-    successor: Ints,
-    probability: Floats,
+    rows: Rows,
     reward: Floats,
     weight: Floats,
     theta: float,
@@ -56,6 +53,7 @@ def _entropic_step(
     An outcome's `weight` times its successor's factor is p · exp(−θ · (r + V − `shift`)), which saves an exponential
     for each outcome. Ties go to the greater mean.
     """
+    state_offsets, pair_action, pair_offsets, successor, probability = rows
     for state in range(first_state, end_state):
         best, best_mean = -np.inf, -np.inf
         for pair in range(state_offsets[state], state_offsets[state + 1]):
@@ -84,14 +82,13 @@ def _entropic_step(
 def plan_entropic(problem: PlanningProblem, theta: float) -> Plan:
     model, count = problem.model, len(problem.model.states)
     actions = np.full((problem.horizon, count), NO_ACTION, action_type(len(model.actions)))
-    rows = model.pair_action, model.pair_offsets, model.successor, model.probability
     later, now = np.zeros((2, count + 1, 3))
     reward, weight = np.empty((2, len(model.reward)))
     with Cores() as cores, progress("Planning", problem.horizon) as advance, np.errstate(over="ignore"):
         for h in reversed(range(problem.horizon)):
-            state_offsets = model.offsets_at(h)
+            rows = model.offsets_at(h), *rows_of(model)[1:]
             if h == problem.horizon - 1 or problem.discount < 1 or model.layers > 1:
-                ends = model.pair_offsets[state_offsets]
+                ends = model.pair_offsets[rows[0]]
                 own, work = slice(ends[0], ends[-1]), 10.0 * np.diff(ends)
                 reward[own] = model.reward[own] * problem.discount**h
                 least_reward = reward[own].min(initial=0)
@@ -99,10 +96,10 @@ def plan_entropic(problem: PlanningProblem, theta: float) -> Plan:
             least = later[:, 0].min()
             later[:, 2] = np.exp(theta * (least - later[:, 0]))
             paid = reward, weight, theta, least + least_reward
-            cores.run(_entropic_step, work, state_offsets, *rows, *paid, later, now, actions[h])
+            cores.run(_entropic_step, work, rows, *paid, later, now, actions[h])
             later, now = now, later
             advance(1)
-    measure, chances = Entropic(theta), model.start[problem.starts]
+    measure, chances = Entropic(theta), problem.start[1]
     values, means, _ = later[problem.starts].T
     value = chances @ values if problem.per_start else measure.lower_risk(values, chances)
     policy = problem.policy(measure, without_windows(actions), NO_MEMORY)
@@ -144,6 +141,7 @@ def plan_evar(
             break
         if high - low <= 1e-12 * max(low, scale):
             break
+        # Bisect log t; an interval that is open at one end is widened by a fixed factor.
         score(4 * low if high == math.inf else math.sqrt(low * high) or high / 8)
 
     # The bracket is proved. What is left is to find the top of the hill, for the sake of the value's last digits.
@@ -156,6 +154,5 @@ def plan_evar(
         left, right = (t1 - t0) * (f1 - f2), (t2 - t1) * (f1 - f0)
         if 0 < left + right < math.inf:
             score(t1 + ((t2 - t1) * right - (t1 - t0) * left) / (2 * (left + right)))
-    policy = replace(best.policy, objective=Objective(measure))
     bound = weakest()[0]
-    return replace(best, policy=policy, bound=bound if bound - best.value > 1e-12 * scale else best.value)
+    return replace(best, bound=bound if bound - best.value > 1e-12 * scale else best.value)

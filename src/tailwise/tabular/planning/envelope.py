@@ -25,7 +25,7 @@ _NEAR_ZERO = 0.01
 
 
 @dataclass(frozen=True)
-class Trade:
+class Optima:
     """For each first budget, the policy that is best at one `rate`. None has a `cvar` + rate · `mean` above `line`."""
 
     rate: float
@@ -33,8 +33,8 @@ class Trade:
     mean: Floats
     line: Floats
 
-    def at(self, budgets: slice | Ints) -> "Trade":
-        return Trade(self.rate, self.cvar[budgets], self.mean[budgets], self.line[budgets])
+    def at(self, budgets: slice | Ints) -> "Optima":
+        return Optima(self.rate, self.cvar[budgets], self.mean[budgets], self.line[budgets])
 
 
 @dataclass(frozen=True)
@@ -91,26 +91,29 @@ def _outline(
 
 
 def trace(
-    ends: tuple[Trade, Trade],
-    trade: Callable[[float], Trade],
+    ends: tuple[Optima, Optima],
+    solve: Callable[[float], Optima],
     greatest_mean: float,
     *,
+    step: float,
     tolerance: float,
     passes: int,
     rounding: tuple[float, float] = (0.0, 0.0),
-    chords: bool = True,
 ) -> Envelope:
-    """Add passes of `trade` between the `ends`, the first of which has the rate 0, up to this many `passes` in all.
+    """Call `solve` at rates between the `ends`, the first of which has the rate 0, up to this many `passes` in all.
 
-    `rounding` is the most by which a trade overstates its policies' CVaR and mean. Without `chords`, policies are not
-    mixed: a trade then holds one policy, the best over all budgets.
+    `rounding` is the most by which a pass overstates its policies' CVaR and mean. First budgets lie `step` apart. At a
+    `step` of 0, a pass gives only the best policy over all budgets, and policies are not mixed.
     """
+    thinned, chords = _thinning(ends, step, tolerance), step > 0
+    ends = thinned(ends[0]), thinned(ends[1])
     sizes = sizes_of(ends)
     least_mean = min(_best_point(ends[0])[1], greatest_mean)
     # A third of the tolerance goes to the spacing of the points.
     spaces = math.ceil(min((greatest_mean - least_mean) / (tolerance / 3 * sizes[1]), _MOST_LEVELS))
     edges = np.linspace(least_mean, greatest_mean, spaces + 2)
     levels = edges[:-1]
+    # No gap can be narrower than the rounding and the spacing, so the aim is a little above them.
     target = max(tolerance, 1.3 * float((rounding / sizes).max()) + (edges[1] - edges[0]) / sizes[1])
     rate, budgets = np.array([end.rate for end in ends]), np.arange(len(ends[0].cvar))
     table = np.stack([(end.cvar, end.mean, end.line) for end in ends], axis=-1)
@@ -133,7 +136,7 @@ def trace(
         if not wanted.any() or len(rate) >= passes:
             break
         worst = int(np.argmax(gaps * wanted))
-        found, budgets = trade(float(slopes[worst])), budgets[hopeful]
+        found, budgets = thinned(solve(float(slopes[worst]))), budgets[hopeful]
         column = np.array((found.cvar, found.mean, found.line))[:, budgets]
         table = np.ascontiguousarray(np.insert(table[:, hopeful], k[worst] + 1, column, axis=-1))
         rate = np.insert(rate, k[worst] + 1, found.rate)
@@ -148,20 +151,31 @@ def trace(
     return Envelope(*reached, points[2] > 0, high, edges[1:], float(gaps.max()))
 
 
+def _thinning(ends: tuple[Optima, Optima], step: float, tolerance: float) -> Callable[[Optima], Optima]:
+    """Lowering a budget by one `step` costs its score at most that, so of very many, some can stand for those above.
+
+    That may take a tenth of the tolerance, and leaves at least 2,000 budgets.
+    """
+    count = len(ends[0].cvar)
+    stride = max(1, int(step and min(tolerance * sizes_of(ends)[0] / 10 / step, count / 2000)))
+    picked = np.union1d(np.arange(0, count, stride), [np.argmax(end.cvar) for end in ends])
+    return lambda optima: replace(optima.at(picked), line=optima.line[picked] + (stride - 1) * step)
+
+
 def _best_at(points: Floats, levels: Floats) -> Floats:
     """The greatest CVaR among the points that reach each level of the mean."""
     return np.append(points[0], -np.inf)[np.searchsorted(points[1], levels)]
 
 
-def sizes_of(ends: tuple[Trade, Trade]) -> Floats:
+def sizes_of(ends: tuple[Optima, Optima]) -> Floats:
     """The greatest size of the CVaR and of the mean at the frontier's ends, of which the gap is a share."""
     sizes = np.abs([_best_point(end) for end in ends]).max(axis=0)
     return np.where(sizes > _NEAR_ZERO * sizes.max(), sizes, sizes.max() or 1.0)
 
 
-def _best_point(trade: Trade) -> tuple[float, float]:
-    best = float(trade.cvar.max())
-    return best, float(trade.mean[trade.cvar >= best - _NOISE * abs(best)].max())
+def _best_point(optima: Optima) -> tuple[float, float]:
+    best = float(optima.cvar.max())
+    return best, float(optima.mean[optima.cvar >= best - _NOISE * abs(best)].max())
 
 
 def _undominated(points: Floats, levels: Floats, sizes: Floats) -> Floats:

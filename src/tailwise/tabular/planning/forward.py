@@ -6,12 +6,15 @@ distant returns. What a plan reports comes from `evaluation/`.
 
 import numpy as np
 
-from tailwise.arrays import Floats, Ints
+from tailwise.arrays import Floats, Ints, offsets_of
 from tailwise.compiled import kernel
 from tailwise.tabular.evaluation.totals import Distribution
 from tailwise.tabular.planning.backward import Rounded
-from tailwise.tabular.policy import Actions, WindowTable
+from tailwise.tabular.planning.windows import Rows, Stage, rows_of
+from tailwise.tabular.policy.tables import Windows, WindowTable
 
+# For each state: its lowest budget, and the offset of the chances of the budgets from there up; then those chances.
+_Strips = tuple[Ints, Ints, Floats]
 _NEGLIGIBLE = 1e-15
 
 
@@ -20,47 +23,27 @@ def rounded_returns(rounded: Rounded, table: WindowTable, budget: int, margin: i
 
     A budget that strays further than `margin` from the mean still to come is moved back.
     """
-    problem = rounded.problem
-    model, count = problem.model, len(problem.model.states)
-    lowest, offsets = np.full(count + 1, budget), np.append(0, np.cumsum(np.append(model.start > 0, False)))
-    chances, work = model.start[problem.starts], 0.0
-    rows = model.state_offsets, model.pair_action, model.pair_offsets, model.successor, model.probability
-    policy = table.greedy, table.first, table.offsets, table.choices
-    for first, end in problem.stages():
-        paid = rounded.units_at(first), rounded.greedy.moments[0], margin
-        lowest, offsets, chances, done = _steps(first, end, *rows, *paid, *policy, lowest, offsets, chances)
+    problem, mean, work = rounded.problem, rounded.greedy.moments[0], 0.0
+    model = problem.model
+    strips = np.full(len(model.states) + 1, budget), offsets_of(np.append(model.start > 0, 0)), problem.start[1]
+    for stage in problem.stages():
+        strips, done = _steps(stage, rows_of(model), rounded.units_at(stage[0]), mean, margin, table.arrays, strips)
         work += done
+    lowest, _, chances = strips
     held = np.flatnonzero(chances)[::-1]
     return (budget - lowest[-1] - held.astype(float), chances[held]), work
 
 
 @kernel
 def _steps(
-    first_step: int,
-    end_step: int,
-    state_offsets: Ints,
-    pair_action: Ints,
-    pair_offsets: Ints,
-    successor: Ints,
-    probability: Floats,
-    units: Floats,
-    mean: Floats,
-    margin: int,
-    greedy: Actions,
-    first: Ints,
-    windows: Ints,
-    choices: Actions,
-    lowest: Ints,
-    offsets: Ints,
-    chances: Floats,
-) -> tuple[Ints, Ints, Floats, float]:
-    """Each state has the `chances` from its offset on, of the budgets from its `lowest` up. State S has ended.
-
-    The first of two rounds only finds the range of budgets that each state will need.
-    """
+    stage: Stage, rows: Rows, units: Floats, mean: Floats, margin: int, table: Windows, strips: _Strips
+) -> tuple[_Strips, float]:
+    """State S has ended. The first of two rounds only finds the range of budgets that each state will need."""
+    state_offsets, pair_action, pair_offsets, successor, probability = rows
+    (greedy, first, windows, choices), (lowest, offsets, chances) = table, strips
     horizon, ended = greedy.shape
     work = 0.0
-    for h in range(first_step, end_step):
+    for h in range(stage[0], stage[1]):
         row = h * ended if len(state_offsets) > ended + 1 else 0
         low, high = np.full(ended + 1, 2**62), np.full(ended + 1, -(2**62))
         later, moved = np.zeros(ended + 2, np.int64), chances
@@ -101,4 +84,4 @@ def _steps(
                 for j in range(offsets[ended + 1] - offsets[ended]):
                     moved[later[ended] + lowest[ended] - low[ended] + j] = chances[offsets[ended] + j]
         lowest, offsets, chances = low, later, moved
-    return lowest, offsets, chances, work
+    return (lowest, offsets, chances), work

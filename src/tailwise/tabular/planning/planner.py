@@ -3,28 +3,17 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any, TypedDict, Unpack, overload
-
-import numpy as np
+from typing import Unpack, overload
 
 from tailwise.risk import REWARD, Chance, Measure, Objective, as_objectives
 from tailwise.tabular.evaluation.binding import as_gains
 from tailwise.tabular.final import Final, with_final
 from tailwise.tabular.model import Model
+from tailwise.tabular.options import PlanOptions
 from tailwise.tabular.planning.problem import PlanningProblem
-from tailwise.tabular.planning.unending import solve_finite, solve_unending
+from tailwise.tabular.planning.solvers import solve, with_objective
 from tailwise.tabular.policy import Budget
 from tailwise.tabular.result import Plan
-
-
-class PlanOptions(TypedDict, total=False):
-    """The options of `plan`, which describes them."""
-
-    discount: float
-    per_start: bool
-    eta: float | None
-    tolerance: float
-    effort: float
 
 
 class _Question(PlanOptions, total=False):
@@ -80,17 +69,25 @@ def plan(
         model = with_final(model, horizon, final, discount=options.get("discount", 1.0), signal=signal)
     gains, of_gains = as_gains(model, signal), [in_gains(each) for each in objectives]
     if horizon == math.inf:
+        from tailwise.tabular.planning.unending import solve_unending
+
         found = solve_unending(gains, of_gains, **options)
     else:
-        found = solve_finite(finite_problem(gains, horizon, options), of_gains)
+        found = _solve_finite(PlanningProblem.of(gains, horizon, **options), of_gains)
     plans = [in_own_sign(each, asked, model) for each, asked in zip(found, objectives, strict=True)]
     single = len(plans) == 1 and not isinstance(tau, Iterable) and isinstance(objective, Measure | str | None)
     return plans[0] if single else plans
 
 
-def finite_problem(gains: Model, horizon: Any, options: PlanOptions) -> PlanningProblem:
-    gains.check_horizon(horizon)
-    return PlanningProblem(gains, horizon, np.unique(gains.reward), **options)
+def _solve_finite(problem: PlanningProblem, objectives: Sequence[Objective]) -> list[Plan]:
+    """`solve`; but a long discounted horizon goes to the solvers without one, unless rewards are to be rounded."""
+    if problem.discount == 1 or problem.eta is not None or problem.exact:
+        return solve(problem, objectives)
+    from tailwise.tabular.planning.long_horizons import plan_long_horizon
+
+    found = {each: plan_long_horizon(problem, each.measure) for each in dict.fromkeys(objectives)}
+    others = iter(solve(problem, [each for each in objectives if not found[each]]))
+    return [with_objective(found[each] or next(others), each) for each in objectives]
 
 
 def in_gains(objective: Objective) -> Objective:

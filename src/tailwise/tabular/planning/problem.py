@@ -1,18 +1,19 @@
 """What the planner is asked to solve, and how much work it may do."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any, Unpack
 
 import numpy as np
 
 from tailwise.arrays import Bools, Floats, Ints
-from tailwise.checks import check_discount, require_memory
+from tailwise.checks import require_memory
 from tailwise.compiled import THREAD_WORK
 from tailwise.errors import TailwiseError, TooLargeError
 from tailwise.risk import Measure, Objective
 from tailwise.tabular.lattice import Lattice, exact_lattice, finest_step
 from tailwise.tabular.model import Model
+from tailwise.tabular.options import TOLERANCE, PlanOptions, check_options
 from tailwise.tabular.planning.unfinished import unfinished_in_windows
 from tailwise.tabular.policy import Memory, Policy, Table, WindowTable
 from tailwise.tabular.result import Plan
@@ -43,7 +44,7 @@ class PlanningProblem:
     discount: float = 1.0
     per_start: bool = False
     eta: float | None = None
-    tolerance: float = 1e-3
+    tolerance: float = TOLERANCE
     effort: float = 1.0
 
     def __post_init__(self) -> None:
@@ -56,6 +57,12 @@ class PlanningProblem:
         size = _BYTES_PER_STEP_AND_STATE * (self.horizon + 1.0) * (len(self.model.states) + 1)
         require_memory(size, job, "Shorten the horizon.")
         check_work(self.sweep_work, job, "Shorten the horizon.")
+
+    @classmethod
+    def of(cls, model: Model, horizon: Any, **options: Unpack[PlanOptions]) -> "PlanningProblem":
+        """The problem of a model that is known."""
+        model.check_horizon(horizon)
+        return cls(model, horizon, np.unique(model.reward), **options)
 
     @property
     def description(self) -> str:
@@ -73,6 +80,24 @@ class PlanningProblem:
     @cached_property
     def starts(self) -> Ints:
         return np.flatnonzero(self.model.start > 0)
+
+    @cached_property
+    def start(self) -> tuple[Ints, Floats]:
+        """The `starts`, and their probabilities."""
+        return self.starts, self.model.start[self.starts]
+
+    @cached_property
+    def largest_reward(self) -> float:
+        return float(np.abs(self.rewards).max())
+
+    def lattice(self, step: float) -> Lattice:
+        """The multiples of `step`, or of the finest step that floating point allows."""
+        return Lattice(max(float(step), finest_step(self.rewards, self.horizon)), self.discount)
+
+    @property
+    def finest_lattice(self) -> Lattice:
+        """The exact lattice; or else one so fine that its layout tells how large that of any other would be."""
+        return self.exact or self.lattice(self.largest_reward / 2**30)
 
     @property
     def outcomes(self) -> float:
@@ -128,14 +153,6 @@ class PlanningProblem:
         value, bound, mean = float(value), float(bound), float(mean)
         quick = partial(unfinished_in_windows, policy.table)
         return Plan(policy=policy, model=self.model, value=value, bound=bound, mean=mean, quick_unfinished=quick)
-
-
-def check_options(discount: float, tolerance: float, effort: float) -> None:
-    check_discount(discount)
-    if not 0 < tolerance < 1:
-        raise TailwiseError(f"The tolerance must be in (0, 1), not {tolerance!r}.")
-    if not 0 < effort < math.inf:
-        raise TailwiseError(f"The effort must be a positive number, such as 10, not {effort!r}.")
 
 
 def check_work(work: float, job: str, advice: str) -> None:

@@ -2,16 +2,13 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-
-import numpy as np
+from dataclasses import dataclass
 
 from tailwise.errors import TailwiseError
 from tailwise.tabular.lattice import Lattice, finest_step
 from tailwise.tabular.planning.backward import BackwardPass, Greedy, Rounded, greedy_policy
 from tailwise.tabular.planning.problem import PlanningProblem
-from tailwise.tabular.result import Plan
+from tailwise.tabular.result import Plan, best_of
 
 Span = tuple[float, float]
 
@@ -40,7 +37,7 @@ class Search(ABC):
     """How some measures are read off one backward pass. `refine` chooses the lattices."""
 
     @abstractmethod
-    def span(self, problem: PlanningProblem, greedy: Greedy, step: float) -> Span:
+    def span(self, greedy: Greedy, step: float) -> Span:
         """A range that holds every optimal first budget, given the policy of greatest mean in units of `step`."""
 
     @abstractmethod
@@ -65,12 +62,9 @@ def refine(problem: PlanningProblem, search: Search) -> list[Plan]:
     if problem.eta is not None:
         return _plans(search.run(lay_out(problem, search, problem.eta)))
     exact, left = problem.exact, problem.allowed_work
-    step = (
-        exact.step
-        if exact
-        else max(float(np.abs(problem.rewards).max()) / 2**30, finest_step(problem.rewards, problem.horizon))
-    )
+    step = problem.finest_lattice.step
     backward = lay_out(problem, search, step)
+    # The first rough pass may take a third of the work.
     coarser = max(1, backward.widest / _FIRST_BUDGETS / math.sqrt(problem.horizon), _load(backward, left / 3))
     quick = backward.work <= _INSTANT_WORK and backward.memory <= _INSTANT_MEMORY
     if exact and _load(backward, left) <= 1 and (quick or coarser < _MOST_REFINEMENT):
@@ -101,10 +95,10 @@ def refine(problem: PlanningProblem, search: Search) -> list[Plan]:
             return _plans(found)
         if step <= finest:
             raise TailwiseError(
-                f"Rewards as large as {np.abs(problem.rewards).max():.3g} leave too few digits to plan the others "
+                f"Rewards as large as {problem.largest_reward:.3g} leave too few digits to plan the others "
                 "within the tolerance. If a penalty only forbids an action, leave that action out; or make it smaller."
             )
-        # The gap is about proportional to the step.
+        # The gap is about proportional to the step; 40% more saves a last pass that only just misses.
         wanted = 1.4 * min(excess, 1e12)
         finer = wanted ** (1 / math.ceil(math.log(wanted, _MOST_REFINEMENT)))
         earlier, step = step, max(step / finer, finest, exact.step if exact else 0)
@@ -113,20 +107,23 @@ def refine(problem: PlanningProblem, search: Search) -> list[Plan]:
             del backward
             step *= over
             if step > earlier / _LEAST_REFINEMENT:
-                return [_best_of(plans, greatest_mean) for plans in zip(*history, strict=True)]
+                return [  # no convex measure exceeds the mean
+                    best_of(*plans, ceiling=greatest_mean if plans[0].objective.measure.convex else math.inf)
+                    for plans in zip(*history, strict=True)
+                ]
             backward = lay_out(problem, search, step, span)
 
 
 def lay_out(problem: PlanningProblem, search: Search, step: float, span: Span | None = None) -> BackwardPass:
     """The pass of `search` on the multiples of `step`; by default, for all first budgets that may be best there."""
     rounded = Rounded(problem, Lattice(step, problem.discount))
-    return search.lay_out(rounded, span or search.span(problem, rounded.greedy, step))
+    return search.lay_out(rounded, span or search.span(rounded.greedy, step))
 
 
 def _first_span(problem: PlanningProblem, search: Search) -> tuple[Span, float]:
     """The span for the true rewards, and their greatest mean."""
     greedy = greedy_policy(problem, problem.discounted)
-    return search.span(problem, greedy, 1.0), float(greedy.moments[0, 0, :-1] @ problem.model.start)
+    return search.span(greedy, 1.0), greedy.mean
 
 
 def _load(backward: BackwardPass, work: float) -> float:
@@ -137,12 +134,3 @@ def _load(backward: BackwardPass, work: float) -> float:
 
 def _plans(found: list[Candidate]) -> list[Plan]:
     return [each.plan for each in found]
-
-
-def _best_of(plans: Sequence[Plan], greatest_mean: float) -> Plan:
-    """The best policy and the best bound of all the lattices tried. No convex measure exceeds the mean."""
-    objective = plans[0].objective
-    best = max(plans, key=lambda plan: objective.direction * plan.value)
-    bound = min(objective.direction * plan.bound for plan in plans)
-    bound = min(bound, greatest_mean) if objective.measure.convex else bound
-    return replace(best, bound=objective.direction * max(bound, objective.direction * best.value))

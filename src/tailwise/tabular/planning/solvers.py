@@ -5,14 +5,13 @@ One that is an expected loss of the return, for some threshold, needs only a `Lo
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from tailwise.errors import TailwiseError
 from tailwise.risk import Chance, Entropic, EVaR, Measure, Objective, Spectrum, Steps, VaR, Worst
-from tailwise.tabular.lattice import Lattice, finest_step
+from tailwise.tabular.model import Model
 from tailwise.tabular.planning.backward import greedy_policy, without_windows
 from tailwise.tabular.planning.entropic import plan_entropic, plan_evar
 from tailwise.tabular.planning.problem import PlanningProblem
@@ -43,11 +42,11 @@ def solve(problem: PlanningProblem, objectives: Sequence[Objective]) -> list[Pla
             plans[measure] = refine(problem, BadChance(measure))[0]
         elif isinstance(measure, Entropic):
             plans[measure] = plan_entropic(problem, measure.theta)
-        elif problem.per_start and len(problem.starts) > 1:
-            raise TailwiseError(f"{measure} cannot be planned per start. Plan from each start on its own.")
         elif isinstance(measure, EVaR):
+            refuse_per_start(problem.model, problem.per_start, measure)
             plans[measure] = _plan_evar(problem, measure)
         elif isinstance(measure, Spectrum):
+            refuse_per_start(problem.model, problem.per_start, measure)
             plans[measure] = plan_spectrum(problem, measure)
         else:
             raise TailwiseError(f"The planner has no method for {measure}.")
@@ -66,9 +65,13 @@ def is_mean(measure: Measure) -> bool:
 
 
 def with_objective(plan: Plan, objective: Objective) -> Plan:
-    if plan.objective.measure is objective.measure:
-        return plan
-    return replace(plan, policy=replace(plan.policy, objective=objective))
+    """A plan under the name by which it was asked for: worst:5% and cvar:0.95 are equal, and share one."""
+    return plan if plan.objective.measure is objective.measure else plan.with_policy(objective=objective)
+
+
+def refuse_per_start(model: Model, per_start: bool, measure: Measure) -> None:
+    if per_start and np.count_nonzero(model.start) > 1:
+        raise TailwiseError(f"{measure} cannot be planned per start. Plan from each start on its own.")
 
 
 def plan_mean(problem: PlanningProblem) -> Plan:
@@ -76,16 +79,16 @@ def plan_mean(problem: PlanningProblem) -> Plan:
     model, exact = problem.model, problem.exact
     greedy = greedy_policy(problem, problem.discounted)
     mean, least, greatest, _ = greedy.moments[:, 0, problem.starts]
-    value, top = float(model.start[problem.starts] @ mean), float(greatest.max())
+    value, top = float(problem.start[1] @ mean), float(greatest.max())
     # The lattice serves only to group returns when this policy is evaluated.
-    step = max((top - least.min()) / 2**13, finest_step(problem.rewards, problem.horizon))
-    lattice = exact if exact and exact.step > step / 2**4 else Lattice(float(step), problem.discount)
+    coarse = problem.lattice((top - least.min()) / 2**13)
+    lattice = exact if exact and exact.step > coarse.step / 2**4 else coarse
     memory = Budget(lattice, np.full(len(model.states), round(top / lattice.step)))
     return problem.plan(problem.policy(Worst(1), without_windows(greedy.actions), memory), value, value, value)
 
 
 def _plan_evar(problem: PlanningProblem, measure: EVaR) -> Plan:
-    mean, deviation = greedy_policy(problem, problem.discounted).mean_and_deviation(problem)
+    ((mean, deviation),) = greedy_policy(problem, problem.discounted).by_start()
     if not deviation:
         return plan_mean(problem)
     solves = int(problem.allowed_work / (1.5 * problem.sweep_work + problem.horizon * _ENTROPIC_STEP_WORK))

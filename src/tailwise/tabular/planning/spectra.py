@@ -6,8 +6,8 @@ which one pass maximises; but the choice of thresholds is not a concave problem.
 *The value.* Setting the thresholds to a policy's quantiles, and planning again, never makes it worse (Bäuerle and
 Glauner, 2021). This climbs to a local optimum, from several starts and from every better policy met later.
 
-*The bound.* No policy beats the mixture of each CVaR's own optimum. More generally, the CVaRs can be dealt out like
-cards into *parts*, and no policy beats the mixture of each part's optimum. A part with a few breaks resembles the
+*The bound.* No policy beats the mixture of each CVaR's own optimum. More generally, the CVaRs can be partitioned
+into interleaved *parts*, and no policy beats the mixture of each part's optimum. A part with a few breaks resembles the
 whole, so its best policy does too; yet it is small enough for branch and bound. While effort lasts, the parts
 get more breaks.
 """
@@ -31,7 +31,7 @@ from tailwise.tabular.planning.thresholds import TailMeans, true_totals
 from tailwise.tabular.policy import Budget, Policy, WindowTable
 from tailwise.tabular.result import Plan
 
-# A curved spectrum stands as this many steps, and is dealt into this many parts.
+# A curved spectrum stands as this many steps, and is partitioned into this many parts.
 _LEVELS, _PARTS = 256, 12
 # The lattice is chosen so that the effort pays for about this many passes, or more.
 _LEAST_PASSES = 40
@@ -48,6 +48,7 @@ def plan_spectrum(problem: PlanningProblem, spectrum: Spectrum) -> Plan:
     assert isinstance(policy.memory, Budget)
     tails, step = TailMeans([Worst(float(tau)) for tau in mixture.taus[[0, -1]]]), policy.memory.lattice.step
     backward = lay_out(problem, tails, step)
+    # This first pass may take an eighth of the work, and half of the memory.
     over = max(8 * backward.cost / problem.allowed_work, 2 * backward.memory / problem.allowed_memory)
     # The spectrum reaches further into both tails than that one CVaR. If it needs a coarser lattice for that, the
     # CVaR's policy may remain the better one.
@@ -102,7 +103,7 @@ class _Mixture:
         """The τ at which the density passes 1, where the mixture is furthest from the mean."""
         return float(self.taus[np.count_nonzero(self.slopes[1:-1] > 1)])
 
-    def dealt(self, parts: int) -> list[tuple[float, "_Mixture"]]:
+    def partition(self, parts: int) -> list[tuple[float, "_Mixture"]]:
         """Mixtures that each have every `parts`-th CVaR, and the share of each that adds up to this one."""
         parts = min(parts, len(self.taus))
         shares = [float(self.weights[at::parts].sum() + self.slopes[-1] / parts) for at in range(parts)]
@@ -127,14 +128,13 @@ class _Search:
         rounded, problem = first_pass.rounded, first_pass.rounded.problem
         self._first_pass = first_pass
         self._problem, self._rounded, self._spectrum, self._mixture = problem, rounded, spectrum, mixture
-        self._start = problem.starts, problem.model.start[problem.starts]
-        self._mean = float(rounded.greedy.moments[0, 0, problem.starts] @ self._start[1])
+        self._mean = rounded.greedy.mean
         self._left = problem.allowed_work
         # The best policy so far, with its score and distribution; and about how much of a score is owed to rounding.
         self._policy: Policy
         self._best, self._returns, self._drift = -math.inf, (np.zeros(1), np.ones(1)), 0.0
         if not rounded.exact:
-            true_mean = greedy_policy(problem, problem.discounted).moments[0, 0, problem.starts] @ self._start[1]
+            true_mean = greedy_policy(problem, problem.discounted).mean
             self._drift = max(0.0, self._mean - true_mean / rounded.lattice.step)
 
     def run(self) -> tuple[Policy, float]:
@@ -143,6 +143,7 @@ class _Search:
         whole = BranchAndBound(self._spectrum, self._mixture.pivot, self._mean, self._best, bound)
         for breaks in itertools.count(2):
             # The whole spectrum closes the bracket soonest where it has few breaks, or the return few values.
+            # Otherwise it gets a few passes, for as long as its gap is within 1.5 times that of the parts.
             few = len(self._mixture.taus) <= 2 * breaks
             if few or whole.bound - self._best <= 1.5 * (bound - self._best):
                 bound = self._lower(bound, [(1.0, whole)], math.inf if few else 10 * breaks**2)
@@ -150,7 +151,7 @@ class _Search:
                 break
             parts = [
                 (share, BranchAndBound(part.steps, part.pivot, self._mean, self._score(part), self._mean))
-                for share, part in _Mixture.of(self._spectrum, breaks * _PARTS).dealt(_PARTS)
+                for share, part in _Mixture.of(self._spectrum, breaks * _PARTS).partition(_PARTS)
             ]
             bound = self._lower(bound, parts, math.inf)
         # No spectrum exceeds the mean, which on a very coarse lattice is the better bound.
@@ -183,11 +184,12 @@ class _Search:
     def _begin(self) -> float:
         """Plan for every CVaR of the mixture in one pass, climb from a few of those policies, and give the bound."""
         mixture, backward = self._mixture, self._first_pass
-        table, first = backward.run(), backward.from_starts(*self._start)
+        table, first = backward.run(), backward.from_starts(*self._problem.start)
         self._left -= backward.cost
         chosen = _best_budgets(first, mixture.taus, 0, len(first.budgets))
         cvars = first.budgets[chosen] - first.regret[chosen] / mixture.taus
         bound = float(mixture.weights @ cvars + mixture.slopes[-1] * self._mean)
+        # The CVaRs at the middle of the mixture's weight, and then near each end.
         picks = np.searchsorted(np.cumsum(mixture.weights), np.array([0.5, 0.1, 0.9]) * mixture.weights.sum())
         for at in dict.fromkeys(chosen[pick] for pick in picks):
             self._climb(self._follow(table, int(first.budgets[at])))
@@ -213,7 +215,7 @@ class _Search:
         rounded, top = self._rounded, int(kinks[-1])
         loss = shortfalls(top - kinks, -np.diff(slopes), float(slopes[-1]))
         backward = BackwardPass(rounded, loss, span[0] + top, span[1] + top)
-        table, first = backward.run(), backward.from_starts(*self._start)
+        table, first = backward.run(), backward.from_starts(*self._problem.start)
         self._left -= _SETUP_WORK + backward.cost + 5 * self._problem.sweep_work
         scores = first.budgets - top + slopes[-1] * (self._mean - first.budgets) - first.regret
         at = int(np.argmax(scores))

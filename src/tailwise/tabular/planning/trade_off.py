@@ -1,9 +1,7 @@
 """The frontier of the mean against CVaR: how much of one must be given up for the other."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 from tailwise.errors import TailwiseError
 from tailwise.risk import Limit, Mean, Objective, Worst
@@ -11,11 +9,11 @@ from tailwise.tabular.evaluation import LimitReport
 from tailwise.tabular.evaluation.binding import as_gains
 from tailwise.tabular.final import Final, with_final
 from tailwise.tabular.model import Model
+from tailwise.tabular.options import TOLERANCE
 from tailwise.tabular.planning.envelope import Envelope
-from tailwise.tabular.planning.planner import finite_problem, in_own_sign
+from tailwise.tabular.planning.planner import in_own_sign
 from tailwise.tabular.planning.problem import PlanningProblem
-from tailwise.tabular.planning.traders import PassTrader, Trader
-from tailwise.tabular.planning.unending_traders import trace_unending
+from tailwise.tabular.planning.weighted_sums import ByBackwardPass, WeightedSums
 from tailwise.tabular.result import Plan
 
 
@@ -42,7 +40,8 @@ class Frontier:
     points: tuple[FrontierPoint, ...]
     gap: float
     _envelope: Envelope = field(compare=False)
-    _planner: Callable[[float], Plan] = field(compare=False)
+    _solver: WeightedSums = field(compare=False)
+    _model: Model = field(compare=False)
 
     def mean_at(self, cvar: float) -> tuple[float, float]:
         """For a CVaR at least this good: a mean that some policy reaches, and one that no policy beats."""
@@ -62,10 +61,11 @@ class Frontier:
         `value` is its mean, and `bound` the best that any policy with such a CVaR has, a randomised one included.
         """
         bound, signal = self.mean_at(cvar)[1], self.objective.signal
-        found = self._planner(self.objective.sign * cvar - 1e-11 * abs(cvar))
+        found = self._solver.plan(self.objective.sign * cvar - 1e-11 * abs(cvar))
         limits = (Limit(signal, self.objective.measure, cvar),)
-        found = replace(found, policy=replace(found.policy, objective=Objective(Mean(), signal), limits=limits))
-        # A trader that reports has proved the limit, and the policy then needs no evaluation.
+        found = in_own_sign(found, self.objective, self._model)
+        found = found.with_policy(objective=Objective(Mean(), signal), limits=limits)
+        # A solver that reports has proved the limit, and the policy then needs no evaluation.
         proved = tuple(LimitReport(limits[0], cvar, self.objective.sign * each.least, ()) for each in found.reports)
         return replace(found, value=found.mean, bound=bound, reports=proved or found.evaluation.reports)
 
@@ -83,7 +83,7 @@ def frontier(
     minimise: str | None = None,
     final: "Final | None" = None,
     discount: float = 1.0,
-    tolerance: float = PlanningProblem.tolerance,
+    tolerance: float = TOLERANCE,
     effort: float = 1.0,
 ) -> Frontier:
     """The best mean total for each mean of the worst share `tau` of totals. The options are those of `plan`."""
@@ -93,18 +93,14 @@ def frontier(
     if final is not None:
         model = with_final(model, horizon, final, discount=discount, signal=objective.signal)
     gains = as_gains(model, objective.signal)
-    trader: Trader
     if horizon == math.inf:
-        trader, found = trace_unending(gains, tau, discount, tolerance, effort)
+        from tailwise.tabular.planning.unending_frontier import trace_unending
+
+        solver, found = trace_unending(gains, tau, discount, tolerance, effort)
     else:
-        problem = finite_problem(gains, horizon, {"discount": discount, "tolerance": tolerance, "effort": effort})
-        trader = PassTrader(problem, tau)
-        found = trader.envelope()
+        problem = PlanningProblem.of(gains, horizon, discount=discount, tolerance=tolerance, effort=effort)
+        solver = ByBackwardPass(problem, tau)
+        found = solver.envelope()
     sign = objective.sign
     columns = (sign * found.cvar + 0.0).tolist(), (sign * found.mean + 0.0).tolist(), found.randomised.tolist()
-    planner = partial(_plan_in_own_sign, trader.plan, objective, model)
-    return Frontier(objective, tuple(map(FrontierPoint, *columns)), found.gap, found, planner)
-
-
-def _plan_in_own_sign(planner: Callable[[float], Plan], objective: Objective, model: Model, cvar: float) -> Plan:
-    return in_own_sign(planner(cvar), objective, model)
+    return Frontier(objective, tuple(map(FrontierPoint, *columns)), found.gap, found, solver, model)

@@ -9,7 +9,9 @@ import numpy as np
 from tailwise.arrays import Bools, Floats, Ints
 from tailwise.compiled import kernel
 from tailwise.tabular.evaluation.binding import as_gains, endings
-from tailwise.tabular.policy import Actions, Budget, WindowTable
+from tailwise.tabular.planning.windows import Rows, rows_of
+from tailwise.tabular.policy import Budget
+from tailwise.tabular.policy.tables import Windows, WindowTable
 from tailwise.tabular.result import Plan
 
 
@@ -26,32 +28,18 @@ def unfinished_in_windows(table: WindowTable, plan: Plan) -> float | None:
         paid, cell = policy.memory.lattice.units_by_step(model.reward), policy.memory.budgets - table.first[0]
         held = np.flatnonzero((cell >= 0) & (cell < table.width[0]))
         inside[table.offsets[held] + cell[held]], outside[held] = model.start[held], 0.0
-    rows = model.pair_action, model.pair_offsets, model.next_state, model.probability, ends
-    arrays = table.greedy, table.first, table.offsets, table.choices
     for h in range(table.steps):
         units = paid(h) if paid else np.zeros(0, np.int64)
-        inside, outside = _step(h, model.offsets_at(h), *rows, units, *arrays, inside, outside)
+        inside, outside = _step(h, rows_of(model), ends, units, table.arrays, inside, outside)
     return min(float(outside.sum()), 1.0)
 
 
 @kernel
 def _step(
-    h: int,
-    state_offsets: Ints,
-    pair_action: Ints,
-    pair_offsets: Ints,
-    next_state: Ints,
-    probability: Floats,
-    ends: Bools,
-    units: Ints,
-    greedy: Actions,
-    first: Ints,
-    offsets: Ints,
-    choices: Actions,
-    inside: Floats,
-    outside: Floats,
+    h: int, rows: Rows, ends: Bools, units: Ints, table: Windows, inside: Floats, outside: Floats
 ) -> tuple[Floats, Floats]:
     """Move on the chances of going episodes: those `inside` this step's windows, and those `outside` in each state."""
+    (state_offsets, pair_action, pair_offsets, successor, probability), (greedy, first, offsets, choices) = rows, table
     count, last = greedy.shape[1], h == len(greedy) - 1
     now, then = offsets[h * count :], offsets[(h + 1) * count :]
     moved_inside, moved_outside = np.zeros(0 if last else then[count] - then[0]), np.zeros(count)
@@ -66,13 +54,13 @@ def _step(
             end = max(end, 0)
             if total == 0:
                 continue
-            pair = state_offsets[state]
+            pair = state_offsets[state + h * count * (len(state_offsets) > count + 1)]
             while pair_action[pair] != action:
                 pair += 1
             for o in range(pair_offsets[pair], pair_offsets[pair + 1]):
                 if ends[o]:
                     continue
-                target, chance, left = next_state[o], probability[o], total
+                target, chance, left = successor[o], probability[o], total
                 if begin >= 0 and not last:
                     shift = first[h, state] - units[o] - first[h + 1, target]
                     low, high = max(begin, -shift), min(end, then[target + 1] - then[target] - shift)

@@ -4,29 +4,28 @@ import numpy as np
 
 from tailwise.arrays import Floats, Ints
 from tailwise.compiled import kernel
+from tailwise.tabular.model import Model
 from tailwise.tabular.policy import Actions
+
+Rows = tuple[Ints, Ints, Ints, Ints, Floats]
+Stage = tuple[int, int]  # a range of steps
+
+
+def rows_of(model: Model) -> Rows:
+    """A model as the planner's kernels take it."""
+    return model.state_offsets, model.pair_action, model.pair_offsets, model.successor, model.probability
 
 
 @kernel
-def greedy_steps(
-    first_step: int,
-    end_step: int,
-    state_offsets: Ints,
-    pair_action: Ints,
-    pair_offsets: Ints,
-    successor: Ints,
-    probability: Floats,
-    reward: Floats,
-    greedy: Actions,
-    moments: Floats,
-) -> None:
+def greedy_steps(stage: Stage, rows: Rows, reward: Floats, greedy: Actions, moments: Floats) -> None:
     """Going backward, find the action of greatest mean return; where `greedy` already holds one, keep that.
 
     `moments`, (4, H + 1, S + 1), gets the mean, least and greatest return that follow, and its variance.
     """
+    state_offsets, pair_action, pair_offsets, successor, probability = rows
     count, one = greedy.shape[1], np.uint64(1)
     mean, least, greatest, variance = moments[0], moments[1], moments[2], moments[3]
-    for h in range(end_step - 1, first_step - 1, -1):
+    for h in range(stage[1] - 1, stage[0] - 1, -1):
         row, then = np.uint64(h * count if len(state_offsets) > count + 1 else 0), np.uint64(h + 1)
         later = mean[then]
         for state in range(np.uint64(count)):
@@ -55,18 +54,11 @@ def greedy_steps(
 
 
 @kernel
-def best_case_steps(
-    first_step: int,
-    end_step: int,
-    state_offsets: Ints,
-    pair_offsets: Ints,
-    successor: Ints,
-    reward: Floats,
-    best: Floats,
-) -> None:
+def best_case_steps(stage: Stage, rows: Rows, reward: Floats, best: Floats) -> None:
     """Going backward, fill `best`, (H + 1, S + 1), with the greatest return that any policy can have by luck."""
+    state_offsets, _, pair_offsets, successor, _ = rows
     count = best.shape[1] - 1
-    for h in range(end_step - 1, first_step - 1, -1):
+    for h in range(stage[1] - 1, stage[0] - 1, -1):
         row = h * count if len(state_offsets) > count + 1 else 0
         for state in range(count):
             top = -np.inf
@@ -77,11 +69,8 @@ def best_case_steps(
 
 @kernel
 def window_steps(
-    first_step: int,
-    end_step: int,
-    state_offsets: Ints,
-    pair_offsets: Ints,
-    successor: Ints,
+    stage: Stage,
+    rows: Rows,
     units: Floats,
     least: Floats,
     greatest: Floats,
@@ -96,15 +85,13 @@ def window_steps(
     width. Only budgets above `least` and below `greatest` + `reach` need work. With `follow`, the budgets that a window
     leads to are wanted at the next step. `work`, (H, S), gets the updates that each window costs.
     """
+    state_offsets, _, pair_offsets, successor, _ = rows
     count, one = work.shape[1], np.uint64(1)
-    for h in range(first_step, end_step):
+    for h in range(stage[0], stage[1]):
         row, then = np.uint64(h * count if len(state_offsets) > count + 1 else 0), np.uint64(h + 1)
         for state in range(np.uint64(count)):
             top = np.int64(greatest[h, state]) + reach
-            first, last = (
-                max(windows[0, h, state], np.int64(least[h, state]) + 1),
-                min(windows[1, h, state], top - 1),
-            )
+            first, last = max(windows[0, h, state], np.int64(least[h, state]) + 1), min(windows[1, h, state], top - 1)
             if first > last:
                 windows[0, h, state], windows[1, h, state], work[h, state] = top, 0, 0.0
                 continue

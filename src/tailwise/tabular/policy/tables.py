@@ -14,6 +14,8 @@ from tailwise.errors import TailwiseError
 from tailwise.tabular.policy.memory import Ledger
 
 Actions = NDArray[np.signedinteger[Any]]
+# A `WindowTable` as kernels take it: `greedy`, `first`, `offsets` and `choices`.
+Windows = tuple[Actions, Ints, Ints, Actions]
 NO_ACTION = -1
 
 
@@ -47,25 +49,16 @@ class Table(ABC):
 
 
 @kernel
-def _look_up(
-    first: Ints,
-    offsets: Ints,
-    table: Actions,
-    greedy: Actions,
-    rows: Ints,
-    budgets: Ints,
-    lengths: Ints,
-    found: Actions,
-) -> None:
+def _look_up(table: Windows, h: int, states: Ints, budgets: Ints, lengths: Ints, found: Actions) -> None:
     # A kernel that calls NumPy's reductions imports scipy.linalg as it loads, so the caller sums `lengths`.
-    at = 0
-    for span in range(len(rows)):
-        row, length = rows[span], lengths[span]
-        found[at : at + length] = greedy[row] if row >= 0 else NO_ACTION
-        if row >= 0:
-            skipped = budgets[span] - first[row]
+    (greedy, first, offsets, choices), at = table, 0
+    for span in range(len(states)):
+        state, length = states[span], lengths[span]
+        found[at : at + length] = greedy[h, state] if state >= 0 else NO_ACTION
+        if state >= 0:
+            row, skipped = h * greedy.shape[1] + state, budgets[span] - first[h, state]
             for cell in range(max(0, -skipped), min(length, offsets[row + 1] - offsets[row] - skipped)):
-                found[at + cell] = table[offsets[row] + skipped + cell]
+                found[at + cell] = choices[offsets[row] + skipped + cell]
         at += length
 
 
@@ -86,12 +79,14 @@ class WindowTable(Table):
     def offsets(self) -> Ints:
         return offsets_of(self.width.ravel())
 
+    @property
+    def arrays(self) -> Windows:
+        return self.greedy, self.first, self.offsets, self.choices
+
     def look_up(self, step: int, states: Ints, budgets: Ints, lengths: Ints) -> Actions:
         """Actions for `lengths` successive budgets from each (state, budget); `NO_ACTION` for a state of −1."""
-        steps, count = self.greedy.shape
-        rows = np.where(states >= 0, min(step, steps - 1) * count + states, -1)
         found = np.empty(lengths.sum(), self.choices.dtype)
-        _look_up(self.first.ravel(), self.offsets, self.choices, self.greedy.ravel(), rows, budgets, lengths, found)
+        _look_up(self.arrays, min(step, self.steps - 1), states, budgets, lengths, found)
         return found
 
     def choose(self, step: int, states: Ints, memories: Ints) -> tuple[Ints, Ints, Floats]:

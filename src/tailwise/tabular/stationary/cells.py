@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from tailwise.arrays import Floats, Ints
 from tailwise.compiled import kernel
+from tailwise.tabular.stationary.process import Rows
 
 Narrow = NDArray[np.uint32]
-Rows = tuple[Ints, Ints, Ints, Floats, Floats]
+Layout = tuple[Rows, float, Ints, Floats]  # `rows`, `growth`, `first` and `knots`
 # For each cell, the outcomes of one pair: their weights, and the first and last cell that each may lead to.
 Images = tuple[Ints, Floats, Narrow, Narrow]
 _ONE, _TWO = np.uint64(1), np.uint64(2)
@@ -57,16 +58,13 @@ def _all_slopes(first: Ints, knots: Floats, values: Floats) -> Floats:
 
 
 @kernel
-def interpolate(
-    rows: Rows, growth: float, first: Ints, knots: Floats, values: Floats, toll: float, accuracy: float, sweeps: int
-) -> float:
+def interpolate(layout: Layout, values: Floats, penalty: float, accuracy: float, sweeps: int) -> float:
     """Value iteration at the knots, in place, until no value moves by `accuracy`. Gives the work done.
 
-    Each step costs `toll` more. The two outermost knots on each side keep their values.
-    Between full sweeps, a pair is tried only over the knots
-    where it was best (modified policy iteration).
+    Each step costs `penalty` more. The two outermost knots on each side keep their values. Between full sweeps, a pair
+    is tried only over the knots where it was best (modified policy iteration).
     """
-    state_offsets, pair_offsets, successor, probability, reward = rows
+    (state_offsets, pair_offsets, successor, probability, reward), growth, first, knots = layout
     slopes, (best, total) = _all_slopes(first, knots, values), np.empty((2, _widest(first)))
     winner, (since, until) = np.zeros(len(best), np.int64), np.empty((2, len(pair_offsets)), np.uint64)
     work, full, due = 0.0, True, 1
@@ -81,7 +79,7 @@ def interpolate(
                     since[pair], until[pair] = size, 0
                 if not len(tried):
                     continue
-                total[tried.start : tried.stop] = toll
+                total[tried.start : tried.stop] = penalty
                 for o in range(pair_offsets[pair], pair_offsets[pair + 1]):
                     cell, last = np.uint64(first[successor[o]]), np.uint64(first[successor[o] + 1]) - _TWO
                     weight, paid = probability[o], reward[o]
@@ -110,15 +108,13 @@ def interpolate(
 
 
 @kernel
-def residuals(
-    rows: Rows, growth: float, first: Ints, knots: Floats, values: Floats, places: Ints, tie: Floats, point: float
-) -> tuple[Floats, Floats, Ints]:
+def residuals(layout: Layout, values: Floats, places: Ints, tie: Floats, point: float) -> tuple[Floats, Floats, Ints]:
     """Bound each pair's backup of the interpolated values, less those values, over the whole of each cell.
 
     Gives the lower bounds, pair p's from `places[p]` on; and for each cell an upper bound and its pair, which is
     the best at one of the cell's ends once `tie` is added. A cell narrower than `point` holds only its left knot.
     """
-    state_offsets, pair_offsets, successor, probability, reward = rows
+    (state_offsets, pair_offsets, successor, probability, reward), growth, first, knots = layout
     slopes, lows = _all_slopes(first, knots, values), np.empty(places[-1])
     highs, chosen = np.zeros(len(knots)), np.full(len(knots), -1)
     total, above, below = np.empty((3, _widest(first)))
@@ -166,10 +162,7 @@ def residuals(
 
 @kernel
 def raise_floors(
-    rows: Rows,
-    growth: float,
-    first: Ints,
-    knots: Floats,
+    layout: Layout,
     margins: tuple[float, float],
     places: Ints,
     lows: Floats,
@@ -182,7 +175,7 @@ def raise_floors(
     Floors only rise, so a pair's earlier total stays a lower bound, and is redone only if it is somewhere the least.
     Gives the pair that sets each floor, or −1; and the work done.
     """
-    state_offsets, pair_offsets, successor, probability, reward = rows
+    (state_offsets, pair_offsets, successor, probability, reward), growth, first, knots = layout
     totals, setter = np.full(len(lows), -np.inf), np.full(len(knots), -1)
     best, work = np.empty(_widest(first)), 0.0
     for _ in range(sweeps):
@@ -226,9 +219,9 @@ def raise_floors(
 
 
 @kernel
-def images(rows: Rows, growth: float, first: Ints, knots: Floats, margins: tuple[float, float], pairs: Ints) -> Images:
+def images(layout: Layout, margins: tuple[float, float], pairs: Ints) -> Images:
     """Where each cell may lead under its one of `pairs`, or nowhere for −1."""
-    state_offsets, pair_offsets, successor, probability, reward = rows
+    (state_offsets, pair_offsets, successor, probability, reward), growth, first, knots = layout
     offsets = np.zeros(len(knots) + 1, np.int64)
     for cell, pair in enumerate(pairs):
         offsets[cell + 1] = offsets[cell] + (pair_offsets[pair + 1] - pair_offsets[pair] if pair >= 0 else 0)
@@ -311,20 +304,10 @@ def occupy(moves: Images, errors: Floats, mass: Floats, sweeps: int) -> Floats:
 
 @kernel
 def follow(
-    rows: Rows,
-    growth: float,
-    first: Ints,
-    knots: Floats,
-    pairs: Ints,
-    paid: Floats,
-    roots: Ints,
-    budgets: Floats,
-    shares: Floats,
-    least: float,
-    steps: int,
+    layout: Layout, pairs: Ints, paid: Floats, roots: Ints, budgets: Floats, shares: Floats, least: float, steps: int
 ) -> float:
     """The discounted sum of what `pairs` are `paid`, moving the episodes in each cell on from their mean budget."""
-    _, pair_offsets, successor, probability, reward = rows
+    (_, pair_offsets, successor, probability, reward), growth, first, knots = layout
     mass, moment = np.zeros((2, 2, len(knots)))
     total, edge = 0.0, knots[first[1] - 1]
     for at, root in enumerate(roots):

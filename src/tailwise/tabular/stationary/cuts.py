@@ -3,26 +3,21 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from tailwise.arrays import Floats, Ints
-from tailwise.checks import MAX_HORIZON, check_discount
+from tailwise.arrays import Bools, Floats, Ints
+from tailwise.checks import MAX_HORIZON
 from tailwise.errors import TooLargeError
 from tailwise.tabular.model import Model
 from tailwise.tabular.stationary.process import Process, check_timeless
 from tailwise.tabular.stationary.reduction import Reduction
 
-
-class Cut(NamedTuple):
-    """After `steps` steps, each signal's discounted total can change only within its (least, greatest) in `ranges`."""
-
-    steps: int
-    ranges: dict[str, tuple[float, float]]
+# For each signal, the least and the most that the steps after a cut can add to its discounted total.
+Ranges = dict[str, tuple[float, float]]
 
 
-def cut(model: Model, discount: float, share: float, signals: Mapping[str, Floats]) -> Cut:
+def cut(model: Model, discount: float, share: float, signals: Mapping[str, Floats]) -> tuple[int, Ranges]:
     """The first cut of a discounted problem after which only this `share` of any total's weight is left.
 
     `signals` gives the values that one step can pay. The ranges hold for every policy.
@@ -30,9 +25,12 @@ def cut(model: Model, discount: float, share: float, signals: Mapping[str, Float
     check_timeless(model)
     steps = _checked(math.log(share, discount))
     rest = discount**steps / (1 - discount)
-    return Cut(
-        steps, {name: (rest * paid.min(initial=0), rest * paid.max(initial=0)) for name, paid in signals.items()}
-    )
+    return steps, {name: (rest * paid.min(initial=0), rest * paid.max(initial=0)) for name, paid in signals.items()}
+
+
+def may_enter(model: Model, states: Bools) -> Bools:
+    """The pairs after which the episode may go on in one of `states`."""
+    return np.logical_or.reduceat(states[model.next_state] & ~model.terminal, model.pair_offsets[:-1])
 
 
 def _steps_until(chain: Process, start: Floats, unfinished: float) -> int:
@@ -74,10 +72,8 @@ class MeanRule:
         values = reduction.spread_out(reduction.mean, -np.inf) + reduction.offset[: len(model.states)]
         actions, deviations, steps = reduction.greedy_actions, reduction.spread_out(reduction.spread, 0.0), 0
         if process.discount == 1:
-            whole, done = Process.of(model, 1.0), (values == 0) & (deviations == 0)
-            going = np.flatnonzero(np.isfinite(values) & ~done)
-            pairs = np.flatnonzero(model.pair_action == actions[whole.pair_state[:-1]])
-            chain = whole.rebuilt(whole.positions(going), pairs[np.isin(whole.pair_state[pairs], going)])
+            going, state = np.isfinite(values) & ((values != 0) | (deviations != 0)), model.pair_keys[:, 1]
+            chain = Process.of(model, 1.0).only(np.flatnonzero((model.pair_action == actions[state]) & going[state]))
             steps = _steps_until(chain, model.start[going], unfinished)
         return cls(actions, values, deviations, steps or _checked(math.log(unfinished, process.discount)))
 
@@ -87,5 +83,4 @@ def mean_rule(model: Model, discount: float = 1.0, unfinished: float = 1e-9) -> 
 
     With a discount, `unfinished` is the weight that the steps after the cut may have.
     """
-    check_discount(discount)
     return MeanRule.of(Reduction(Process.of(model, discount), np.flatnonzero(model.start)), unfinished)

@@ -37,15 +37,15 @@ class Enclosure:
         per_sweep = float(sizes @ np.diff(process.leaving)[:-1])
         wanted = patience * (_MORE_SWEEPS + _EPISODES * problem.steps)
         self._sweeps = sweeps = int(max(min(wanted, work / per_sweep / 2), 1))
-        # Without a discount, a small toll makes the policy act at once where it could as well dawdle.
-        toll, settled = (accuracy, accuracy / 4) if process.discount == 1 else (0.0, accuracy)
-        self.work = 2 * per_sweep + cells.interpolate(*layout, values, toll, settled, sweeps)
+        # Without a discount, a small penalty makes the policy act at once where it could as well wait.
+        penalty, settled = (accuracy, accuracy / 4) if process.discount == 1 else (0.0, accuracy)
+        self.work = 2 * per_sweep + cells.interpolate(layout, values, penalty, settled, sweeps)
 
         # Where the loss hardly differs, the policy takes the action of greater mean.
         regret = -problem.advantage
         tie = accuracy / 5 * ((regret > 0) + regret / (regret + problem.spread.max() + problem.unit))
         self._places = places = offsets_of((sizes - 1)[process.pair_state])
-        self._lows, self._highs, self._pairs = cells.residuals(*layout, values, places, tie, 1.5 * step)
+        self._lows, self._highs, self._pairs = cells.residuals(layout, values, places, tie, 1.5 * step)
         if not fades:
             self._pairs[first[:-2]], self._highs[first[:-2]] = problem.greedy, 0
         self._highs[end:] = (loss.is_step and not step) * (knots[end:] == 0)
@@ -54,11 +54,11 @@ class Enclosure:
         self._least = problem.least_errors(loss, mesh, values)
         floors = np.maximum(mesh.floors - cell_max(values - mesh.values), self._least)
         floors[end:] = 0
-        self._setters, done = cells.raise_floors(*layout, self._margins, places, self._lows, floors, accuracy, sweeps)
+        self._setters, done = cells.raise_floors(layout, self._margins, places, self._lows, floors, accuracy, sweeps)
         self.mesh = Mesh(first, knots, values, floors)
 
         rounding = self._margins if step else (-4 * problem.unit, 4 * problem.unit)
-        self._moves = moves = cells.images(*layout, rounding, self._pairs)
+        self._moves = moves = cells.images(layout, rounding, self._pairs)
         most = int(max(min(2 * wanted, work / len(moves[1]) / 4), 1))
         if fades:
             # Once a sweep adds less than this margin, the ceilings hold without it, and the policy is sure to end.
@@ -83,11 +83,10 @@ class Enclosure:
         problem, mesh = self._problem, self.mesh
         kept = (np.diff(self._pairs, prepend=-1) != 0) | (np.arange(len(mesh.knots)) % _MEAN_KNOTS == 0)
         kept[mesh.first[:-1]] = kept[mesh.first[1:] - 1] = True
-        coarse = offsets_of(np.bincount(mesh.state[kept])), mesh.knots[kept] - problem.lattice / 2, self._pairs[kept]
-        rows, growth = problem.process.rows, 1 / problem.process.discount
-        return -cells.follow(
-            rows, growth, *coarse, problem.advantage, roots, budgets, shares, _MEAN_WEIGHT, 2 * self._sweeps
-        )
+        knots = mesh.knots[kept] - problem.lattice / 2
+        layout = problem.process.rows, 1 / problem.process.discount, offsets_of(np.bincount(mesh.state[kept])), knots
+        pairs, steps = self._pairs[kept], 2 * self._sweeps
+        return -cells.follow(layout, pairs, problem.advantage, roots, budgets, shares, _MEAN_WEIGHT, steps)
 
     def scores(self, value_cells: Floats, bound_cells: Floats) -> tuple[Floats, float]:
         """What each cell adds to the error at the roots' cells, which have these weights; and that error."""
@@ -97,7 +96,7 @@ class Enclosure:
         lows = np.where(setters >= 0, self._lows[np.where(setters >= 0, own, 0)], mesh.floors)
         sides = (
             (self._moves, self._highs, self.ceilings, value_cells),
-            (cells.images(*self._layout, self._margins, setters), lows, -mesh.floors, bound_cells),
+            (cells.images(self._layout, self._margins, setters), lows, -mesh.floors, bound_cells),
         )
         scores = np.zeros(len(setters))
         for moves, residuals, errors, mass in sides:

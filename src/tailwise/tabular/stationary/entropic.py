@@ -13,6 +13,7 @@ from tailwise.compiled import kernel
 from tailwise.errors import TailwiseError
 from tailwise.risk import Entropic
 from tailwise.tabular.stationary import graphs
+from tailwise.tabular.stationary.process import Rows
 from tailwise.tabular.stationary.reduction import Reduction
 
 _SETTLED = 1e-13
@@ -23,9 +24,7 @@ _PATIENCE = 500
 
 
 @kernel
-def _sweep(
-    rows: tuple[Ints, Ints, Ints, Floats, Floats], theta: float, greedy: Ints, sweeps: int, values: Floats, chosen: Ints
-) -> Floats:
+def _sweep(rows: Rows, theta: float, greedy: Ints, sweeps: int, values: Floats, chosen: Ints) -> Floats:
     """Gauss–Seidel sweeps in place. Gives how far each value fell in the last one. Ties go to the `greedy` pair."""
     state_offsets, pair_offsets, successor, probability, reward = rows
     fall = np.zeros(len(greedy))
@@ -59,6 +58,7 @@ def best_entropic(reduction: Reduction, roots: Ints, theta: float, work: float) 
     most = min(work / per_sweep, _PATIENCE * (reduction.steps[roots].max() + 10))
     made, settled = 0, False
     while not settled and (not made or made < most):
+        # Whether it has settled is checked ever less often, since that takes two searches of the graph.
         sweeps = 8 + made // 3
         fall, made = _sweep(process.rows, theta, reduction.greedy, sweeps, values, chosen), made + sweeps
         # States that the policy avoids may fall for ever, and do no harm.
@@ -74,10 +74,8 @@ def discounted_chain_risk(reduction: Reduction, theta: float) -> Floats:
     chain, values = reduction.process, reduction.mean
     firsts, noticed = chain.pair_offsets[:-1], theta * float(reduction.spread.max())
     for step in reversed(range(math.ceil(math.log(min(1e-6 / (noticed + 1e-300), 0.5), chain.discount)))):
-        aversion, totals = (
-            theta * chain.discount**step,
-            chain.reward + chain.discount * np.append(values, 0)[chain.successor],
-        )
+        aversion = theta * chain.discount**step
+        totals = chain.reward + chain.discount * np.append(values, 0)[chain.successor]
         least = np.minimum.reduceat(totals, firsts)
         weights = chain.probability * np.exp(aversion * (least[chain.outcome_pair] - totals))
         values = least - np.log(np.add.reduceat(weights, firsts)) / aversion
@@ -87,12 +85,9 @@ def discounted_chain_risk(reduction: Reduction, theta: float) -> Floats:
 def no_finite_risk(reduction: Reduction, theta: float) -> TailwiseError:
     """The refusal for a θ at which no policy settled. It names the costliest pair that can be repeated."""
     process = reduction.process
-    label = graphs.strong_components(
-        process.leaving, process.successor, process.marked(reduction.greedy)[process.outcome_pair]
-    )
-    repeats = process.marked(reduction.greedy)[process.outcome_pair] & (
-        label[process.successor] == label[process.outcome_state]
-    )
+    taken = process.marked(reduction.greedy)[process.outcome_pair]
+    label = graphs.strong_components(process.leaving, process.successor, taken)
+    repeats = taken & (label[process.successor] == label[process.outcome_state])
     where = process.name(process.outcome_pair[np.argmin(np.where(repeats, process.reward, np.inf))])
     return TailwiseError(
         f"With no horizon, no policy was found whose {Entropic(theta)} is finite: "

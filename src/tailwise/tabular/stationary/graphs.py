@@ -6,19 +6,27 @@ import numpy as np
 
 from tailwise.arrays import Bools, Floats, Ints
 from tailwise.compiled import kernel
+from tailwise.tabular.model import Model
+
+
+def reachable(model: Model, usable: Bools | bool = True) -> Bools:
+    """The states in which an episode may find itself, at any step, by the `usable` outcomes."""
+    offsets, leaving = group_edges(np.ascontiguousarray(model.outcome_keys[:, 1]), len(model.states))
+    going = (usable & ~model.terminal)[leaving]
+    return breadth_first(offsets, model.next_state[leaving], going, np.flatnonzero(model.start))[1] >= 0
 
 
 @kernel
-def reversed_edges(targets: Ints, nodes: int) -> tuple[Ints, Ints]:
-    """The edges that arrive at each node, as sparse rows of edge numbers."""
-    offsets, edges = np.zeros(nodes + 2, np.int64), np.empty(len(targets), np.int64)
-    for target in targets:
-        offsets[target + 2] += 1
+def group_edges(ends: Ints, nodes: int) -> tuple[Ints, Ints]:
+    """The edges whose entry in `ends` is each node, as sparse rows of edge numbers."""
+    offsets, edges = np.zeros(nodes + 2, np.int64), np.empty(len(ends), np.int64)
+    for end in ends:
+        offsets[end + 2] += 1
     for node in range(nodes):
         offsets[node + 2] += offsets[node + 1]
-    for edge, target in enumerate(targets):
-        edges[offsets[target + 1]] = edge
-        offsets[target + 1] += 1
+    for edge, end in enumerate(ends):
+        edges[offsets[end + 1]] = edge
+        offsets[end + 1] += 1
     return offsets[:-1], edges
 
 

@@ -74,6 +74,7 @@ class Grid:
 
         fits = len(problem.first_knots(loss)) * self._bytes_per_cell.sum() <= most_memory
         mesh = problem.first_mesh(loss) if fits and excess() > 1 else None
+        # A guess at the first mesh's error, which only sets how long the first round iterates.
         error = (0.3 if problem.fades(loss) else 0.01) if loss.is_step else float(self._spread.max())
         with progress("Planning", work, "update") as advance:
             while mesh:
@@ -86,6 +87,7 @@ class Grid:
                 bound, spent = np.maximum(np.minimum(bound, answer.bound), value), spent + this.work
                 gaps += [float(shares @ (bound - value))] * this.proven
                 advance(this.work)
+                # The factor by which the mesh may grow, with a fifth in reserve. Under a tenth is not worth a round.
                 room = min((work - spent) / this.work / 1.2, most_memory / memory)
                 stalled = len(gaps) > _PATIENCE and gaps[-1] >= 0.9 * gaps[-_PATIENCE]
                 if excess() <= 1 or room < 1.1 or stalled or patience > 2**_PATIENCE:

@@ -86,6 +86,7 @@ class Levels:
         if isinstance(measure, Chance):
             threshold = (measure.threshold - offset) / self._step
             wanted = np.maximum(np.floor(best - threshold + SUM_NOISE * (np.abs(threshold) + 0.01)), -1)
+        # A tail lies beyond the mean cost, so a sweep that can hardly reach that is not begun.
         if (1.2 * self._root_cost if wanted is None else wanted).max() >= most:
             return None
         key = loss.slope, loss.is_step

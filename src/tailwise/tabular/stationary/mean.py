@@ -5,7 +5,7 @@ import numpy as np
 from tailwise.arrays import Bools, Floats, Ints
 from tailwise.compiled import kernel
 from tailwise.errors import TailwiseError, TooLargeError
-from tailwise.tabular.stationary.process import Process
+from tailwise.tabular.stationary.process import Process, Rows
 
 # Values that differ by less than this share of the numbers that made them are equal.
 TIE = 1e-11
@@ -32,17 +32,9 @@ class NoFiniteAnswer(TailwiseError):
 
 
 @kernel
-def _sweep(
-    state_offsets: Ints,
-    pair_offsets: Ints,
-    successor: Ints,
-    weight: Floats,
-    paid: Floats,
-    least: float,
-    sweeps: int,
-    values: Floats,
-) -> bool:
+def _sweep(rows: Rows, least: float, sweeps: int, values: Floats) -> bool:
     """Gauss–Seidel value iteration in place. True if it settled, each value to its own size or to `least`."""
+    state_offsets, pair_offsets, successor, weight, paid = rows  # here each pair is paid, and not each outcome
     for _ in range(sweeps):
         settled = True
         for state in range(len(state_offsets) - 1):
@@ -72,7 +64,7 @@ def best_mean(process: Process) -> tuple[Floats, Ints]:
         values[:count] = -count * np.abs(paid).max()
     sweeps = int(max(_LEAST_SWEEPS, _SWEEP_WORK / (len(process.reward) + 10)) + 2 * count**0.5)
     rows = *process.rows[:3], process.discount * process.probability, paid
-    settled = _sweep(*rows, _typical(paid), sweeps, values)
+    settled = _sweep(rows, _typical(paid), sweeps, values)
     values = values[:count]
     advantage, tied = advantages(process, values)
     chosen = process.best_pairs(advantage)
@@ -91,7 +83,7 @@ def chain_mean(chain: Process, reward: Floats) -> Floats:
 def greatest_moment(process: Process, theta: float, sweeps: int) -> Floats | None:
     """The greatest E exp(θ · total) from each state, without a discount; or None if it does not settle in time."""
     values, weight = np.ones(process.count + 1), process.probability * np.exp(theta * process.reward)
-    settled = _sweep(*process.rows[:3], weight, np.zeros(len(process.origin)), 1.0, sweeps, values)
+    settled = _sweep((*process.rows[:3], weight, np.zeros(len(process.origin))), 1.0, sweeps, values)
     return values[:-1] if settled and np.isfinite(values).all() else None
 
 

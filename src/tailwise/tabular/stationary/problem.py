@@ -8,6 +8,7 @@ from tailwise.arrays import Floats
 from tailwise.risk import Chance, Entropic, Mean, Measure
 from tailwise.tabular.lattice import exact_lattice
 from tailwise.tabular.model import Model
+from tailwise.tabular.options import TOLERANCE, check_options
 from tailwise.tabular.stationary.entropic import best_entropic, discounted_chain_risk
 from tailwise.tabular.stationary.grid import Grid
 from tailwise.tabular.stationary.levels import Levels
@@ -29,8 +30,14 @@ class UnendingProblem:
     """
 
     def __init__(
-        self, model: Model, discount: float = 1.0, tolerance: float = 1e-3, effort: float = 1.0, per_start: bool = False
+        self,
+        model: Model,
+        discount: float = 1,
+        tolerance: float = TOLERANCE,
+        effort: float = 1,
+        per_start: bool = False,
     ) -> None:
+        check_options(discount, tolerance, effort)
         self.model, self.discount, self.tolerance, self.effort = model, float(discount), tolerance, effort
         self.per_start, starts = per_start, np.flatnonzero(model.start)
         drawn = len(starts) > 1 and not per_start
@@ -87,11 +94,10 @@ class UnendingProblem:
         bound = values[self._roots] + self._offset
         if not settled:
             return Solution(Runs.constant(pairs), 1.0, bound, np.full(len(bound), -np.inf), bound, bound)
-        chain = self.reduction.process.following(pairs)
-        reached = np.flatnonzero(chain.reached(self._roots))
-        position = chain.positions(reached)
-        chain = chain.rebuilt(position, reached)
-        mean = chain_mean(chain, chain.reward)[position[self._roots]] + self._offset
+        process = self.reduction.process
+        reached = np.flatnonzero(process.reached(self._roots, process.marked(pairs)))
+        chain = process.only(pairs[reached])
+        mean = chain_mean(chain, chain.reward)[np.searchsorted(reached, self._roots)] + self._offset
         return Solution(Runs.constant(pairs), 1.0, bound, bound, bound, mean)
 
     @cached_property

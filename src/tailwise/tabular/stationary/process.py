@@ -12,6 +12,9 @@ from tailwise.errors import TailwiseError
 from tailwise.tabular.model import Model
 from tailwise.tabular.stationary import graphs
 
+# A process as kernels take it.
+Rows = tuple[Ints, Ints, Ints, Floats, Floats]
+
 
 @dataclass(frozen=True, eq=False)
 class Process:
@@ -50,8 +53,7 @@ class Process:
         return len(self.state_offsets) - 1
 
     @property
-    def rows(self) -> tuple[Ints, Ints, Ints, Floats, Floats]:
-        """The arrays that kernels take."""
+    def rows(self) -> Rows:
         return self.state_offsets, self.pair_offsets, self.successor, self.probability, self.reward
 
     @cached_property
@@ -74,7 +76,7 @@ class Process:
     @cached_property
     def arriving(self) -> tuple[Ints, Ints]:
         """The outcomes that lead to each state and to the end, as sparse rows."""
-        return graphs.reversed_edges(self.successor, self.count + 1)
+        return graphs.group_edges(self.successor, self.count + 1)
 
     def all_outcomes(self, holds: Bools) -> Bools:
         """For each pair, whether `holds` is true of all its outcomes."""
@@ -123,15 +125,17 @@ class Process:
         pairs = pairs[order]
         lengths = np.diff(self.pair_offsets)[pairs]
         kept = spans(self.pair_offsets[pairs], lengths)
-        successor, reward = (
-            np.append(np.where(position < 0, count, position), count)[self.successor[kept]],
-            self.reward[kept],
-        )
+        successor = np.append(np.where(position < 0, count, position), count)[self.successor[kept]]
+        reward = self.reward[kept]
         if stops is not None:
             stopped = np.repeat(stops[order], lengths)
             successor[stopped], reward[stopped] = count, 0.0
         rows = offsets_of(np.bincount(position[self.pair_state[pairs]], minlength=count)), offsets_of(lengths)
         return Process(self.model, self.discount, *rows, successor, self.probability[kept], reward, self.origin[pairs])
+
+    def only(self, pairs: Ints) -> "Process":
+        """Only `pairs` and their states. Every other state becomes an end."""
+        return self.rebuilt(self.positions(np.unique(self.pair_state[pairs])), pairs)
 
     def following(self, pairs: Ints) -> "Process":
         """The Markov chain of the policy that takes one of `pairs` in each state."""
@@ -158,6 +162,11 @@ class Process:
         pairs = self.outcome_pair[outcomes]
         order, depth = graphs.breadth_first(offsets, self.pair_state[pairs], allowed[pairs], goals)
         return order[order < self.count], depth
+
+    def may_meet(self, outcomes: Bools) -> Bools:
+        """The states from which some policy may come to one of these outcomes."""
+        goals = np.unique(self.outcome_state[np.flatnonzero(outcomes)])
+        return self.leading_to(goals, np.ones(len(self.origin), np.bool_))[1][:-1] >= 0
 
     def towards(self, goals: Ints, allowed: Bools) -> Ints:
         """For each state, an allowed pair that may bring `goals` nearer, and is nearest on average; or −1."""

@@ -101,10 +101,9 @@ class Reduction:
         with suppress(TailwiseError):
             if others.size:
                 # What is already solved acts as an end that pays its value.
-                states = np.unique(whole.pair_state[others])
                 worth = np.append(self.mean, 0.0)[self.position] + self.offset
                 paying = whole.paying(whole.reward + whole.discount * np.append(worth, 0.0)[whole.successor])
-                rest = paying.rebuilt(whole.positions(states), others)
+                rest = paying.only(others)
                 reduction = Reduction(rest, np.arange(rest.count), must_end=False)
                 return reduction._unmerged(Runs.constant(reduction.greedy))
         return Runs.constant(others[:0])
@@ -192,7 +191,7 @@ def _with_stops(whole: Process, reached: Bools) -> Process:
     if not (free & live).any():
         return whole
     # In an idle state, no policy can ever be paid or charged again.
-    idle = reached & (whole.leading_to(np.unique(whole.pair_state[~free]), np.ones_like(free))[1][:-1] < 0)
+    idle = reached & ~whole.may_meet(whole.reward != 0)
     onward = whole.towards(np.array([whole.count]), idle[whole.pair_state])
     stops = np.where(onward >= 0, onward, whole.state_offsets[:-1])[idle]
     outcomes = live[whole.outcome_pair]
@@ -213,7 +212,5 @@ def _adding(process: Process, pairs: Ints, stops: Ints) -> Process:
 def _refuse_paying_loops(process: Process, loops: Bools) -> None:
     """A trap that gains for ever is no dead end to avoid. With a way out of every state, `best_mean` refuses it."""
     if (process.paid[loops] > 0).any():
-        pairs = np.flatnonzero(loops)
-        states = np.unique(process.pair_state[pairs])
-        trapped = process.rebuilt(process.positions(states), pairs)
-        best_mean(_adding(trapped, np.arange(len(pairs)), trapped.state_offsets[:-1]))
+        trapped = process.only(np.flatnonzero(loops))
+        best_mean(_adding(trapped, np.arange(len(trapped.origin)), trapped.state_offsets[:-1]))

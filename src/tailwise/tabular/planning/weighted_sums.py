@@ -1,19 +1,21 @@
-"""The plans from which a frontier is traced. Each trades CVaR for the mean at one rate, for every first budget."""
+"""The weighted-sum method: a frontier comes from the policies that maximise CVaR + rate · mean, at several rates."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from tailwise.risk import Objective, Worst
-from tailwise.tabular.lattice import Lattice, finest_step
-from tailwise.tabular.planning.backward import BackwardPass, Rounded, best_case, greedy_policy
-from tailwise.tabular.planning.envelope import Envelope, Trade, sizes_of, trace
+from tailwise.tabular.lattice import Lattice
+from tailwise.tabular.planning.backward import BackwardPass, best_case, greedy_policy
+from tailwise.tabular.planning.envelope import Envelope, Optima, sizes_of, trace
 from tailwise.tabular.planning.loss import shortfall
 from tailwise.tabular.planning.problem import PlanningProblem
+from tailwise.tabular.planning.refinement import lay_out
 from tailwise.tabular.planning.solvers import solve
 from tailwise.tabular.planning.thresholds import TailMeans, true_totals
 from tailwise.tabular.policy import Policy
@@ -23,8 +25,6 @@ T = TypeVar("T")
 
 # The lattice is chosen so that the effort pays for the first number of passes; the second is never exceeded.
 USUAL_PASSES, MOST_PASSES = 20, 100
-# At this rate the mean comes first, and CVaR only breaks its ties.
-TOP_RATE = 1e7
 # The share of the tolerance that rounding the rewards may take.
 _ROUNDING_SHARE = 0.5
 # An exact lattice is used as it is if a pass needs no more updates than this. A rough one has this many budgets a step.
@@ -34,17 +34,52 @@ _EXACT_BONUS = 4
 _BISECTIONS = 12
 
 
-class Trader(Protocol):
+class WeightedSums(ABC):
     """A way to trace the frontier of a problem whose reward is to be maximised."""
 
+    # At this rate the mean comes first, and CVaR only breaks its ties.
+    top_rate = 1e7
+
+    @abstractmethod
+    def solve(self, rate: float) -> Optima: ...
+
+    @abstractmethod
     def envelope(self) -> Envelope: ...
 
+    @abstractmethod
     def plan(self, cvar: float) -> Plan:
         """After `envelope`: a deterministic policy with at least this CVaR, and the best mean that is found."""
 
+    def ends(self) -> tuple[Optima, Optima]:
+        return self.solve(0.0), self.solve(self.top_rate)
 
-class PassTrader:
-    """Passes at any rate of exchange between CVaR and the mean, on one lattice and for the same first budgets.
+    def bisect(self, cvar: float, take: Callable[[int], T]) -> tuple[float, T]:
+        """Bisect on the rate: a higher one gives more mean, until no budget keeps the CVaR.
+
+        Gives the best mean, or −∞ if none keeps it; and what `take` made of that budget, straight after its pass.
+        """
+        best: tuple[float, T] | None = None
+
+        def keeps_cvar(weight: float) -> bool:
+            nonlocal best
+            found = self.solve(weight / max(1 - weight, 1 / self.top_rate))
+            means = np.where(found.cvar >= cvar, found.mean, -math.inf)
+            at = int(np.argmax(means))
+            if best is None or means[at] > best[0]:
+                best = means[at], take(at)
+            return bool(means[at] > -math.inf)
+
+        low, high = 0.0, 1.0  # weights on the mean
+        if keeps_cvar(low) and not keeps_cvar(high):
+            for _ in range(_BISECTIONS):
+                middle = (low + high) / 2
+                low, high = (middle, high) if keeps_cvar(middle) else (low, middle)
+        assert best is not None
+        return best
+
+
+class ByBackwardPass(WeightedSums):
+    """Backward passes on one lattice and for the same first budgets.
 
     If the horizon is a cut, `rest` is the least and the most that later steps can add to a total.
     """
@@ -53,75 +88,60 @@ class PassTrader:
         self._rest = rest
         self._safest: Plan | None = None
         self._problem, self._tau, self._tails = problem, tau, TailMeans([Worst(tau)])
-        self._start = problem.starts, problem.model.start[problem.starts]
         work, memory = problem.allowed_work / USUAL_PASSES, problem.allowed_memory
-        self._lay_out(problem.exact or self._lattice(float(np.abs(problem.rewards).max()) / 2**30))
+        self._lay_out(problem.finest_lattice)
         coarser = max(self._backward.widest / _FIRST_BUDGETS / problem.horizon, self._backward.cost / work, 1)
         if not problem.exact or (coarser > _EXACT_BONUS and self._backward.cost > min(_SMALL_PASS, work)):
             # The ends, roughly, tell how fine the lattice must be.
-            self._lay_out(self._lattice(self._step * coarser))
-            self._lay_out(self._lattice_for(_ROUNDING_SHARE * problem.tolerance * sizes_of(self._ends()).min()))
+            self._lay_out(problem.lattice(self._step * coarser))
+            self._lay_out(self._lattice_for(_ROUNDING_SHARE * problem.tolerance * sizes_of(self.ends()).min()))
         if (over := max(self._backward.cost / work, (self._backward.memory + 200 * self._budgets) / memory)) > 1:
-            self._lay_out(self._lattice(self._step * over))
+            self._lay_out(problem.lattice(self._step * over))
         on_return, on_mean = self._most_rounding(self._backward.rounded.lattice)
         self._rounding = on_return + rest[1] - rest[0], on_mean + rest[1] - rest[0]
 
     def _lay_out(self, lattice: Lattice) -> None:
-        rounded = Rounded(self._problem, lattice)
-        self._backward = self._tails.lay_out(rounded, self._tails.span(self._problem, rounded.greedy, lattice.step))
+        self._backward = lay_out(self._problem, self._tails, lattice.step)
         self._step, self._budgets = lattice.step, self._backward.highest - self._backward.lowest + 1
-
-    def _lattice(self, step: float) -> Lattice:
-        problem = self._problem
-        return Lattice(max(float(step), finest_step(problem.rewards, problem.horizon)), problem.discount)
 
     def _lattice_for(self, rounding: float) -> Lattice:
         """The coarsest lattice that adds at most about this much to a return, or the exact one if that is near."""
-        exact, lattice = self._problem.exact, self._lattice(rounding / self._problem.horizon)
+        problem = self._problem
+        exact, lattice = problem.exact, problem.lattice(rounding / problem.horizon)
         # Steps that pay nothing add no rounding.
         if added := self._most_rounding(lattice)[0]:
-            lattice = self._lattice(lattice.step * np.clip(rounding / added, 1, self._problem.horizon))
+            lattice = problem.lattice(lattice.step * np.clip(rounding / added, 1, problem.horizon))
         return exact if exact and _EXACT_BONUS * exact.step > lattice.step else lattice
 
     def _most_rounding(self, lattice: Lattice) -> tuple[float, float]:
         """The most that rounding adds to any return, and to any policy's mean."""
-        problem, (starts, chances) = self._problem, self._start
+        problem = self._problem
         if lattice == problem.exact:
             return 0.0, 0.0
         added = partial(lattice.excess, problem.model.reward)
-        on_average = greedy_policy(problem, added).moments[0, 0, starts] @ chances
-        return float(best_case(problem, added)[0, starts].max()), float(on_average)
+        return float(best_case(problem, added)[0, problem.starts].max()), greedy_policy(problem, added).mean
 
-    def _trade(self, rate: float) -> Trade:
+    def solve(self, rate: float) -> Optima:
         backward = self._backward
         backward.loss = shortfall(rate * self._tau)
-        self._table, first = backward.run(), backward.from_starts(*self._start)
+        self._table, first = backward.run(), backward.from_starts(*self._problem.start)
         step, score = backward.rounded.lattice.step, first.budgets - first.regret / self._tau
-        line = (score + rate * first.greatest_mean) * step + (1 + rate) * (backward.rounded.slack + self._rest[1])
-        return Trade(rate, (score - rate * first.gain) * step + self._rest[1], first.means * step + self._rest[1], line)
-
-    def _ends(self) -> tuple[Trade, Trade]:
-        return self._trade(0.0), self._trade(TOP_RATE)
+        rest = self._rest[1]
+        line = (score + rate * first.greatest_mean) * step + (1 + rate) * (backward.rounded.slack + rest)
+        return Optima(rate, (score - rate * first.gain) * step + rest, first.means * step + rest, line)
 
     def envelope(self) -> Envelope:
-        problem, ends, rounded = self._problem, self._ends(), self._backward.rounded
+        problem, ends, rounded = self._problem, self.ends(), self._backward.rounded
         # Only a budget that can beat the CVaR of the policy of greatest mean, or tie with it, needs more passes.
         floor = ends[1].cvar.max()
         first, last = np.flatnonzero(ends[0].cvar >= floor - 1e-6 * abs(floor))[[0, -1]].tolist()
         lowest = self._backward.lowest
         self._backward = BackwardPass(rounded, self._backward.loss, lowest + first, lowest + last)
         ends = ends[0].at(slice(first, last + 1)), ends[1].at(slice(first, last + 1))
-        thinned = thinning(ends, self._step, problem.tolerance)
-        greatest = float(rounded.greedy.moments[0, 0, problem.starts] @ self._start[1]) * self._step
-        passes = problem.allowed_work / (self._backward.cost + 3 * problem.sweep_work)
-        found = trace(
-            (thinned(ends[0]), thinned(ends[1])),
-            lambda rate: thinned(self._trade(rate)),
-            greatest + rounded.slack + self._rest[1],
-            tolerance=problem.tolerance,
-            passes=int(min(passes, MOST_PASSES)),
-            rounding=self._rounding,
-        )
+        greatest = rounded.greedy.mean * self._step + rounded.slack + self._rest[1]
+        passes = int(min(problem.allowed_work / (self._backward.cost + 3 * problem.sweep_work), MOST_PASSES))
+        step, tolerance, rounding = self._step, problem.tolerance, self._rounding
+        found = trace(ends, self.solve, greatest, step=step, tolerance=tolerance, passes=passes, rounding=rounding)
         if rounded.exact or any(self._rest):
             return found
         # The points allow for the most that rounding can do. Without this, they would stop short of what `plan` gives.
@@ -134,7 +154,7 @@ class PassTrader:
         def policy(at: int) -> Policy:
             return self._backward.rounded.policy(Worst(self._tau), self._table, self._backward.lowest + at)
 
-        mean, found = best_keeping(cvar + self._rounding[0], self._trade, policy, TOP_RATE)
+        mean, found = self.bisect(cvar + self._rounding[0], policy)
         if self._safest and self._safest.value >= cvar and self._safest.mean > mean - self._rounding[1]:
             return self._safest.mean, self._safest.policy
         return mean - self._rounding[1], found
@@ -143,38 +163,3 @@ class PassTrader:
         policy = self.best(cvar)[1]
         mean = true_totals(self._problem, policy).mean
         return self._problem.plan(policy, mean, mean, mean)
-
-
-def thinning(ends: tuple[Trade, Trade], step: float, tolerance: float) -> Callable[[Trade], Trade]:
-    """Lowering a budget by one `step` costs its score at most that, so of very many, some can stand for those above."""
-    count = len(ends[0].cvar)
-    stride = max(1, int(min(tolerance * sizes_of(ends)[0] / 10 / step, count / 2000)))
-    picked = np.union1d(np.arange(0, count, stride), [np.argmax(end.cvar) for end in ends])
-    return lambda trade: replace(trade.at(picked), line=trade.line[picked] + (stride - 1) * step)
-
-
-def best_keeping(
-    cvar: float, trade: Callable[[float], Trade], take: Callable[[int], T], top_rate: float
-) -> tuple[float, T]:
-    """Bisect on the rate: a higher one gives more mean, until no budget keeps the CVaR.
-
-    Gives the best mean, or −∞ if none keeps it; and what `take` made of that budget, straight after its trade.
-    """
-    best: tuple[float, T] | None = None
-
-    def keeps_cvar(weight: float) -> bool:
-        nonlocal best
-        found = trade(weight / max(1 - weight, 1 / top_rate))
-        means = np.where(found.cvar >= cvar, found.mean, -math.inf)
-        at = int(np.argmax(means))
-        if best is None or means[at] > best[0]:
-            best = means[at], take(at)
-        return bool(means[at] > -math.inf)
-
-    low, high = 0.0, 1.0  # weights on the mean
-    if keeps_cvar(low) and not keeps_cvar(high):
-        for _ in range(_BISECTIONS):
-            middle = (low + high) / 2
-            low, high = (middle, high) if keeps_cvar(middle) else (low, middle)
-    assert best is not None
-    return best

@@ -11,7 +11,7 @@ import numpy as np
 
 from tailwise.arrays import owners
 from tailwise.risk import Measure
-from tailwise.tabular.model import Model
+from tailwise.tabular.planning.problem import PlanningProblem
 from tailwise.tabular.policy import Budget, RangeTable
 from tailwise.tabular.result import Plan
 from tailwise.tabular.stationary.plans import plan_without_clock
@@ -22,31 +22,27 @@ from tailwise.tabular.stationary.thresholds import Loss
 _LEAST_STEPS, _LEAST_OUTCOMES, _MOST_OUTCOMES = 20, 5e5, 8e6
 
 
-def plan_long_horizon(
-    model: Model, horizon: int, measure: Measure, discount: float, tolerance: float, effort: float, per_start: bool
-) -> Plan | None:
+def plan_long_horizon(problem: PlanningProblem, measure: Measure) -> Plan | None:
     """The plan for a CVaR or a blend; None for another measure, or where the lattice planner is the better choice."""
+    model, horizon, discount, tolerance = problem.model, problem.horizon, problem.discount, problem.tolerance
     loss, outcomes = Loss.of(measure), horizon * len(model.reward) / model.layers
-    if not loss or loss.is_step or discount == 1 or horizon < _LEAST_STEPS or outcomes < _LEAST_OUTCOMES:
+    if not loss or loss.is_step or horizon < _LEAST_STEPS or outcomes < _LEAST_OUTCOMES:
         return None
     if model.layers == 1 and discount**horizon < tolerance:
-        problem = UnendingProblem(model, discount, tolerance / 2, effort, per_start)
+        unending = UnendingProblem(model, discount, tolerance / 2, problem.effort, problem.per_start)
         # What follows the horizon is worth at most the greatest mean, and at least what its rule is sure of (Scarf).
-        means = np.append(problem.reduction.mean, [0.0] * int(model.terminal.any()))
-        least = float(means.min()) - float(problem.reduction.spread.max()) * math.sqrt(loss.scale - 1)
+        means = np.append(unending.reduction.mean, [0.0] * int(model.terminal.any()))
+        least = float(means.min()) - float(unending.reduction.spread.max()) * math.sqrt(loss.scale - 1)
         low, high = discount**horizon * least, discount**horizon * float(means.max())
-        found = plan_without_clock(problem, measure)
+        found = plan_without_clock(unending, measure)
         if high - low <= tolerance / 2 * abs(found.value) or outcomes > _MOST_OUTCOMES:
             policy, mean = replace(found.policy, horizon=horizon), found.mean * (1 - discount**horizon)
             return replace(found, policy=policy, value=found.value - high, bound=found.bound - low, mean=mean)
-    if outcomes > _MOST_OUTCOMES:
-        return None
-    return _plan_with_clock(model, horizon, measure, discount, tolerance, effort, per_start)
+    return None if outcomes > _MOST_OUTCOMES else _plan_with_clock(problem, measure)
 
 
-def _plan_with_clock(
-    model: Model, horizon: int, measure: Measure, discount: float, tolerance: float, effort: float, per_start: bool
-) -> Plan:
+def _plan_with_clock(problem: PlanningProblem, measure: Measure) -> Plan:
+    model, horizon = problem.model, problem.horizon
     steps, count = model.by_step(horizon), len(model.states)
     step = owners(steps.state_offsets)[owners(steps.pair_offsets)] // count
     unrolled = replace(
@@ -57,16 +53,9 @@ def _plan_with_clock(
         start=np.append(model.start, np.zeros(count * (horizon - 1))),
         costs={},
     )
-    found = plan_without_clock(UnendingProblem(unrolled, discount, tolerance, effort, per_start), measure)
-    table, memory, covered = found.policy.table, found.policy.memory, model.pair_keys[:, 0] < horizon
+    unending = UnendingProblem(unrolled, problem.discount, problem.tolerance, problem.effort, problem.per_start)
+    found = plan_without_clock(unending, measure)
+    table, memory = found.policy.table, found.policy.memory
     assert isinstance(table, RangeTable) and isinstance(memory, Budget)
-    policy = replace(
-        found.policy,
-        states=model.states,
-        table=replace(table, states=count),
-        memory=replace(memory, budgets=memory.budgets[:count]),
-        horizon=horizon,
-        start=model.start,
-        planned=lambda: (model.pair_keys[covered], model.reward_ranges[covered]),
-    )
+    policy = problem.policy(measure, replace(table, states=count), replace(memory, budgets=memory.budgets[:count]))
     return replace(found, policy=policy, model=model)
