@@ -19,7 +19,7 @@ from tailwise.tabular.evaluation.chain import Moves, walk
 from tailwise.tabular.lattice import Lattice
 from tailwise.tabular.model import Model
 from tailwise.tabular.names import positions
-from tailwise.tabular.policy import Budget, Ledger, Policy, RescaledBudget, save_policies
+from tailwise.tabular.policy import Budget, CostsSoFar, Policy, RescaledBudget, save_policies
 from tailwise.tabular.stationary.graphs import reachable
 
 Columns = dict[str, NDArray[Any]]
@@ -122,13 +122,13 @@ class _Axis:
 
 def _axes(policy: Policy) -> list[_Axis]:
     memory = policy.memory
-    if isinstance(memory, Ledger):
-        signals = [memory.signals[account.limit] for account in memory.accounts]
-        if len(set(signals)) < len(signals) or any(account.octave for account in memory.accounts):
+    if isinstance(memory, CostsSoFar):
+        signals = [memory.signals[counter.limit] for counter in memory.counters]
+        if len(set(signals)) < len(signals) or any(counter.octave for counter in memory.counters):
             raise TailwiseError(_NO_TOTALS)
         return [
-            _Axis(signal, account.lattice, account.floor, account.rounding or 1)
-            for signal, account in zip(signals, memory.accounts, strict=True)
+            _Axis(signal, counter.lattice, counter.floor, counter.rounding or 1)
+            for signal, counter in zip(signals, memory.counters, strict=True)
         ]
     assert isinstance(memory, Budget)
     budgets = np.unique(memory.budgets if policy.start is None else memory.budgets[policy.start > 0])
@@ -154,9 +154,9 @@ def _nodes(policy: Policy, model: Model | None) -> Iterator[tuple[int, Ints, Int
     wanted = np.ones(len(policy.states), np.bool_) if model is None else _reachable(policy, model, nodes)
     memory = policy.memory
     for step, (states, memories) in enumerate(nodes):
-        if isinstance(memory, Ledger) and len(memory.accounts) > 1:
+        if isinstance(memory, CostsSoFar) and len(memory.counters) > 1:
             # A row holds one value of every total but the last, so each such value needs a node.
-            size, last = np.prod([account.size for account in memory.accounts]), memory.accounts[-1].size
+            size, last = np.prod([counter.size for counter in memory.counters]), memory.counters[-1].size
             require_memory(200.0 * size / last * len(wanted), "A table of this policy", _ARCHIVE)
             firsts, every = np.arange(0, size, last), np.unique(states)
             states, memories = (
@@ -168,12 +168,12 @@ def _nodes(policy: Policy, model: Model | None) -> Iterator[tuple[int, Ints, Int
 
 def _check_ceilings(policy: Policy, model: Model, step: int, moves: Moves) -> None:
     """A total that was cut to its ceiling and then comes down again is no longer the running total."""
-    if isinstance(ledger := policy.memory, Ledger) and step + 1 != policy.horizon:
+    if isinstance(memory := policy.memory, CostsSoFar) and step + 1 != policy.horizon:
         before = moves.memories[moves.source - 1]
-        after = ledger.advance(before, Binding(policy, model).observed()[moves.outcome], step)
-        for account, old, new in zip(ledger.accounts, ledger.totals(before), ledger.totals(after), strict=True):
-            fell = (old >= account.ceilings[step]) & (new < account.ceilings[step + 1]) & (moves.target > 0)
-            if account.capped and fell.any():
+        after = memory.advance(before, Binding(policy, model).observed()[moves.outcome], step)
+        for counter, old, new in zip(memory.counters, memory.totals(before), memory.totals(after), strict=True):
+            fell = (old >= counter.ceilings[step]) & (new < counter.ceilings[step + 1]) & (moves.target > 0)
+            if counter.capped and fell.any():
                 raise TailwiseError(_NO_TOTALS)
 
 
@@ -195,10 +195,10 @@ def _rows(policy: Policy, axes: Sequence[_Axis], step: int, states: Ints, memori
     states, memories = states[order], memories[order]
     node, action, chance = policy.table.choose(step, states, memories)
     offsets = offsets_of(counts := np.bincount(node, minlength=len(states)))
-    ledger = policy.memory if isinstance(policy.memory, Ledger) else None
+    so_far = policy.memory if isinstance(policy.memory, CostsSoFar) else None
     digits = (
-        [total - axis.origin for total, axis in zip(ledger.totals(memories), axes, strict=True)]
-        if ledger
+        [total - axis.origin for total, axis in zip(so_far.totals(memories), axes, strict=True)]
+        if so_far
         else [memories]
     )
     opens = np.zeros(len(states) + 1, np.bool_)
@@ -209,9 +209,9 @@ def _rows(policy: Policy, axes: Sequence[_Axis], step: int, states: Ints, memori
     following = np.append(kept[1:], len(states))
     ranges: Columns = {}
     for position, (axis, digit) in enumerate(zip(axes, digits, strict=False)):
-        if ledger and position < len(axes) - 1:
+        if so_far and position < len(axes) - 1:
             low = digit[kept].astype(float)
-            high = np.where(low + axis.origin >= ledger.accounts[position].ceilings[step], np.inf, low + 1)
+            high = np.where(low + axis.origin >= so_far.counters[position].ceilings[step], np.inf, low + 1)
         else:
             low = np.where(opens[kept], -np.inf, digit[kept])
             high = np.where(opens[following], np.inf, np.append(digit, 0)[following])

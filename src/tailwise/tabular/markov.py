@@ -14,6 +14,7 @@ from tailwise.tabular.sorting import distinct
 # Each of the three kinds of test fires on sound data with at most about this chance. Their tail bounds are loose,
 # so the measured rate is far lower.
 _LEVEL = 0.004
+# Steps, and places in the log, are merged into at most this many ranges.
 _FINEST = 96
 
 
@@ -51,6 +52,7 @@ def diagnose(
         rows, step_dependence = _Transitions(log, True, rewards), f"{pair} changes with the step."
 
     # Parallel episodes are often written as they finish, short ones first. Their ids then give the true order.
+    # Both orders are tested if they differ by over a fifth of the log on average.
     position = np.arange(len(log.rank))
     in_step = np.abs(log.rank - position).mean() <= len(position) / 5
     places = [_ranges(log.rank)] if in_step else [_ranges(log.rank), _ranges(position)]

@@ -21,11 +21,11 @@ import numpy as np
 from tailwise.arrays import Floats, Ints
 from tailwise.risk import Spectrum, Steps
 from tailwise.tabular.constrained import sweeps
+from tailwise.tabular.constrained.counters import counters_of
 from tailwise.tabular.constrained.criterion import Criterion
 from tailwise.tabular.constrained.graph import Unrolled
-from tailwise.tabular.constrained.ledger import accounts_of
 from tailwise.tabular.constrained.problem import ConstrainedProblem
-from tailwise.tabular.policy import Account
+from tailwise.tabular.policy import CostCounter
 
 REWARD, CONSTANT = 0, 1
 # Wang's slope is infinite at a tail mass of 0, so tangents touch no nearer than this.
@@ -97,9 +97,9 @@ class Augmented:
         self.problem, self.unrolled, self.graph = problem, unrolled, unrolled.graph
         self.margins = np.zeros((len(problem.limits) * uncertain, self.graph.table_starts[-1]))
         self.spent = 0.0
-        ledger, final = unrolled.ledger, unrolled.memories[-1]
-        units = ledger.totals(final)
-        kept = {index: (ledger.accounts[at], units[at]) for index, at in accounts_of(problem).items()}
+        memory, final = unrolled.memory, unrolled.memories[-1]
+        units = memory.totals(final)
+        kept = {index: (memory.counters[at], units[at]) for index, at in counters_of(problem).items()}
         self.axes: list[Axis] = []
         self.size = CONSTANT + 1
         for index in range(len(problem.criteria)):
@@ -109,18 +109,18 @@ class Augmented:
         self.reward_row[REWARD] = 1.0
         self._choices = np.zeros(self.graph.choice_starts[-1], np.int32)
 
-    def _axis(self, index: int, account: Account | None, units: Ints) -> Axis:
+    def _axis(self, index: int, counter: CostCounter | None, units: Ints) -> Axis:
         problem, criterion = self.problem, self.problem.criteria[index]
         levels, total_of = np.unique(units, return_inverse=True)
-        totals = np.array([problem.ranges[index].low] if account is None else levels * account.lattice.step, np.float64)
+        totals = np.array([problem.ranges[index].low] if counter is None else levels * counter.lattice.step, np.float64)
         snapped = 0.0
-        if account is not None and account.rounding:
+        if counter is not None and counter.rounding:
             # A cost that is a hair from the lattice is snapped to it, even against the direction of rounding. One that
             # takes any total past the ceiling does no harm.
-            outward = np.unique(account.rounding * problem.costs[index])
-            outward = np.append(outward[np.abs(outward) <= account.size * account.lattice.step], 0.0)
-            snapped = account.rounding * account.lattice.snapping_loss(outward, problem.horizon)
-        linear_beyond = criterion.is_spectral and (account is None or account.capped)
+            outward = np.unique(counter.rounding * problem.costs[index])
+            outward = np.append(outward[np.abs(outward) <= counter.size * counter.lattice.step], 0.0)
+            snapped = counter.rounding * counter.lattice.snapping_loss(outward, problem.horizon)
+        linear_beyond = criterion.is_spectral and (counter is None or counter.capped)
         top = float(criterion.spectrum.density(1.0)) if linear_beyond else 0.0
         cells = slice(self.size, self.size + len(totals) - 1)
         margin = slice(cells.stop + 1, cells.stop + 1 + (index < len(self.margins)))

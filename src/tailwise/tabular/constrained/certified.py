@@ -14,8 +14,8 @@ import numpy as np
 
 from tailwise.arrays import Floats
 from tailwise.tabular.certificates.sets import ConfidenceSets
-from tailwise.tabular.constrained.attempt import LOOSE_TOLERANCE, Attempt, Candidate, Settings
 from tailwise.tabular.constrained.augmented import Augmented, Axis
+from tailwise.tabular.constrained.graph_solver import LOOSE_TOLERANCE, Candidate, GraphSolver, Settings
 from tailwise.tabular.constrained.problem import ConstrainedProblem
 from tailwise.tabular.constrained.programme import Pool
 from tailwise.tabular.constrained.worst_case import WorstCase
@@ -33,8 +33,8 @@ _CAUTIOUS_STEPS, _BISECTIONS = 5, 6
 _RADII = np.geomspace(1e-10, 1e3, 66)
 
 
-class CertifiedAttempt(Attempt):
-    """An attempt on a `plausible_model`, whose reports are bounds on the true risks."""
+class RobustSolver(GraphSolver):
+    """A solver on a `plausible_model`, whose reports are bounds on the true risks."""
 
     def __init__(
         self, sets: ConfidenceSets, worst_totals: Mapping[str, float], problem: ConstrainedProblem, settings: Settings
@@ -57,22 +57,22 @@ class CertifiedAttempt(Attempt):
     def _alternate(self, minimise: int | None, work: float) -> tuple[Candidate | None, float]:
         """The best policy found, and a score that none exceeds on the estimated model."""
         augmented, bounds = self._augmented, self._problem.bounds
-        tried = _Tried(self._problem, minimise)
+        incumbents = _Incumbents(self._problem, minimise)
         found = self._search(bounds, minimise).run(work / _GLOBAL_ROUNDS)
         upper = self._upper(minimise, work / _GLOBAL_ROUNDS) if self.rounded else found.upper
         mixture, aim, reserve = found.mixture, bounds, _RESERVE
         for round_ in range(1, _ROUNDS + 1):
-            before = tried.score
+            before = incumbents.score
             if mixture is not None:
                 table = self._table(mixture, aim)
-                kept = tried.offer(candidate := self._candidate(table), table)
-            elif tried.best is None and round_ > 1:
-                candidate, table, kept = self._cautious(tried)
+                kept = incumbents.offer(candidate := self._candidate(table), table)
+            elif incumbents.best is None and round_ > 1:
+                candidate, table, kept = self._cautious(incumbents)
                 if not kept:
                     break
             else:
                 break
-            if kept and tried.score - before <= _NEGLIGIBLE * abs(tried.score) and round_ > 2:
+            if kept and incumbents.score - before <= _NEGLIGIBLE * abs(incumbents.score) and round_ > 2:
                 break
             reserve *= 1 if kept or round_ == 1 else _RESERVE_GROWS
             summary = augmented.summarise(table)
@@ -82,15 +82,15 @@ class CertifiedAttempt(Attempt):
             self._pool = Pool(augmented)  # the margins have changed every summary
             search = self._search(aim, minimise)
             mixture = search.run(work / _GLOBAL_ROUNDS).mixture if round_ < _GLOBAL_ROUNDS else search.near(summary)
-        if minimise in self._limited and tried.best is not None:
-            self._candidate(tried.best[1])
-            self._cautious(tried, minimise)
-        elif tried.best is None and found.mixture is not None:
-            self._cautious(tried)
-        self._bisect(tried)
-        return tried.best and tried.best[0], upper
+        if minimise in self._limited and incumbents.best is not None:
+            self._candidate(incumbents.best[1])
+            self._cautious(incumbents, minimise)
+        elif incumbents.best is None and found.mixture is not None:
+            self._cautious(incumbents)
+        self._bisect(incumbents)
+        return incumbents.best and incumbents.best[0], upper
 
-    def _cautious(self, tried: "_Tried", only: int | None = None) -> tuple[Candidate, Floats, bool]:
+    def _cautious(self, incumbents: "_Incumbents", only: int | None = None) -> tuple[Candidate, Floats, bool]:
         """Policy iteration on the worst case of the last policy's sub-risks: of `only` one, or until all are kept."""
         count = len(self._limited)
         rooms = self._problem.rooms[:count]
@@ -98,7 +98,7 @@ class CertifiedAttempt(Attempt):
         previous = None
         for _ in range(_CAUTIOUS_STEPS):
             table = self._augmented.mix(-(weights @ self._sub_risks)[None], np.ones(1))
-            kept = tried.offer(candidate := self._candidate(table), table)
+            kept = incumbents.offer(candidate := self._candidate(table), table)
             risks = [report.risk for report in candidate.reports]
             if (kept and only is None) or risks == previous:
                 break
@@ -106,16 +106,16 @@ class CertifiedAttempt(Attempt):
             weights = weights * [1 if report.kept else _RESERVE_GROWS for report in candidate.reports[:count]]
         return candidate, table, kept
 
-    def _bisect(self, tried: "_Tried") -> None:
+    def _bisect(self, incumbents: "_Incumbents") -> None:
         """Use up the room between the best policy and a better one that broke a limit."""
         for _ in range(_BISECTIONS):
-            if tried.best is None or tried.broken is None:
+            if incumbents.best is None or incumbents.broken is None:
                 return
-            if tried.score_of(tried.broken[0]) - tried.score <= _NEGLIGIBLE * abs(tried.score):
+            if incumbents.score_of(incumbents.broken[0]) - incumbents.score <= _NEGLIGIBLE * abs(incumbents.score):
                 return
-            table = (tried.best[1] + tried.broken[1]) / 2
-            before = tried.score
-            if tried.offer(self._candidate(table), table) and tried.score <= before:
+            table = (incumbents.best[1] + incumbents.broken[1]) / 2
+            before = incumbents.score
+            if incumbents.offer(self._candidate(table), table) and incumbents.score <= before:
                 return
 
     def _reports(self, policy: Policy, table: Floats, summary: Floats, recheck: bool) -> list[LimitReport]:
@@ -177,7 +177,7 @@ def _sub_risks(axis: Axis, summary: Floats) -> tuple[list[Floats], list[int]]:
     return rows, radii
 
 
-class _Tried:
+class _Incumbents:
     """The best policy so far that keeps the limits, and the last better one that does not, each with its table."""
 
     def __init__(self, problem: ConstrainedProblem, minimise: int | None) -> None:

@@ -14,15 +14,15 @@ from tailwise.risk import REWARD, Chance, Limit, LimitLike, Mean, Measure, Objec
 from tailwise.tabular.certificates.estimates import estimated_model
 from tailwise.tabular.certificates.possible import Possible
 from tailwise.tabular.certificates.problem import DataProblem, Knowledge
-from tailwise.tabular.constrained.attempt import Settings
-from tailwise.tabular.constrained.certified import CertifiedAttempt
+from tailwise.tabular.constrained.certified import RobustSolver
 from tailwise.tabular.constrained.criterion import without_var
+from tailwise.tabular.constrained.graph_solver import Settings
 from tailwise.tabular.constrained.infeasible import InfeasibleError, LeastRisk, rounded
 from tailwise.tabular.constrained.plausible import plausible_model
 from tailwise.tabular.constrained.problem import ConstrainedProblem
 from tailwise.tabular.constrained.solver import SolverOptions, constrain, solve
 from tailwise.tabular.constrained.tables import about_cost
-from tailwise.tabular.constrained.unending import continued, discounted_cut, frugal_rule, paying_at_cut
+from tailwise.tabular.constrained.unending import continued, discounted_cut, least_cost_rule, paying_at_cut
 from tailwise.tabular.dataset import Dataset
 from tailwise.tabular.evaluation.binding import signal_of
 from tailwise.tabular.evaluation.exact import LimitReport
@@ -141,12 +141,12 @@ def _certified_plan(
             worst[signal] = np.full(len(model.states), sign * min(0, *sign * np.unique(signal_of(model, signal))))
         model = paying_at_cut(model, steps, {signal: paid / (1 - discount) for signal, paid in worst.items()}, discount)
     worst_totals = {goal.signal: problem.return_range[goal.sign < 0]} if problem.return_range else {}
-    attempt = partial(CertifiedAttempt, problem.certifier.sets, worst_totals)
+    make_solver = partial(RobustSolver, problem.certifier.sets, worst_totals)
     asked = ConstrainedProblem(model, steps, limits, float(discount), goal)
-    plan = _supported(lambda given: solve(replace(asked, limits=given), settings, attempt), limits, problem)
+    plan = _supported(lambda given: solve(replace(asked, limits=given), settings, make_solver), limits, problem)
     policy = _on_states(plan.policy, len(estimate.states))
     if problem.unending:
-        actions, _ = frugal_rule(estimate, [limit.signal for limit in limits], discount)
+        actions, _ = least_cost_rule(estimate, [limit.signal for limit in limits], discount)
         policy = continued(policy, estimate, actions)
     certified = problem.certifier.certificate(policy, goal.measure, plan.value)
     return replace(plan, policy=policy, reports=tuple(map(_certified, plan.reports)), certified=certified)
@@ -199,7 +199,7 @@ def _supported(solver: Callable[[tuple[Limit, ...]], Plan], asked: tuple[Limit, 
 
 
 def _certified(report: LimitReport) -> LimitReport:
-    """An attempt's report, which has the estimate for its better end. Nothing is claimed about that end."""
+    """A `RobustSolver`'s report, which has the estimate for its better end. Nothing is claimed about that end."""
     limit, better_end = report.limit, report.limit.objective.direction * np.inf
     if isinstance(limit.measure, VaR):  # it was certified as a chance
         return replace(report, risk=limit.bound, least=better_end, estimate=report.risk)

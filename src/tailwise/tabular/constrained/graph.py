@@ -1,4 +1,4 @@
-"""Building the cost-augmented graph, with the finest ledger that is affordable.
+"""Building the cost-augmented graph, with the finest memory that is affordable.
 
 Sizes are counted as *work*: roughly the nanoseconds of one pass on a laptop. It is computed and never timed, so the
 same problem gets the same answer on every machine.
@@ -12,10 +12,10 @@ from scipy.sparse import csr_array
 from tailwise.arrays import Floats, Ints, group_starts, offsets_of, owners
 from tailwise.checks import require_memory
 from tailwise.errors import TailwiseError, TooLargeError
-from tailwise.tabular.constrained.ledger import accounts_of, open_ledger, slots, tracked
+from tailwise.tabular.constrained.counters import counters_of, memory_for, slots, tracked
 from tailwise.tabular.constrained.problem import ConstrainedProblem
 from tailwise.tabular.constrained.sweeps import Graph, mark_reached
-from tailwise.tabular.policy import Ledger
+from tailwise.tabular.policy import CostsSoFar
 
 MAX_STEPS, MAX_WORK = 20_000, 2e9
 MAX_MEMORIES = 200_000
@@ -33,10 +33,10 @@ class TooManyTotalsError(TooLargeError):
 
 @dataclass(frozen=True, eq=False)
 class Unrolled:
-    """A graph, the ledger behind it, and the sorted memories of each step and of the end."""
+    """A graph, the `memory` behind it, and its sorted values at each step and at the end."""
 
     graph: Graph
-    ledger: Ledger
+    memory: CostsSoFar
     memories: list[Ints]
     work: float
     cells: int | None
@@ -94,13 +94,13 @@ def unroll(problem: ConstrainedProblem, cells: int | None = None, rounding: int 
             cells = cells * 2 // 3
         sizes.append((cells, MAX_WORK, MAX_MEMORIES))
     for size, work, memories in sizes:
-        ledger = open_ledger(problem, size, rounding)
-        if ledger is None or not ledger.fits:
+        memory = memory_for(problem, size, rounding)
+        if memory is None or not memory.fits:
             continue
-        if automatic and _MIN_CELLS ** sum(account.rounding != 0 for account in ledger.accounts) > _EXACT_MEMORIES:
+        if automatic and _MIN_CELLS ** sum(counter.rounding != 0 for counter in memory.counters) > _EXACT_MEMORIES:
             # So many rounded costs fit only if they move together, which shows early.
             memories = min(memories, _MAX_CELLS)
-        if built := builder.build(ledger, size, work, memories):
+        if built := builder.build(memory, size, work, memories):
             return built
     raise TooManyTotalsError(
         f"Remembering {count} cost(s), in {cells} cells each, makes this problem too large. Shorten the horizon, "
@@ -146,10 +146,10 @@ class _Builder:
             idle=int(arrival[-1]),
         )
 
-    def build(self, ledger: Ledger, cells: int | None, most_work: float, most_memories: int) -> Unrolled | None:
+    def build(self, memory: CostsSoFar, cells: int | None, most_work: float, most_memories: int) -> Unrolled | None:
         """The graph, or None as soon as it is seen to be too large."""
         problem, model = self._problem, self._problem.model
-        accounts, memories, moves, charges = accounts_of(problem), [ledger.empty], [], []
+        counters, memories, moves, charges = counters_of(problem), [memory.empty], [], []
         reached, signs = np.append(model.start > 0, False)[:, None], [each.sign for each in problem.criteria]
         work, to_come, checked = 0.0, np.cumsum(self.work_per_memory[::-1])[::-1], 0.0
         for h, layer in enumerate(self._layers[at] for at in self._layer_at):
@@ -163,7 +163,7 @@ class _Builder:
                 checked = expected
             work += self.work_per_memory[h] * len(memories[h])
             possible = layer.sources @ reached
-            after = ledger.advance(memories[h], layer.costs[:, None] * signs, h)
+            after = memory.advance(memories[h], layer.costs[:, None] * signs, h)
             seen = np.sort(after[np.logical_or.reduceat(possible, layer.kind_starts)])
             memories.append(seen[group_starts(seen)])
             width = len(memories[-1])
@@ -173,8 +173,8 @@ class _Builder:
             reached = np.zeros((len(model.states) + 1, width), np.bool_)
             mark_reached(possible, layer.successor, layer.kind, moves[-1], reached)
             charge = layer.costs * problem.discount**h
-            for index, at in accounts.items():
-                charge[:, index] = ledger.accounts[at].charge(layer.costs[:, index], h)
+            for index, at in counters.items():
+                charge[:, index] = memory.counters[at].charge(layer.costs[:, index], h)
             charges.append(charge)
         widths = np.array([len(step) for step in memories])
         graph = Graph(
@@ -198,4 +198,4 @@ class _Builder:
             table_starts=offsets_of(self._pairs * widths[:-1]),
             choice_starts=offsets_of(len(model.states) * widths[:-1]),
         )
-        return Unrolled(graph, ledger, memories, work + self._fixed_work, cells)
+        return Unrolled(graph, memory, memories, work + self._fixed_work, cells)

@@ -7,10 +7,10 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
 from tailwise.errors import TailwiseError
 from tailwise.risk import Limit
-from tailwise.tabular.constrained.attempt import EXACT_TOLERANCE, LOOSE_TOLERANCE, Attempt, Candidate, Settings
+from tailwise.tabular.constrained.graph_solver import EXACT_TOLERANCE, LOOSE_TOLERANCE, Candidate, GraphSolver, Settings
 from tailwise.tabular.constrained.problem import ConstrainedProblem
 
-AttemptType = Callable[[ConstrainedProblem, Settings], Attempt]
+MakeSolver = Callable[[ConstrainedProblem, Settings], GraphSolver]
 # The shares of the effort for a first look at the least risk, and for the search proper.
 _FIRST_LOOK, _SEARCH = 0.05, 0.5
 _DIGITS = 7
@@ -58,33 +58,35 @@ class InfeasibleError(TailwiseError):
         return any(not least.limit.kept_by(least.floor) for least in self.least)
 
 
-def safest(problem: ConstrainedProblem, settings: Settings, attempt: AttemptType) -> Candidate:
+def safest(problem: ConstrainedProblem, settings: Settings, make_solver: MakeSolver) -> Candidate:
     """A policy within the limits, found by lowering their risks in turn; or else an `InfeasibleError`."""
     shared = replace(settings, effort=settings.effort / len(problem.limits))
-    alone = [_least(replace(problem, limits=(limit,)), shared, attempt) for limit in problem.limits]
+    alone = [_least(replace(problem, limits=(limit,)), shared, make_solver) for limit in problem.limits]
     found = alone[0][0]
     blocking = [least for _, least in alone if not least.limit.kept_by(least.risk)]
     for count in range(2, len(problem.limits) + 1):
         if not blocking:
-            found, least = _least(replace(problem, limits=problem.limits[:count]), settings, attempt)
+            found, least = _least(replace(problem, limits=problem.limits[:count]), settings, make_solver)
             blocking = [] if least.limit.kept_by(least.risk) else [least]
     if found is not None and found.feasible and not blocking:
         return replace(found, policy=replace(found.policy, limits=problem.limits))
     raise InfeasibleError.of(tuple(least for least in blocking if math.isfinite(least.risk)))
 
 
-def _least(problem: ConstrainedProblem, settings: Settings, attempt: AttemptType) -> tuple[Candidate | None, LeastRisk]:
+def _least(
+    problem: ConstrainedProblem, settings: Settings, make_solver: MakeSolver
+) -> tuple[Candidate | None, LeastRisk]:
     """The least risk under the last limit, within the earlier ones."""
     *given, limit = problem.limits
     sign = -limit.objective.direction  # a value times this is a risk, of which less is better
-    found, _ = attempt(problem, settings).lowest(len(given), _FIRST_LOOK)
+    found, _ = make_solver(problem, settings).lowest(len(given), _FIRST_LOOK)
     if found is None:
         return None, LeastRisk(limit, sign * math.inf, -sign * math.inf, tuple(given))
     # The memory of a cost reaches as far as its bound needs, so the search proper needs a bound that can be kept.
     reachable = Limit(limit.signal, limit.measure, sign * max(sign * found.reports[-1].risk, sign * limit.bound))
     loosened = replace(problem, limits=(*given, reachable))
     for tolerance in (settings.tolerance, EXACT_TOLERANCE):
-        second, lower = attempt(loosened, replace(settings, tolerance=tolerance)).lowest(len(given), _SEARCH)
+        second, lower = make_solver(loosened, replace(settings, tolerance=tolerance)).lowest(len(given), _SEARCH)
         if second is not None and sign * second.reports[-1].risk < sign * found.reports[-1].risk:
             found = replace(second, reports=(*second.reports[:-1], replace(second.reports[-1], limit=limit)))
         risk = sign * found.reports[-1].risk

@@ -19,7 +19,7 @@ import numpy as np
 
 from tailwise.errors import TailwiseError
 from tailwise.risk import Limit, Objective, Steps
-from tailwise.tabular.constrained.attempt import Settings
+from tailwise.tabular.constrained.graph_solver import Settings
 from tailwise.tabular.constrained.infeasible import InfeasibleError, LeastRisk
 from tailwise.tabular.constrained.problem import ConstrainedProblem
 from tailwise.tabular.evaluation import LimitReport, evaluate

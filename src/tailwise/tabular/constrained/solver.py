@@ -8,11 +8,11 @@ from typing import Any, TypedDict, Unpack
 from tailwise.checks import check_discount
 from tailwise.errors import TailwiseError, TooLargeError
 from tailwise.risk import LimitLike, Measure, Objective, VaR, as_limits
-from tailwise.tabular.constrained.attempt import EXACT_TOLERANCE, Attempt, Candidate, Settings, better
+from tailwise.tabular.constrained.counters import counters_of
 from tailwise.tabular.constrained.criterion import refuse_unsolved, without_var
 from tailwise.tabular.constrained.graph import TooManyTotalsError, check_size
-from tailwise.tabular.constrained.infeasible import AttemptType, InfeasibleError, safest
-from tailwise.tabular.constrained.ledger import accounts_of
+from tailwise.tabular.constrained.graph_solver import EXACT_TOLERANCE, Candidate, GraphSolver, Settings, better
+from tailwise.tabular.constrained.infeasible import InfeasibleError, MakeSolver, safest
 from tailwise.tabular.constrained.planned import Planner
 from tailwise.tabular.constrained.problem import ConstrainedProblem
 from tailwise.tabular.constrained.srcpo import History
@@ -43,7 +43,7 @@ class SolverOptions(TypedDict, total=False):
 
 
 class _TooCoarseError(Exception):
-    """A hasty solver found no policy, with a memory that may be to blame."""
+    """With `fail_fast`, a solver found no policy, with a memory that may be to blame."""
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ def _with_planner(problem: ConstrainedProblem, settings: Settings) -> Plan:
     """The plan `_on_graph`; and where that is too coarse or too large, the better of it and the planner's."""
     planner = Planner(problem, settings)
     try:
-        first = _on_graph(problem, replace(settings, hasty=True))
+        first = _on_graph(problem, replace(settings, fail_fast=True))
     except TooLargeError:
         if settings.cells is not None or not planner.trades_off or (planned := planner.best()) is None:
             raise
@@ -130,8 +130,8 @@ def _is_wide(plan: Plan) -> bool:
     return abs(plan.bound - plan.value) > _COARSE * abs(plan.bound)
 
 
-def solve(problem: ConstrainedProblem, settings: Settings, attempt: AttemptType = Attempt) -> Plan:
-    """`constrain`, where `attempt` says how a policy is found and its risks are made sure of."""
+def solve(problem: ConstrainedProblem, settings: Settings, make_solver: MakeSolver = GraphSolver) -> Plan:
+    """`constrain`, where `make_solver` says how a policy is found and its risks are made sure of."""
     model, limits, objective = problem.model, problem.limits, problem.objective
     refuse_unsolved(objective, limits)
     problem = replace(problem, limits=tuple(map(without_var, limits)), readable=settings.readable)
@@ -139,10 +139,10 @@ def solve(problem: ConstrainedProblem, settings: Settings, attempt: AttemptType 
         signal_of(model, signal)  # refuses a column that the problem lacks
     check_size(problem)
     if objective.tau == 1:
-        found, answer = _within_limits(problem, settings, attempt)
+        found, answer = _within_limits(problem, settings, make_solver)
         value, bound = objective.sign * found.gain, objective.sign * max(answer.upper, found.gain)
     else:
-        found, answer, value, bound = _least_risk(problem, settings, attempt)
+        found, answer, value, bound = _least_risk(problem, settings, make_solver)
     policy, reports = replace(found.policy, limits=limits), list(found.reports[: len(limits)])
     for index, limit in enumerate(limits):
         if isinstance(limit.measure, VaR):
@@ -162,12 +162,14 @@ def solve(problem: ConstrainedProblem, settings: Settings, attempt: AttemptType 
     )
 
 
-def _within_limits(problem: ConstrainedProblem, settings: Settings, attempt: AttemptType) -> tuple[Candidate, _Answer]:
+def _within_limits(
+    problem: ConstrainedProblem, settings: Settings, make_solver: MakeSolver
+) -> tuple[Candidate, _Answer]:
     """The policy of greatest mean gain."""
-    answer = _search(problem, settings, attempt)
+    answer = _search(problem, settings, make_solver)
     if answer.found is not None:
         return answer.found, answer
-    found = safest(problem, replace(settings, method="lp", share=1.0), attempt)
+    found = safest(problem, replace(settings, method="lp", share=1.0), make_solver)
     if settings.method == "srcpo":
         raise TailwiseError(
             "The limits can be kept, but none of SRCPO's iterates kept them: it needs more iterations, or limits "
@@ -177,7 +179,7 @@ def _within_limits(problem: ConstrainedProblem, settings: Settings, attempt: Att
 
 
 def _least_risk(
-    problem: ConstrainedProblem, settings: Settings, attempt: AttemptType
+    problem: ConstrainedProblem, settings: Settings, make_solver: MakeSolver
 ) -> tuple[Candidate, _Answer, float, float]:
     """For an objective other than the mean: also its value and its bound."""
     objective = problem.objective
@@ -185,10 +187,10 @@ def _least_risk(
         raise TailwiseError(f"SRCPO optimises the mean, not {objective.measure}. Use the method lp.")
     # The policy with the best mean shows how far the objective's memory must reach.
     rough = replace(settings, tolerance=_SIDE_TOLERANCE, effort=_SIDE_EFFORT * settings.effort)
-    first, _ = _within_limits(problem, rough, attempt)
+    first, _ = _within_limits(problem, rough, make_solver)
     reached = evaluate(first.policy, problem.model, ()).value(objective.measure)
     problem = replace(problem, reached=reached)
-    criterion, answer = problem.criteria[-1], _search(problem, settings, attempt)
+    criterion, answer = problem.criteria[-1], _search(problem, settings, make_solver)
     found, value = first, reached
     if answer.found is not None and answer.found.score >= -criterion.bound - problem.slack[-1]:
         found, value = answer.found, answer.found.reports[-1].risk
@@ -197,16 +199,16 @@ def _least_risk(
     return found, answer, value, bound
 
 
-def _search(problem: ConstrainedProblem, settings: Settings, attempt: AttemptType) -> _Answer:
+def _search(problem: ConstrainedProblem, settings: Settings, make_solver: MakeSolver) -> _Answer:
     # A mean stands in only for a spectrum, and only where the policy can then be evaluated on the true costs.
     forgettable = [
-        index for index in accounts_of(problem) if problem.criteria[index].is_spectral and attempt is Attempt
+        index for index in counters_of(problem) if problem.criteria[index].is_spectral and make_solver is GraphSolver
     ]
     try:
-        first = attempt(problem, settings)
+        first = make_solver(problem, settings)
     except TooManyTotalsError:
         if settings.method == "lp" and settings.cells is None and forgettable:
-            answer = _Answer(*Attempt(problem, settings, forgettable).by_search(), rounded=True)
+            answer = _Answer(*GraphSolver(problem, settings, forgettable).by_search(), rounded=True)
             if answer.found is not None or problem.reached is not None:
                 return answer
         raise
@@ -219,11 +221,11 @@ def _search(problem: ConstrainedProblem, settings: Settings, attempt: AttemptTyp
     means = [index for index in rounded if index in forgettable]
     if means and -math.inf < upper and gap > _COARSE * abs(upper):
         # Many steps of small costs blur a coarse memory, and are also where a policy gains least by having one.
-        plain, bound = Attempt(problem, replace(settings, effort=_SIDE_EFFORT * settings.effort), means).by_search()
+        plain, bound = GraphSolver(problem, replace(settings, effort=_SIDE_EFFORT * settings.effort), means).by_search()
         found, upper = better(found, plain), min(upper, bound)
-    if found is None and coarse and settings.hasty and problem.reached is None:
+    if found is None and coarse and settings.fail_fast and problem.reached is None:
         raise _TooCoarseError
     if found is None and rounded and upper > -math.inf and settings.cells is None and settings.share == 1:
-        finer = _search(problem, replace(settings, share=_FINER_SHARE), attempt)
+        finer = _search(problem, replace(settings, share=_FINER_SHARE), make_solver)
         return replace(finer, upper=min(upper, finer.upper))
     return _Answer(found, upper, bool(rounded))

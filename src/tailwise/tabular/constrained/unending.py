@@ -1,6 +1,6 @@
 """Limits with no horizon, by a cut.
 
-The policy keeps a clock until the cut, and then follows a fixed rule that is frugal with every limited cost. Two finite
+The policy keeps a clock until the cut, and then follows a fixed rule that keeps every limited cost low. Two finite
 problems bracket the true one. In the first, an episode that is cut pays at least what the rule can still cost, so what
 keeps the limits there keeps them in truth. In the second it pays no more than any policy would, which gives the bound.
 
@@ -42,7 +42,7 @@ _SHARE_OF_LIMIT, _LEAST_WEIGHT = 3e-3, 1e-12
 # Without one, the first cut leaves the rule this chance of going on. It then doubles while that gains this share.
 _UNFINISHED, _WORTH_DOUBLING, _DOUBLINGS = 1e-9, 1e-4, 5
 # What the rule pays for each step, beside costs scaled to at most 1, so that it ends.
-_HURRY = 1e-3
+_STEP_COST = 1e-3
 
 
 def solve_unending(problem: ConstrainedProblem, solver: FiniteSolver) -> Plan:
@@ -96,10 +96,10 @@ def _longest_episode(model: Model) -> int | None:
     return None
 
 
-def frugal_rule(model: Model, signals: Sequence[str], discount: float) -> tuple[Ints, int]:
+def least_cost_rule(model: Model, signals: Sequence[str], discount: float) -> tuple[Ints, int]:
     """The actions that incur the least of these signals' losses, and the steps after which that has all but ended."""
     losses = [np.maximum(-Objective(minimise=signal).sign * signal_of(model, signal), 0) for signal in signals]
-    paid = _HURRY + sum(loss / (loss.max() or 1.0) for loss in losses)
+    paid = _STEP_COST + sum(loss / (loss.max() or 1.0) for loss in losses)
     rule = mean_rule(replace(model, reward=-np.asarray(paid)), discount, _UNFINISHED)
     return rule.actions, rule.steps
 
@@ -143,7 +143,7 @@ class _AfterCut:
     def __init__(self, problem: ConstrainedProblem) -> None:
         model, limits, objective, discount = problem.model, problem.limits, problem.objective, problem.discount
         self.problem, self.discount = problem, discount
-        self.actions, steps = frugal_rule(model, [limit.signal for limit in limits], discount)
+        self.actions, steps = least_cost_rule(model, [limit.signal for limit in limits], discount)
         trapped = self.actions < 0
         offered = ~may_enter(model, trapped) | trapped[model.pair_keys[:, 1]]
         self.model = model = model.with_pairs(np.flatnonzero(offered))

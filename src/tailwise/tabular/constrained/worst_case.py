@@ -15,7 +15,7 @@ from tailwise.arrays import Floats, Ints, group_starts, owners
 from tailwise.tabular.certificates.sets import ConfidenceSets
 from tailwise.tabular.constrained import sweeps
 from tailwise.tabular.constrained.augmented import CONSTANT, Augmented
-from tailwise.tabular.constrained.ledger import accounts_of
+from tailwise.tabular.constrained.counters import counters_of
 from tailwise.tabular.constrained.plausible import ROW
 
 # Up to this work in a pass, the worst case in each set is found by iteration, and not only bounded in closed form.
@@ -93,10 +93,10 @@ class WorstCase:
     def _ceilings(self, index: int, row: Floats, h: int) -> Floats | float:
         """The most that `row` can still gain from each memory at step `h`, given the highest possible total."""
         augmented, highest = self._augmented, self.highest[index]
-        axis, ledger = augmented.axes[index], augmented.unrolled.ledger
-        if (at := accounts_of(augmented.problem).get(index)) is None:
+        axis, memory = augmented.axes[index], augmented.unrolled.memory
+        if (at := counters_of(augmented.problem).get(index)) is None:
             return np.inf
         # The excess is charged as it is paid, and what has been paid is at least what is remembered.
-        paid = ledger.totals(augmented.unrolled.memories[h])[at] * ledger.accounts[at].lattice.step
+        paid = memory.totals(augmented.unrolled.memories[h])[at] * memory.counters[at].lattice.step
         weight, within = row[axis.cells.stop], row[axis.cells][: np.searchsorted(axis.totals, highest)].sum()
         return np.asarray(within + weight * (max(highest - axis.totals[-1], 0.0) - paid))

@@ -7,7 +7,7 @@ import numpy as np
 from tailwise.arrays import Ints, offsets_of
 from tailwise.tabular.evaluation.binding import Binding, as_gains
 from tailwise.tabular.model import Model
-from tailwise.tabular.policy import Budget, Ledger, Policy
+from tailwise.tabular.policy import Budget, CostsSoFar, Policy
 
 # The edges that a chain with a memory may have, where each step of the search counts as some more.
 _MOST_EDGES, _STEP_WORK = 8e6, 300
@@ -63,8 +63,8 @@ def _memories_that_matter(policy: Policy, model: Model, binding: Binding) -> tup
         return 0, 0
     if isinstance(memory, Budget):
         signal, lattice = memory.signals[0], memory.lattice
-    elif isinstance(memory, Ledger) and [len(account.ceilings) for account in memory.accounts] == [1]:
-        signal, lattice = memory.signals[memory.accounts[0].limit], memory.accounts[0].lattice
+    elif isinstance(memory, CostsSoFar) and [len(counter.ceilings) for counter in memory.counters] == [1]:
+        signal, lattice = memory.signals[memory.counters[0].limit], memory.counters[0].lattice
     else:
         return None
     # Either memory rises with a loss. If it only ever moves one way, it never comes back from beyond the changes.

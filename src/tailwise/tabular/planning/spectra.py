@@ -37,7 +37,7 @@ _LEVELS, _PARTS = 256, 12
 _LEAST_PASSES = 40
 # What a pass costs in updates, besides its budgets and its visits to outcomes; and what one update forward costs.
 _SETUP_WORK, _FORWARD_WORK = 3e7, 10
-_MOST_CLIMBS = 12
+_LOCAL_STEPS = 12
 
 
 def plan_spectrum(problem: PlanningProblem, spectrum: Spectrum) -> Plan:
@@ -55,7 +55,7 @@ def plan_spectrum(problem: PlanningProblem, spectrum: Spectrum) -> Plan:
     rivals = [policy] if over > 1 and problem.eta is None else []
     if rivals:
         backward = lay_out(problem, tails, step * over)
-    policy, bound = _Search(backward, spectrum, mixture).run()
+    policy, bound = _ThresholdSearch(backward, spectrum, mixture).run()
     totals = {each: true_totals(problem, each) for each in (policy, *rivals)}
     values = {each: real.bounds(Objective(spectrum))[0] for each, real in totals.items()}
     policy = max(values, key=values.__getitem__)
@@ -121,7 +121,7 @@ def _best_budgets(first: FirstBudgets, taus: Floats, low: int, end: int) -> list
     return [*_best_budgets(first, taus[:middle], low, at + 1), at, *_best_budgets(first, taus[middle + 1 :], at, end)]
 
 
-class _Search:
+class _ThresholdSearch:
     """The search on one lattice. Scores are in its units, and for its rounded rewards."""
 
     def __init__(self, first_pass: BackwardPass, spectrum: Spectrum, mixture: _Mixture) -> None:
@@ -177,7 +177,7 @@ class _Search:
             best = self._best
             returns = parts[int(np.argmax(rooms))][1].step(self._maximise)
             if self._best > best:
-                self._climb(returns)
+                self._local_search(returns)
             bound, passes = min(bound, sum(share * part.bound for share, part in parts)), passes - 1
         return bound
 
@@ -192,14 +192,14 @@ class _Search:
         # The CVaRs at the middle of the mixture's weight, and then near each end.
         picks = np.searchsorted(np.cumsum(mixture.weights), np.array([0.5, 0.1, 0.9]) * mixture.weights.sum())
         for at in dict.fromkeys(chosen[pick] for pick in picks):
-            self._climb(self._follow(table, int(first.budgets[at])))
+            self._local_search(self._follow(table, int(first.budgets[at])))
             if self._done(bound):
                 break
         return bound
 
-    def _climb(self, returns: Distribution) -> None:
+    def _local_search(self, returns: Distribution) -> None:
         score = self._spectrum.lower_risk(*returns)
-        for _ in range(_MOST_CLIMBS):
+        for _ in range(_LOCAL_STEPS):
             if self._left <= 0:
                 return
             at = np.searchsorted(np.cumsum(returns[1])[:-1], self._mixture.taus)

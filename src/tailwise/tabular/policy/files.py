@@ -1,7 +1,7 @@
 """Policies in npz archives.
 
 The header lists each policy's fields. An array is {"array": its member's name}, and one of the `PARTS` is its own
-fields with a "type". So those fields' names belong to the format: renaming one needs a new version and a migration.
+fields with a "type". So those names belong to the format: one that changes in the code goes into `_STORED_AS`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -15,13 +15,21 @@ from tailwise.errors import TailwiseError
 from tailwise.risk import Limit, Measure, Objective, Worst
 from tailwise.storage import PathLike, archive_kind, read_archive, write_archive
 from tailwise.tabular.lattice import Lattice
-from tailwise.tabular.policy.memory import Account, Budget, Ledger, RescaledBudget
+from tailwise.tabular.policy.memory import Budget, CostCounter, CostsSoFar, RescaledBudget
 from tailwise.tabular.policy.tables import RangeTable, WindowTable
 
 FORMAT_VERSION = 2
+# The parts and fields that are stored under another name than their own.
+_STORED_AS = {"CostCounter": "Account", "CostsSoFar": "Ledger", "counters": "accounts"}
+
+
+def _stored(name: str) -> str:
+    return _STORED_AS.get(name, name)
+
+
 PARTS: dict[str, Any] = {
-    part.__name__: part
-    for part in (Account, Budget, Lattice, Ledger, Limit, Objective, RangeTable, RescaledBudget, WindowTable)
+    _stored(part.__name__): part
+    for part in (Budget, CostCounter, CostsSoFar, Lattice, Limit, Objective, RangeTable, RescaledBudget, WindowTable)
 }
 
 Fields = dict[str, Any]
@@ -45,8 +53,8 @@ def write_policies(policies: Sequence[Mapping[str, Any]], path: PathLike, overwr
             return value.spec
         if isinstance(value, np.generic):
             return value.item()
-        if PARTS.get(kind := type(value).__name__) is type(value):
-            return {"type": kind} | {field.name: encode(getattr(value, field.name)) for field in fields(value)}
+        if PARTS.get(kind := _stored(type(value).__name__)) is type(value):
+            return {"type": kind} | {_stored(each.name): encode(getattr(value, each.name)) for each in fields(value)}
         if callable(value):
             return planned[value] if value in planned else planned.setdefault(value, encode(value()))
         if not isinstance(value, str | int | float | None):
@@ -86,7 +94,7 @@ def _decode(value: Any, arrays: Arrays) -> Any:
     if "array" in value:
         return arrays[value["array"]]
     part = PARTS[value["type"]]
-    return part(*(_decode(value[field.name], arrays) for field in fields(part)))
+    return part(*(_decode(value[_stored(field.name)], arrays) for field in fields(part)))
 
 
 def _version_1(header: Fields, arrays: Arrays) -> list[Fields]:
@@ -122,11 +130,14 @@ def _constrained_version_1(header: Fields, arrays: Arrays) -> Fields:
     ):
         raise ValueError("its arrays do not agree")
     limits = tuple(Limit(*limit) for limit in header["limits"])
-    accounts = tuple(
-        Account(lattice=Lattice(step, discount), ceilings=ceilings, **numbers)
+    counters = tuple(
+        CostCounter(lattice=Lattice(step, discount), ceilings=ceilings, **numbers)
         for numbers, step, ceilings in zip(header["accounts"], header["steps"], arrays["ceilings"], strict=True)
     )
-    table, memory = RangeTable.from_blocks(count, *blocks), Ledger(tuple(limit.signal for limit in limits), accounts)
+    table, memory = (
+        RangeTable.from_blocks(count, *blocks),
+        CostsSoFar(tuple(limit.signal for limit in limits), counters),
+    )
     return (
         {name: tuple(header[name]) for name in ("states", "actions")}
         | {"table": table, "memory": memory, "horizon": len(widths), "discount": discount}

@@ -71,11 +71,11 @@ class RescaledBudget(Budget):
 
 
 @dataclass(frozen=True, eq=False)
-class Account:
+class CostCounter:
     """The running total of one cost, in whole units. The reward counts as a negative cost.
 
     Attributes:
-        limit: the position of its signal in the ledger's, which under limits is that of its limit.
+        limit: the position of its signal in `CostsSoFar.signals`, which under limits is that of its limit.
         rounding: 0 if every cost lies on the lattice, 1 if costs are rounded up, and −1 if down.
         floor, ceilings: the total stays within these; `ceilings` goes by step, and its last entry holds from then on.
         capped: whether a total can really pass its ceiling.
@@ -121,30 +121,30 @@ class Account:
 
 
 @dataclass(frozen=True, eq=False)
-class Ledger(Memory):
-    """The totals so far of those `signals` that have an account, packed into one integer in mixed radix."""
+class CostsSoFar(Memory):
+    """The totals so far of those `signals` that have a counter, packed into one integer in mixed radix."""
 
     signals: tuple[str, ...]
-    accounts: tuple[Account, ...]
+    counters: tuple[CostCounter, ...]
 
     @property
     def fits(self) -> bool:
-        return math.prod(account.size for account in self.accounts) < 2**62
+        return math.prod(counter.size for counter in self.counters) < 2**62
 
     @property
     def empty(self) -> Ints:
         """The memory at the start of an episode: (1,)."""
         memory = np.zeros(1, np.int64)
-        for account in self.accounts:
-            memory = memory * account.size - account.floor
+        for counter in self.counters:
+            memory = memory * counter.size - counter.floor
         return memory
 
     def totals(self, memories: Ints) -> list[Ints]:
-        """Each account's total in its own units."""
+        """Each counter's total in its own units."""
         totals = []
-        for account in reversed(self.accounts):
-            memories, digit = np.divmod(memories, account.size)
-            totals.append(digit + account.floor)
+        for counter in reversed(self.counters):
+            memories, digit = np.divmod(memories, counter.size)
+            totals.append(digit + counter.floor)
         return totals[::-1]
 
     def first(self, states: Ints) -> Ints:
@@ -152,16 +152,16 @@ class Ledger(Memory):
 
     def advance(self, memories: Ints, paid: Floats, h: int) -> Ints:
         after = np.zeros(np.broadcast_shapes(memories.shape, paid.shape[:-1]), np.int64)
-        for account, totals in zip(self.accounts, self.totals(memories), strict=True):
-            costs = -paid[..., account.limit] if self.signals[account.limit] == REWARD else paid[..., account.limit]
-            after = after * account.size + (account.advance(totals, costs, h) - account.floor)
+        for counter, totals in zip(self.counters, self.totals(memories), strict=True):
+            costs = -paid[..., counter.limit] if self.signals[counter.limit] == REWARD else paid[..., counter.limit]
+            after = after * counter.size + (counter.advance(totals, costs, h) - counter.floor)
         return after
 
     def is_whole(self, states: int) -> bool:
         return self.fits and all(
-            0 <= account.limit < len(self.signals) and account.lattice.step > 0 and account.ceilings.size
-            for account in self.accounts
+            0 <= counter.limit < len(self.signals) and counter.lattice.step > 0 and counter.ceilings.size
+            for counter in self.counters
         )
 
 
-NO_MEMORY = Ledger((), ())
+NO_MEMORY = CostsSoFar((), ())

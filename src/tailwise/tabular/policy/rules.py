@@ -98,6 +98,7 @@ def _check_states(named: Collection[str], states: Sequence[str], complete: bool)
     found = positions(named, states)
     stray = [name for name, position in zip(named, found, strict=True) if position < 0 and name != ANY]
     if stray and ANY in named:
+        # A log may lack a state, so there only a name that is 75% like another is refused. The slices bound the time.
         unnamed = [states[position] for position in np.setdiff1d(np.arange(len(states)), found)[:10_000]]
         for name in stray[:100]:
             if complete or (

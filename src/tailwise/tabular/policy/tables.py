@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tailwise.arrays import Floats, Ints, offsets_of, owners, spans
 from tailwise.compiled import kernel
 from tailwise.errors import TailwiseError
-from tailwise.tabular.policy.memory import Ledger
+from tailwise.tabular.policy.memory import CostsSoFar
 
 Actions = NDArray[np.signedinteger[Any]]
 # A `WindowTable` as kernels take it: `greedy`, `first`, `offsets` and `choices`.
@@ -225,7 +225,7 @@ class RangeTable(Table):
 class BoxTable(Table):
     """Ranges of several totals at once. `cuts` divide each total into cells, and `cells` goes by their joint number."""
 
-    ledger: Ledger
+    memory: CostsSoFar
     cuts: tuple[Ints, ...]
     cells: RangeTable
 
@@ -235,8 +235,8 @@ class BoxTable(Table):
 
     def choose(self, step: int, states: Ints, memories: Ints) -> tuple[Ints, Ints, Floats]:
         cell = np.zeros(len(states), np.int64)
-        for account, totals, cuts in zip(self.ledger.accounts, self.ledger.totals(memories), self.cuts, strict=True):
-            cell = cell * (len(cuts) + 1) + np.searchsorted(cuts, totals - account.floor, "right")
+        for counter, totals, cuts in zip(self.memory.counters, self.memory.totals(memories), self.cuts, strict=True):
+            cell = cell * (len(cuts) + 1) + np.searchsorted(cuts, totals - counter.floor, "right")
         return self.cells.choose(step, states, cell)
 
 

@@ -12,7 +12,7 @@ from tailwise.errors import TailwiseError
 from tailwise.risk import REWARD, Measure, Objective, as_objectives, parse_measure
 from tailwise.storage import from_cell
 from tailwise.tabular.lattice import Lattice
-from tailwise.tabular.policy import NO_MEMORY, Account, Ledger, Memory, Policy, RangeTable, RescaledBudget
+from tailwise.tabular.policy import NO_MEMORY, CostCounter, CostsSoFar, Memory, Policy, RangeTable, RescaledBudget
 from tailwise.tabular.policy.rules import ANY
 from tailwise.tabular.policy.tables import BoxTable, DefaultTable
 from tailwise.tabular.readers.headers import column_name
@@ -109,7 +109,9 @@ def _policy(table: Table, measure: Measure | None) -> Policy:
     if len(axes) == 1:
         lowest = np.append(-_FAR, [*axes[0].cuts, _FAR])[lowest]
     ranges = RangeTable(len(states), offsets, lowest, entry_offsets, action[row], chance)
-    boxes = isinstance(memory, Ledger) and len(axes) > 1 and BoxTable(memory, tuple(axis.cuts for axis in axes), ranges)
+    boxes = (
+        isinstance(memory, CostsSoFar) and len(axes) > 1 and BoxTable(memory, tuple(axis.cuts for axis in axes), ranges)
+    )
     return Policy(
         states=states,
         actions=tuple(map(from_cell, actions)),
@@ -158,7 +160,7 @@ def _memory(table: Table, discount: float, states: int) -> tuple[Memory, list[_A
     numbers = {match[1]: (match[2], match[3] or REWARD) for match in matches if table.has(match[0])}
     # The totals share one integer, and each may run far past the thresholds that the table names.
     reach = 2 ** min(49, 61 // max(len(numbers), 1) - 1) - 1
-    accounts: list[Account] = []
+    counters: list[CostCounter] = []
     axes = []
     for title, (kind, signal) in numbers.items():
         ends = [
@@ -186,9 +188,9 @@ def _memory(table: Table, discount: float, states: int) -> tuple[Memory, list[_A
             first = np.full(states, round(first_budget / step) * (1 if signal == REWARD else -1))
             return RescaledBudget(Lattice(step, discount), first, (signal,)), [_axis(low, high)]
         rounding = 1 if (down is None) != (signal == REWARD) else -1
-        accounts.append(Account(len(accounts), Lattice(step, discount), rounding, -reach, np.array([reach]), False))
+        counters.append(CostCounter(len(counters), Lattice(step, discount), rounding, -reach, np.array([reach]), False))
         axes.append(_axis(low + reach, high + reach))
-    return Ledger(tuple(signal for _, signal in numbers.values()), tuple(accounts)) if accounts else NO_MEMORY, axes
+    return CostsSoFar(tuple(signal for _, signal in numbers.values()), tuple(counters)) if counters else NO_MEMORY, axes
 
 
 def _whole(rounding: np.ufunc, units: Floats) -> Floats:

@@ -4,7 +4,7 @@ Measure each total from the best that is possible, so that every outcome has a w
 the cost that may still be spent before the threshold is passed. The least expected loss at a level depends only on
 that level and lower ones, so one sweep upward finds it with no clock (Meggendorfer, 2022).
 
-A state that costs c to reach matters only c levels below the start's. So wave w of the sweep computes each state at
+A state that costs c to reach matters only c levels below the start's. So stage w of the sweep computes each state at
 the level w − c, and the sweep stops once the start has seen enough.
 """
 
@@ -18,11 +18,11 @@ from tailwise.risk import Chance, Measure, VaR
 from tailwise.risk.measures import SUM_NOISE, complement
 from tailwise.tabular.stationary import graphs
 from tailwise.tabular.stationary.reduction import Reduction, Runs
+from tailwise.tabular.stationary.stages import run_stages, to_quads
 from tailwise.tabular.stationary.thresholds import Loss, Solution
-from tailwise.tabular.stationary.waves import run_waves, to_quads
 
 _NEVER = 2**31
-# The bytes of the latest waves' results, and the results that are kept of all waves, for the roots.
+# The bytes of the latest stages' results, and the results that are kept of all stages, for the roots.
 _MEMORY, _MOST_RESULTS = 2.2e9, 2e6
 _CALL_WORK = 1e6
 
@@ -44,7 +44,7 @@ class Levels:
         entry = np.minimum(entry, _NEVER)
         going = (process.successor < process.count) & (entry[process.outcome_state] + cost < _NEVER)
         lag = np.where(going, cost + entry[process.outcome_state] - entry[process.successor], _NEVER)
-        # `lag` counts the waves back to an outcome's result. A state comes after those with no lag.
+        # `lag` counts the stages back to an outcome's result. A state comes after those with no lag.
         label = graphs.strong_components(process.leaving, process.successor, lag == 0)[:-1]
         self._order = order = np.argsort(label, kind="stable")
         components = group_offsets(label[order])
@@ -63,8 +63,8 @@ class Levels:
             cost[outcome] + mean_cost[target],
         )
         self._slots = np.diff(process.state_offsets)[order].astype(np.uint32), reduction.advantage[self._pairs] / step
-        cyclic, first_wave = looping[order[components[:-1]]], entry[order].astype(np.int64)
-        self._states = components, cyclic, first_wave, position[roots], mean_cost[order]
+        cyclic, first_stage = looping[order[components[:-1]]], entry[order].astype(np.int64)
+        self._states = components, cyclic, first_stage, position[roots], mean_cost[order]
         self._greedy = 4 * rows[0][:-1].astype(np.int64) + (reduction.greedy - process.state_offsets[:-1])[order]
         self._best, self._roots = -least[:-1], roots
         self._root_cost, self._root_mean = mean_cost[roots], reduction.mean[roots]
@@ -93,16 +93,17 @@ class Levels:
         sweep = self._sweeps.pop(key, None) or _Sweep(places, self._greedy, len(best))
         with progress("Planning", None, "level") as advance:
             while (found := self._choose(measure, loss, wanted, sweep)) is None:
-                waves = min(max(int(_CALL_WORK / outcomes), sweep.waves // 32, 1), 64 + sweep.waves, most - sweep.waves)
-                history = np.empty((waves, 2, len(best)))
+                batch = max(int(_CALL_WORK / outcomes), sweep.stages // 32, 1)
+                stages = min(batch, 64 + sweep.stages, most - sweep.stages)
+                history = np.empty((stages, 2, len(best)))
                 tables = self._quads, self._targets, self._slots, self._states, key
-                changes, done = run_waves(*tables, sweep.waves, work - sweep.work, sweep.ring, sweep.chosen, history)
+                changes, done = run_stages(*tables, sweep.stages, work - sweep.work, sweep.ring, sweep.chosen, history)
                 sweep.history = np.concatenate((sweep.history, history))
                 sweep.changes.append(changes.reshape(-1, 3))
                 sweep.work += done
-                if not waves or sweep.work > work:
+                if not stages or sweep.work > work:
                     return None
-                advance(waves)
+                advance(stages)
         self._sweeps = {key: sweep}
         level, value = found
         gain = np.where(level >= 0, sweep.history[level, 1, np.arange(len(best))], 0.0)
@@ -115,22 +116,22 @@ class Levels:
         self, measure: Measure, loss: Loss, wanted: Floats | None, sweep: "_Sweep"
     ) -> tuple[Ints, Floats] | None:
         """Each root's best level and its value, once no higher level can be better; or those that are `wanted`."""
-        if not sweep.waves:
+        if not sweep.stages:
             return None
         losses, gains, roots = sweep.history[:, 0], sweep.history[:, 1], np.arange(len(self._roots))
         if wanted is not None and isinstance(measure, Chance):
             level = wanted.astype(np.int64)
-            return (level, np.where(level < 0, 1.0, losses[level, roots])) if level.max() < sweep.waves else None
+            return (level, np.where(level < 0, 1.0, losses[level, roots])) if level.max() < sweep.stages else None
         if isinstance(measure, VaR):
             kept = losses <= complement(measure.level) * (1 + SUM_NOISE)
             return (kept.argmax(axis=0), -1.0 * kept.argmax(axis=0)) if kept.any(axis=0).all() else None
-        values = -np.arange(sweep.waves)[:, None] - loss.scale * losses
+        values = -np.arange(sweep.stages)[:, None] - loss.scale * losses
         if wanted is not None:
             count = int(wanted[0]) + 1
-            return (np.arange(count), values[:count, 0]) if count <= sweep.waves else None
+            return (np.arange(count), values[:count, 0]) if count <= sweep.stages else None
         top = values.max(axis=0)
         # By Jensen's inequality, this is the most that any later level can give.
-        if (-sweep.waves - loss.scale * loss.slope * (self._root_cost - sweep.waves) > top).any():
+        if (-sweep.stages - loss.scale * loss.slope * (self._root_cost - sweep.stages) > top).any():
             return None
         return np.where(values >= top - 1e-11 * np.abs(top), gains, -np.inf).argmax(axis=0), top
 
@@ -154,5 +155,5 @@ class _Sweep:
         self.changes: list[Ints] = []
 
     @property
-    def waves(self) -> int:
+    def stages(self) -> int:
         return len(self.history)

@@ -43,32 +43,32 @@ def to_quads(
 
 
 @kernel
-def run_waves(
+def run_stages(
     quads: tuple[Narrow, Narrow, Floats],
     targets: tuple[Narrow, Narrow, Floats],
     slots: tuple[Narrow, Floats],
     states: tuple[Ints, Bools, Ints, Ints, Floats],
     loss: tuple[float, bool],
-    first_wave: int,
+    first_stage: int,
     allowance: float,
     ring: Floats,
     chosen: Narrow,
     history: Floats,
 ) -> tuple[Ints, float]:
-    """Run a wave for each row of `history`, which gets the roots' results. Gives the changes of slot, and the work.
+    """Run a stage for each row of `history`, which gets the roots' results. Gives the changes of slot, and the work.
 
-    `ring` holds the latest waves, one state after another: the loss, and the policy's mean less the greatest, which
-    breaks ties. A target's result lies `back` places before the wave's end, if the level covers its `cost`.
+    `ring` holds the latest stages, one state after another: the loss, and the policy's mean less the greatest, which
+    breaks ties. A target's result lies `back` places before the stage's end, if the level covers its `cost`.
     """
     (state_offsets, quad_offsets, weights), (cost, back, mean_after), (used, advantage) = quads, targets, slots
     (components, cyclic, entry, roots, mean_cost), (slope, is_step) = states, loss
     count, mask, work, changes = len(chosen), len(ring) - 1, 0.0, [np.int64(0)][:0]
     recorded, totals = chosen.copy(), np.empty(len(advantage))
-    for wave in range(first_wave, first_wave + len(history)):
-        now = (wave + 1) * count
+    for stage in range(first_stage, first_stage + len(history)):
+        now = (stage + 1) * count
         for component in range(len(cyclic)):
             members = range(np.uint32(components[component]), np.uint32(components[component + 1]))
-            level, looping, settled = wave - entry[members.start], cyclic[component], False
+            level, looping, settled = stage - entry[members.start], cyclic[component], False
             if level < 0:
                 continue
             if looping:
@@ -116,6 +116,6 @@ def run_waves(
                     changes.extend((np.int64(state), np.int64(level), np.int64(chosen[state])))
                     recorded[state] = chosen[state]
         for index, root in enumerate(roots):
-            history[wave - first_wave, 0, index] = ring[(now - count + root) & mask, 0]
-            history[wave - first_wave, 1, index] = ring[(now - count + root) & mask, 1]
+            history[stage - first_stage, 0, index] = ring[(now - count + root) & mask, 0]
+            history[stage - first_stage, 1, index] = ring[(now - count + root) & mask, 1]
     return np.array(changes), work

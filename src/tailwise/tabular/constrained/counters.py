@@ -2,7 +2,7 @@
 
 A mean needs no memory. A step spectrum needs it only up to a *cap*, the greatest quantile that a policy within the
 limit can have at the last break: past it, risk is linear in the cost. A chance needs it up to its threshold. Criteria
-on the same signal share one account, which reaches as far as any of them needs.
+on the same signal share one counter, which reaches as far as any of them needs.
 """
 
 import math
@@ -15,7 +15,7 @@ from tailwise.arrays import Floats, Ints
 from tailwise.risk import Chance, Steps
 from tailwise.tabular.constrained.problem import ConstrainedProblem, CostRange
 from tailwise.tabular.lattice import MAX_UNITS, Lattice, finest_step, strict_lattice
-from tailwise.tabular.policy import Account, Ledger
+from tailwise.tabular.policy import CostCounter, CostsSoFar
 
 # With rounded costs, even cells reach at most this many times as far as the limit. Beyond that they would be wasted,
 # so cells widen from a knee at twice the limit.
@@ -30,7 +30,7 @@ def slots(known: Ints, memories: Ints) -> Ints:
 
 
 def tracked(problem: ConstrainedProblem) -> dict[str, list[int]]:
-    """By signal, the criteria that need an account: not a mean, nor steps whose bound admits only the least total."""
+    """By signal, the criteria that need a counter: not a mean, nor steps whose bound admits only the least total."""
     found: dict[str, list[int]] = {}
     for index, (criterion, span) in enumerate(zip(problem.criteria, problem.ranges, strict=True)):
         curved = criterion.spectrum.tail_weight(0.5) > 0.5
@@ -40,30 +40,30 @@ def tracked(problem: ConstrainedProblem) -> dict[str, list[int]]:
     return found
 
 
-def accounts_of(problem: ConstrainedProblem) -> dict[int, int]:
-    """For each criterion that has an account, that account's position in the ledger."""
+def counters_of(problem: ConstrainedProblem) -> dict[int, int]:
+    """For each criterion that has a counter, that counter's position in the memory."""
     return {index: at for at, indices in enumerate(tracked(problem).values()) for index in indices}
 
 
-def open_ledger(problem: ConstrainedProblem, cells: int | None, rounding: int = 1) -> Ledger | None:
-    """Accounts of about `cells` cells each. Costs with a lattice that fits stay exact; the others are rounded.
+def memory_for(problem: ConstrainedProblem, cells: int | None, rounding: int = 1) -> CostsSoFar | None:
+    """Counters of about `cells` cells each. Costs with a lattice that fits stay exact; the others are rounded.
 
-    With no `cells`, every cost stays exact, and there is no ledger if one of them has no lattice.
+    With no `cells`, every cost stays exact, and there is no memory if one of them has no lattice.
     """
-    accounts = []
+    counters = []
     for indices in tracked(problem).values():
-        need = _Need(problem, indices, problem.costs[indices[0]], problem.ranges[indices[0]])
-        account = need.exact_account()
-        if cells is not None and (account is None or account.size > 2 * cells):
-            account = need.rounded_account(cells, rounding)
-        if account is None:
+        sizing = _Sizing(problem, indices, problem.costs[indices[0]], problem.ranges[indices[0]])
+        counter = sizing.exact_counter()
+        if cells is not None and (counter is None or counter.size > 2 * cells):
+            counter = sizing.rounded_counter(cells, rounding)
+        if counter is None:
             return None
-        accounts.append(account)
-    return Ledger(tuple(criterion.limit.signal for criterion in problem.criteria), tuple(accounts))
+        counters.append(counter)
+    return CostsSoFar(tuple(criterion.limit.signal for criterion in problem.criteria), tuple(counters))
 
 
 @dataclass(frozen=True, eq=False)
-class _Need:
+class _Sizing:
     """What the criteria at `indices` need to know of their one cost."""
 
     problem: ConstrainedProblem
@@ -81,13 +81,14 @@ class _Need:
                 caps.append(max(criterion.level, self.span.low) if isinstance(measure, Chance) else math.inf)
         return max(caps)
 
-    def exact_account(self) -> Account | None:
+    def exact_counter(self) -> CostCounter | None:
         lattice = strict_lattice(np.unique(self.costs), self.problem.horizon, self.problem.discount)
-        return self._account(lattice, 0, self.cap(self.span.low)) if lattice else None
+        return self._counter(lattice, 0, self.cap(self.span.low)) if lattice else None
 
-    def rounded_account(self, cells: int, rounding: int) -> Account:
+    def rounded_counter(self, cells: int, rounding: int) -> CostCounter:
         span, horizon = self.span, self.problem.horizon
         level = max(self.problem.criteria[index].level for index in self.indices)
+        # A limit at the least total has no room, so a thousandth of the range stands in.
         room = max(level - span.low, 0.0) or 1e-3 * (span.high - span.low)
         cap = self.cap(span.low)
         even = self.problem.readable or min(cap, span.high) <= span.low + _FAR_CAP * room
@@ -98,13 +99,13 @@ class _Need:
         lattice = Lattice(step, self.problem.discount)
         if not even:
             octave = 1 << int(cells // 4).bit_length()
-            return replace(self._account(lattice, rounding, math.inf), knee=int(reach / step), octave=octave)
+            return replace(self._counter(lattice, rounding, math.inf), knee=int(reach / step), octave=octave)
         if rounding > 0:
-            return self._account(lattice, rounding, cap + min(horizon, cells) * step)  # room to give back the bias
+            return self._counter(lattice, rounding, cap + min(horizon, cells) * step)  # room to give back the bias
         lowest = span.low - horizon * step
-        return self._account(lattice, rounding, self.cap(lowest if self.costs.min() < 0 else max(0.0, lowest)))
+        return self._counter(lattice, rounding, self.cap(lowest if self.costs.min() < 0 else max(0.0, lowest)))
 
-    def _account(self, lattice: Lattice, rounding: int, cap: float) -> Account:
+    def _counter(self, lattice: Lattice, rounding: int, cap: float) -> CostCounter:
         problem, steps = self.problem, np.arange(self.problem.horizon)
         rises, falls = (
             lattice.units(np.array(max(extreme, 0.0)), steps).astype(np.float64)
@@ -125,6 +126,6 @@ class _Need:
         )
         small = ample.max() + refunds.max() <= _READABLE_SIZE * (tight.max() + refunds.max())
         ceilings = (ample if small or problem.readable else tight).astype(np.int64)
-        return Account(
+        return CostCounter(
             self.indices[0], lattice, rounding, int(min(-most_back, ceilings.min())), ceilings, bool(last < most)
         )

@@ -10,8 +10,8 @@ from tailwise.arrays import Floats
 from tailwise.errors import TailwiseError
 from tailwise.risk import Steps
 from tailwise.tabular.constrained.augmented import REWARD, Augmented
+from tailwise.tabular.constrained.counters import counters_of
 from tailwise.tabular.constrained.graph import MAX_MEMORIES, unroll
-from tailwise.tabular.constrained.ledger import accounts_of
 from tailwise.tabular.constrained.problem import ConstrainedProblem
 from tailwise.tabular.constrained.programme import Mixture, Pool
 from tailwise.tabular.constrained.search import Search
@@ -39,7 +39,7 @@ _SRCPO_SHARE = 0.05
 class Settings:
     """The options of `constrain` that say how hard to work.
 
-    `share` is that of `unroll`. A solver that is `hasty` gives up as soon as a coarse memory yields no policy.
+    `share` is that of `unroll`. With `fail_fast`, a solver gives up as soon as a coarse memory yields no policy.
     """
 
     method: str = "lp"
@@ -49,7 +49,7 @@ class Settings:
     iterations: int = ITERATIONS
     readable: bool = False
     share: float = 1.0
-    hasty: bool = False
+    fail_fast: bool = False
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
@@ -81,7 +81,7 @@ class Candidate:
         return all(report.kept for report in self.reports[: len(self.policy.limits)])
 
 
-class Attempt:
+class GraphSolver:
     """Costs with no small lattice are rounded up, so what keeps the limits on the graph keeps them in truth.
 
     The criteria at the positions `as_means` are planned for as means, with no memory, and tightened until they hold.
@@ -92,8 +92,8 @@ class Attempt:
         self._problem = problem = problem.with_means(as_means) if as_means else problem
         share = _SRCPO_SHARE if settings.method == "srcpo" else settings.share
         self._augmented = Augmented(problem, unroll(problem, settings.cells, share=share))
-        accounts = self._augmented.unrolled.ledger.accounts
-        self.rounded = [index for index, at in accounts_of(problem).items() if accounts[at].rounding]
+        counters = self._augmented.unrolled.memory.counters
+        self.rounded = [index for index, at in counters_of(problem).items() if counters[at].rounding]
         self.coarse = bool(self.rounded) and (self._augmented.unrolled.cells or 0) <= MAX_MEMORIES
         self._biased = bool(self.rounded)
         self._has_relaxation = bool(self.rounded) or problem.relaxed is not None
@@ -202,7 +202,7 @@ class Attempt:
             states=model.states,
             actions=model.actions,
             table=RangeTable.from_blocks(len(model.states), *blocks, np.concatenate(unrolled.memories[:-1]), table),
-            memory=unrolled.ledger,
+            memory=unrolled.memory,
             horizon=self._asked.horizon,
             discount=self._asked.discount,
             objective=self._asked.objective,
@@ -227,7 +227,7 @@ class Attempt:
         return reports
 
     def _reports(self, policy: Policy, table: Floats, summary: Floats, recheck: bool) -> list[LimitReport]:
-        """An exact account, or a mean, has its true risk on the graph. The others are evaluated on the true costs."""
+        """An exact counter, or a mean, has its true risk on the graph. The others are evaluated on the true costs."""
         problem, criteria = self._problem, self._asked.criteria
         reports = self._planned_reports(summary, self._augmented.risks(summary))
         saturated = [index for index, each in enumerate(criteria) if each.saturates(problem.ranges[index].high)]
