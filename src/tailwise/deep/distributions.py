@@ -69,8 +69,11 @@ class Gaussian(NamedTuple):
         return float((growth + 0.5 * ((-2 * growth).expm1() + shift**2)).sum(dim=1).mean())
 
     def scores(self, draws: Tensor) -> Tensor:
-        shocks = (draws - self.mean) / self.log_noise.exp()
-        return self._by_outputs(shocks / self.log_noise.exp(), shocks**2 - 1)
+        return self._by_outputs((draws - self.mean) / (2 * self.log_noise).exp(), self.noise_scores(draws))
+
+    def noise_scores(self, draws: Tensor) -> Tensor:
+        """The gradient of the log density by the log noise."""
+        return ((draws - self.mean) / self.log_noise.exp()) ** 2 - 1
 
     def chain(self, by_draws: Tensor, draws: Tensor) -> Tensor:
         """Gradients by reparameterised draws, as gradients by the network's outputs."""

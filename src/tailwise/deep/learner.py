@@ -1,6 +1,7 @@
 """The state of a training run, and the one loop body that every method shares."""
 
 import dataclasses
+import math
 import warnings
 from typing import Any, NamedTuple
 
@@ -27,6 +28,7 @@ _KL_ROWS = 512
 _UNTRAINED_UPDATES = 3
 # A longer hold learns sooner but may end lower, so it wins a race only by this share of all that was gained in it.
 _RACE_MARGIN = 0.1
+_SECOND_ATTEMPT = 0.5  # of the updates of the first
 _USUAL_HOLDS = 2  # any longer ones are raced only while no start has learned anything
 # The share of a run, and of a start's time in a race, in which the objective moves from the mean to the tail.
 _TAIL_BY, _TAIL_BY_IN_A_RACE = 0.3, 0.6
@@ -37,10 +39,13 @@ class Start(NamedTuple):
 
     A policy trained on its worst episodes alone may never learn what success is (Greenberg et al. 2022), and one
     trained on the mean first may never find the careful way. So a tail objective is tried both ways.
+
+    Leniency can teach a habit that no small change brings within the limits. A `cautious` start is the second attempt.
     """
 
     repeat: int
     mean_first: bool
+    cautious: bool = False
 
 
 class Learner:
@@ -61,6 +66,7 @@ class Learner:
         self._starts = [Start(repeat, first) for repeat in settings.repeats or [settings.repeat] for first in orders]
         self._usual_starts = min(len(self._starts), _USUAL_HOLDS * len(orders))
         self._timetable.plan_race(len(self._starts), self._usual_starts, settings.race_updates)
+        self._starts += [start._replace(cautious=True) for start in self._starts]
         self._begin(0)
         self._leader: dict[str, Any] = {}  # the best start of a race so far, and its state
         self._leader_state: State = {}
@@ -87,11 +93,10 @@ class Learner:
         return self._selection.rows
 
     def snapshot(self) -> DeepPolicy:
-        """The policy as it is now, with no verdict."""
+        """The policy as it would be saved now, with no verdict."""
         actor, beta, task = self._method.actor, self._method.final_beta(), describe(self._task)
-        return DeepPolicy(
-            module_state(actor), actor.settings, task, beta, actor.layout.beta_bounds, self._seed, self.steps
-        )
+        weights = module_state(actor) | self._average
+        return DeepPolicy(weights, actor.settings, task, beta, actor.layout.beta_bounds, self._seed, self.steps)
 
     def stop(self) -> None:
         """End the training here. The policy is validated, and the best one so far gets its verdict."""
@@ -110,7 +115,7 @@ class Learner:
             self._timetable = Timetable(
                 self._timetable.last, progress=0.5, critics_only=min(10, self._timetable.last // 10)
             )
-            self._method.actor.anneal(self.progress)
+            self._method.anneal(self.progress)
         self._selection.seen.add(self._task, self._collector.warm_up().samples)
         if start is not None:
             self._validate()
@@ -118,7 +123,7 @@ class Learner:
     def advance(self) -> None:
         """Collect one batch and learn from it; add to the curve, judge a race and validate, when it is time to."""
         timetable, progress, racing = self._timetable, self.progress, self._timetable.racing
-        self._method.actor.anneal(progress)
+        self._method.anneal(progress)
         batch, episodes = self._collector.collect(self._method.settings.segment)
         self._selection.seen.add(self._task, episodes.samples)
         timetable.tick()
@@ -140,8 +145,14 @@ class Learner:
         # A short run does not spend more steps on validation than on learning.
         affordable = self._settings.steps // (self._settings.validation_episodes * self._task.episode_length)
         count = min(self._settings.validations, max(affordable, 1))
-        if self.progress > 0.5 + 1e-9 and timetable.crossed(progress, 2 * count):
+        if timetable.crossed(progress, self._settings.validating_from, count):
             self._validate()
+        # A run that chooses its own length does not end outside its limits without a second attempt.
+        failed = self.finished and not self._selection.candidates[0].safe
+        if failed and self._settings.patience and not self._starts[self._start].cautious:
+            timetable.begin_again(math.ceil(_SECOND_ATTEMPT * self._settings.updates))
+            self._begin(self._start + len(self._starts) // 2)
+            self.warm_up()
 
     def conclude(self) -> DeepPolicy:
         """The policy to hand over, with its verdict. The learner cannot carry on after this, but its last state can."""
@@ -177,9 +188,11 @@ class Learner:
         """Set up the start of this number: afresh, or from its `state`."""
         self._start, repeat = start, self._starts[start].repeat
         task, settings = self._task, self._settings.holding(repeat)
+        settings = settings.cautious() if self._starts[start].cautious else settings
         self._method: Method[Settings] = load_method(settings.method)(task, settings, self._random)
         self._collector = Collector(task, self._simulator, self._method.actor, self._method.draw_beta, self._random)
         self._utilities, self._history = Utilities(task, repeat), np.zeros((0, 2))
+        self._average = part_of(state or {}, "average")  # of the actor's weights over the latest updates
         if state is not None:
             self._method.restore(part_of(state, "method"))
             self._collector.restore(part_of(state, "collector"))
@@ -187,7 +200,7 @@ class Learner:
             self._utilities.latest = state.get("latest", self._utilities.latest)
 
     def _start_state(self) -> State:
-        parts = nest(method=self._method.state(), collector=self._collector.state())
+        parts = nest(method=self._method.state(), collector=self._collector.state(), average=self._average)
         return parts | {"latest": self._utilities.latest, "history": self._history}
 
     def _learn(self, batch: Batch, episodes: Episodes, progress: float) -> Row:
@@ -198,14 +211,18 @@ class Learner:
             method.update(batch, episodes, progress)
         except StepFailed as failure:
             self._note(failure)
-        if method.settings.start_clear and self._timetable.lap_updates <= _UNTRAINED_UPDATES:
-            method.aims.clear()
+        if method.settings.start_clear:
+            method.aims.clear(progress, untrained=self._timetable.lap_updates <= _UNTRAINED_UPDATES)
         if self.updates <= self._timetable.critics_only:
             actor.network.assign(weights)
         row: Row = {"skipped_steps": len(self.failures), "repeat": method.settings.repeat}
         row |= {"kl": before.mean_kl(actor.forward(states)), "entropy": float(before.entropy().mean())}
         names = ["reward", *(limit.signal for limit in self._task.limits)]
         actor.track(batch.inputs)
+        # Each step is noisy, and overshoots a limit or falls short of it. A mean over several does neither.
+        past = method.settings.averaging * progress**0.25
+        latest = {name: values for name, values in module_state(actor).items() if name.startswith("network.")}
+        self._average = {name: new + past * (self._average.get(name, new) - new) for name, new in latest.items()}
         return row | {
             f"{name}_critic_loss": float(loss) for name, loss in zip(names, method.critics.losses, strict=True)
         }

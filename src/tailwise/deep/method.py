@@ -26,7 +26,7 @@ _WELL_USED, _BINDING = 0.97, 0.7  # shares of a limit, and of an aim
 class Aims(nn.Module):
     """What training aims at for each constraint, and the method's latest `estimates` of them.
 
-    An aim is a share of its limit. It starts as a multiple of that, which falls to 1 by the middle of the run.
+    An aim is a share of its limit. It starts as a multiple of that, which falls to 1 as the run goes on.
     """
 
     def __init__(self, limits: ArrayLike, shares: ArrayLike, settings: Settings) -> None:
@@ -38,17 +38,24 @@ class Aims(nn.Module):
         self.estimates = nn.Buffer(torch.zeros_like(self.shares))
 
     def at(self, progress: float) -> Floats:
-        return np.asarray(self._limits * self.shares.numpy() * self.multiples.numpy() ** max(0.0, 1 - 2 * progress))
+        return np.asarray(self._limits * self.shares.numpy() * self.multiples.numpy() ** self._left(progress))
+
+    def _left(self, progress: float) -> float:
+        return max(0.0, 1 - progress / self._settings.lenient_until)
 
     def excess(self, estimates: ArrayLike, progress: float) -> Floats:
         """Note the estimates, and return how far each is above its aim."""
         self.estimates.numpy()[:] = estimates
         return np.asarray(self.estimates.numpy() - self.at(progress))
 
-    def clear(self) -> None:
-        """Let the aims start above the present estimates."""
-        needed = _CLEARANCE * self.estimates / self.shares / torch.tensor(self._limits)
-        self.multiples.copy_(self.multiples.maximum(needed))
+    def clear(self, progress: float, untrained: bool) -> None:
+        """Start the aims above an `untrained` policy's estimates, and take that back as soon as it is not needed."""
+        multiples = self.multiples.numpy()
+        needed = np.maximum(_CLEARANCE * self.estimates.numpy() / self.shares.numpy() / self._limits, 1.0)
+        if untrained:
+            multiples[:] = np.maximum(multiples, needed)
+        elif left := self._left(progress):
+            multiples[:] = np.exp(np.clip(np.log(needed) / left, np.log(self._settings.leniency), np.log(multiples)))
 
     def adapt(self, used: Floats) -> None:
         """Move the aims, given the share of each limit that the policy has `used` in a validation, margin included.
@@ -92,6 +99,10 @@ class Method(nn.Module, ABC, Generic[OwnSettings]):
     @abstractmethod
     def update(self, fresh: Batch, finished: Episodes, progress: float) -> None:
         """Learn from one batch, when a share `progress` of the run is over."""
+
+    def anneal(self, progress: float) -> None:
+        """Set the noise for the next batch."""
+        self.actor.anneal(progress)
 
     def draw_beta(self, count: int, random: np.random.Generator) -> Floats:
         """What the actor is conditioned on in each of `count` new episodes."""

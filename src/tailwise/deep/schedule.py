@@ -48,13 +48,18 @@ class Timetable:
             self.progress += (1 - self.progress) / (self.last - self.updates)
         self.updates += 1
 
-    def crossed(self, before: float, parts: int) -> bool:
-        """Whether progress has completed one of this many equal parts since it was at `before`."""
-        return math.floor(self.progress * parts + 1e-9) > math.floor(before * parts + 1e-9)
+    def crossed(self, before: float, start: float, parts: int) -> bool:
+        """Whether progress has completed one of the equal parts from `start` to 1, since it was at `before`."""
+        then, now = (math.floor((each - start) / (1 - start) * parts + 1e-9) for each in (before, self.progress))
+        return now > max(then, 0)
 
     def wind_down(self, more: int) -> None:
         """Go through the rest of the schedule in at most `more` updates."""
         self.last, self.winding_down = min(self.last, self.updates + more), True
+
+    def begin_again(self, more: int) -> None:
+        """Go through the whole schedule once more, in `more` updates."""
+        self.last, self.progress, self.winding_down = self.updates + more, 0.0, False
 
     def extend(self, more: int) -> None:
         """End after `more` updates. A run past its middle goes back, as far as the middle, to learn at a good pace."""

@@ -48,7 +48,7 @@ class Settings(BaseModel):
     )
     race_updates: Count = Field(60, description="updates that each of those gets before the best carries on")
     decision_discount: Aim | None = Field(None, description="γ of the reward for each decision; null for the task's")
-    patience: Count | None = Field(None, description="updates after which a run may end early; null for never")
+    patience: Count | None = Field(None, description="updates after which a run may end early; null for a fixed length")
     device: str = Field("cpu", description="torch device")
     threads: Size = Field(1, description="torch threads; the weights depend on their number")
 
@@ -63,6 +63,7 @@ class Settings(BaseModel):
     noise: Schedule | None = Field(
         (0.5, 0.15), description="standard deviation before the tanh, at the start and the end; null to learn it"
     )
+    averaging: float = Field(0.0, ge=0, lt=1, description="weight of the past in the weights of a saved policy")
 
     critic_width: Size = Field(64, description="units in each of a critic's two hidden layers")
     ensemble: Size = Field(1, description="critics per reward or cost")
@@ -71,10 +72,12 @@ class Settings(BaseModel):
     critic_rate: PositiveFloat = Field(1e-3, description="the critics' learning rate")
 
     risk_aim: Aim = Field(0.8, description="share of each risk limit that training aims at")
-    leniency: float = Field(1.0, ge=1, description="multiple of the aims at the start, down to 1 by half way")
+    leniency: float = Field(1.0, ge=1, description="multiple of the aims at the start")
+    lenient_until: Aim = Field(0.5, description="share of the run in which that multiple falls to 1")
     start_clear: bool = Field(False, description="raise that multiple until the untrained policy is within the aims")
     loosening: float = Field(1.0, ge=1, description="the most that one validation with room to spare multiplies an aim")
-    validations: Size = Field(8, description="validations, spread over the second half of the run")
+    validations: Size = Field(8, description="validations, spread over the rest of the run")
+    validating_from: float = Field(0.5, ge=0, lt=1, description="share of the run that passes before them")
     validation_episodes: int = Field(200, ge=2, le=10**6, description="episodes in each")
     confirmation: Size = Field(1, description="how many times as many episodes confirm the best validation")
     verdict_share: float = Field(
@@ -114,6 +117,11 @@ class Settings(BaseModel):
     def holding(self, repeat: int) -> Self:
         """These settings with each action held for `repeat` steps, and about as many steps in an update."""
         return self.model_copy(update={"repeat": repeat, "segment": -(-self.segment * self.repeat // repeat)})
+
+    def cautious(self) -> Self:
+        """These settings with little leniency, and so little noise that it seldom breaks a limit by itself."""
+        noise = self.noise and (self.noise[0] / 5, min(self.noise) / 5)
+        return self.model_copy(update={"noise": noise, "leniency": min(self.leniency, 2), "start_clear": False})
 
     def miniature(self) -> Self:
         """The same rates on sizes so small that a whole run, with every phase, takes seconds."""

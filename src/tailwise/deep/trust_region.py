@@ -57,15 +57,24 @@ class Region:
             raise StepFailed("a gradient is not finite")
         norms = np.sqrt(np.maximum(np.diag(gram), 0.0))
         self.movable = norms > 0
-        self._norms, self._reach = np.where(self.movable, norms, 1.0), np.sqrt(2 * radius)
+        self.norms, self._reach = np.where(self.movable, norms, 1.0), np.sqrt(2 * radius)
         # Truncated conjugate gradients leave the correlations slightly unsymmetric, and perhaps indefinite.
-        self._correlations = (gram + gram.T) / (2 * np.outer(self._norms, self._norms))
+        self._correlations = (gram + gram.T) / (2 * np.outer(self.norms, self.norms))
 
     def shares(self, excess: Floats) -> Floats:
         """What each constraint must ask for, to fall by its `excess`. A slack is a negative excess."""
         if not np.isfinite(excess).all():
             raise StepFailed("a constraint's value is not finite")
-        return np.asarray(np.maximum(excess / (self._reach * self._norms[1:]), -1 / _RIDGE))
+        return np.asarray(np.maximum(excess / (self._reach * self.norms[1:]), -1 / _RIDGE))
+
+    def filled(self, weights: Floats) -> Floats:
+        """The multiple of these weights whose step fills the radius."""
+        if not np.isfinite(weights).all():
+            raise StepFailed("a constraint's value is not finite")
+        parts = weights * self.norms * self.movable
+        # Gradients that all but cancel leave a direction that is mostly error.
+        length = np.sqrt(max(parts @ self._correlations @ parts, _RIDGE * parts @ parts))
+        return np.asarray(parts / self.norms * self._reach / (length or 1.0))
 
     def shortest(self, reward: float, constraints: Floats) -> tuple[Floats, float]:
         """The shortest step that grants these shares, and its length, where 1 fills the radius.
@@ -85,7 +94,7 @@ class Region:
         except (np.linalg.LinAlgError, RuntimeError) as error:
             raise StepFailed(f"the quadratic programme failed: {error}") from error
         weights[asking] = duals * self._reach
-        return weights / self._norms, float(np.sqrt(duals @ correlations @ duals))
+        return weights / self.norms, float(np.sqrt(duals @ correlations @ duals))
 
 
 def improve(

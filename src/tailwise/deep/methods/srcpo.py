@@ -3,11 +3,11 @@
 With z_t the discounted cost so far and G the cost still to come, the *risk value* V_t = E g_β(z_t + γᵗG) is a
 martingale under the policy, and V_0 + offset(β) is the stated constraint. So its increments are the temporal
 differences of the constraint: their λ-sums are its advantages, and their plain sum corrects the critic's V_0.
+Where a critic's discount is below the limit's, `remainder.py` supplies the rest of G, which no action is taken to move.
 Each cost has a second constraint, on its rate, because a discounted sum cannot see late in an episode.
 """
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -16,7 +16,10 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
 
 from tailwise.arrays import Floats
+from tailwise.deep.annealing import Annealing
 from tailwise.deep.method import Aims, Method
+from tailwise.deep.multipliers import Multipliers
+from tailwise.deep.remainder import Remainder
 from tailwise.deep.replay import Replay, ReplaySettings
 from tailwise.deep.rollout import Batch, Episodes
 from tailwise.deep.sampler import Sampler
@@ -24,10 +27,10 @@ from tailwise.deep.settings import Aim, Schedule, Settings, Share, scheduled
 from tailwise.deep.task import Task
 from tailwise.deep.traces import Singles, discounted_sums
 from tailwise.deep.trust_region import Region, TrustRegionSettings, improve
-from tailwise.deep.values import Reading, TraceSettings
-from tailwise.risk import discretise, parse_spectrum
+from tailwise.deep.values import Reading, TraceSettings, gaussian
+from tailwise.risk import Spectrum, discretise, parse_spectrum
 
-_URGENT_BETWEEN = (0.3, 0.7)  # the part of a run in which recovery gets its full say
+_ENDS_COUNT_BETWEEN = (0.3, 0.7)  # the part of a run in which an early end comes to save costs
 
 
 class SrcpoSettings(ReplaySettings, TrustRegionSettings, TraceSettings):
@@ -47,14 +50,18 @@ class SrcpoSettings(ReplaySettings, TrustRegionSettings, TraceSettings):
         "score", description="policy gradient from advantages of fresh steps, or through action critics with replay"
     )
     advantage_trace: Share = Field(0.95, description="λ of the advantages")
+    cost_discount: Aim = Field(1.0, description="γ of the costs' critics for each step, if below that of the limits")
     exploration: Schedule = Field(
         (0.15, 0.005), description="weight of a barrier against saturated actions, in deviations of the advantages"
     )
     recovery_band: float = Field(
         0.5, ge=0, description="excess over an aim, as a share of it, at which reward is dropped altogether"
     )
-    first_urgency: Aim = Field(
-        1.0, description="the most of a step that recovery takes at first; reward keeps the rest"
+    multiplier_rate: PositiveFloat | None = Field(
+        None, description="step size of lasting multipliers; null to find them afresh in each update"
+    )
+    noise_evidence: PositiveFloat | None = Field(
+        None, description="standard errors of harm at which the noise fades on schedule; null to fade regardless"
     )
     rate_aim: Aim = Field(0.8, description="share of each cost-rate limit that training aims at")
     smoothing: float = Field(0.6, ge=0, lt=1, description="weight of the past in the estimates of the constraints")
@@ -67,14 +74,14 @@ class SrcpoSettings(ReplaySettings, TrustRegionSettings, TraceSettings):
         return super().footprint if self.gradient == "critic" else (self.decisions, 0)
 
 
-def srcpo_step(region: Region, excess: Floats, aims: Floats, band: float, most: float = 1.0) -> Floats:
+def srcpo_step(region: Region, excess: Floats, aims: Floats, band: float) -> Floats:
     """While the constraints hold, reward asks for all that it can gain, and each of them for no more than its slack.
 
     Violated ones ask for up to all of theirs, and reward's request falls to nothing as the worst excess grows to `band`
-    times its aim. At `band` 0 reward is dropped at once. None asks for more than the share `most`.
+    times its aim. At `band` 0 reward is dropped at once.
     """
     slack = region.shares(excess)
-    urgency = np.clip(excess / aims / max(band, 1e-12), 0, most) * region.movable[1:]
+    urgency = np.clip(excess / aims / max(band, 1e-12), 0, 1) * region.movable[1:]
     weights, length = region.shortest(1 - 2 * urgency.max(initial=0.0), np.where(excess > 0, urgency, slack))
     return weights / max(1.0, length)
 
@@ -90,10 +97,18 @@ class Srcpo(Method[SrcpoSettings]):
         sampler = Sampler(spectra, task.training_limits, settings.beta_spread, settings.beta_rate)
         super().__init__(task, settings, random, "action" if settings.gradient == "critic" else "state", sampler.bounds)
         self._spectra, self.sampler, self.memory = spectra, sampler, Replay(settings)
+        # A chance or an entropic risk is charged as the total grows, and so depends on the whole episode.
+        sight = self.values.discounts[1:]
+        shortened = [isinstance(limit.measure, Spectrum) for limit in task.limits]
+        sight[shortened] = min(task.discount, settings.cost_discount) ** settings.repeat
+        self.remainder = Remainder(self.values.discount, sight, settings.repeat, settings.ensemble * settings.atoms)
         rates = {cost: limit.rate for cost, limit in enumerate(task.training_limits) if limit.rate is not None}
         self._rated, self._counts = np.array(list(rates), np.int64), [len(task.training_limits), len(rates)]
         limits = [*(limit.bound for limit in task.training_limits), *rates.values()]
         self.aims = Aims(limits, np.repeat([settings.risk_aim, settings.rate_aim], self._counts), settings)
+        self.multipliers = Multipliers(len(limits), settings.multiplier_rate) if settings.multiplier_rate else None
+        fades = settings.noise is not None and settings.gradient == "score" and not task.discrete
+        self.annealing = Annealing(settings.noise_evidence) if settings.noise_evidence and fades else None
         # Fading sums of episodes begun, of steps, and of each constraint's numerator.
         self.sums = nn.Buffer(torch.zeros(2 + len(limits), dtype=torch.float64))
 
@@ -107,36 +122,77 @@ class Srcpo(Method[SrcpoSettings]):
         risks, rates = used
         self.aims.adapt(np.append(risks, rates[self._rated]))
 
-    def update(self, fresh: Batch, finished: Episodes, progress: float) -> None:
-        settings, reading = self.settings, self.values.read(fresh)
-        increments = self._estimate_constraints(reading)
-        if replayed := settings.gradient == "critic":
-            reading = self.values.read(self.memory.mixed_with(fresh, self.random))
-        self.values.learn(reading, settings, replayed)
-        self.sampler.update(finished.beta, finished.discounted_costs)
+    def anneal(self, progress: float) -> None:
+        super().anneal(progress if self.annealing is None else self.annealing.at(progress))
 
-        cotangents = self._critic_gradient(reading) if replayed else self._score_gradient(reading, increments, progress)
+    def update(self, fresh: Batch, finished: Episodes, progress: float) -> None:
+        settings, reading, aims = self.settings, self._read(fresh, progress), self.aims.at(progress)
+        # The sampler's β reaches as far as each limit, so it is stretched to follow an aim beyond that.
+        stretch = np.maximum(aims[: len(self._spectra)] / [limit.bound for limit in self.task.training_limits], 1.0)
+        self.remainder.add(finished)
+        increments = self._estimate_constraints(reading, stretch)
+        if replayed := settings.gradient == "critic":
+            reading = self._read(self.memory.mixed_with(fresh, self.random), progress)
+        self.values.learn(reading, settings, replayed)
+        self.sampler.update(finished.beta, finished.discounted_costs / stretch)
+
+        cotangents, by_noise = (
+            (self._critic_gradient(reading, stretch), None)
+            if replayed
+            else self._score_gradient(reading, increments, progress)
+        )
         # Reward and rates are means over steps; a risk is a mean over episodes.
         episodes, steps = max(float(self.sums[0]), 1.0), float(self.sums[1])
-        cotangents[1 : 1 + len(self._spectra)] *= steps / episodes
+        scales = np.repeat([1, steps / episodes, 1], [1, *self._counts]) / reading.batch.steps.sum()
         excess = self.aims.excess(self.sums.numpy()[2:] / np.repeat([episodes, steps], self._counts), progress)
-        # The quickest way to cut a cost is often to stop, or to fall. Keeping reward in play finds better ways.
-        most = float(np.interp(progress, _URGENT_BETWEEN, (settings.first_urgency, 1.0)))
-        choose = partial(srcpo_step, excess=excess, aims=self.aims.at(progress), band=settings.recovery_band, most=most)
-        improve(self.actor, reading.states, cotangents / reading.batch.steps.sum(), choose, settings, progress)
 
-    def _estimate_constraints(self, reading: Reading) -> Floats:
-        """Add the batch to the fading sums. Returns the increments of each risk value: (costs, decisions)."""
+        def choose(region: Region) -> Floats:
+            if self.multipliers is None:
+                weights = srcpo_step(region, excess, aims, settings.recovery_band)
+            else:
+                weights = self.multipliers.step(region, 1 + excess / aims, progress)
+            if self.annealing is not None and by_noise is not None:
+                self.annealing.observe(np.append(weights[0], -weights[1:]) * scales @ by_noise)
+            return weights
+
+        cotangents *= self.actor.tensor(scales)[:, None, None]
+        improve(self.actor, reading.states, cotangents, choose, settings, progress)
+
+    def _read(self, batch: Batch, progress: float) -> Reading:
+        """Falling over is the quickest way to cut a long episode's cost, and a policy that takes it stops learning.
+
+        So at first, while there is reward in going on, the critics are told that the costs go on after such an end.
+        """
+        reading, sight = self.values.read(batch), self.values.discounts[1:]
+        if reading.atoms[0].mean() > 0:
+            share = np.interp(progress, _ENDS_COUNT_BETWEEN, (1.0, 0.0))
+            for cost in np.flatnonzero(sight < self.values.discount):
+                usual = batch.signals[:, 1 + cost].mean() / (1 - sight[cost])
+                reading.following[1 + cost, batch.final[:, 0]] = share * usual
+        return reading
+
+    def _beta(self, batch: Batch, cost: int, stretch: Floats) -> Floats:
+        return np.asarray(batch.beta[:, None, self.sampler.owners == cost] * stretch[cost])
+
+    def _estimate_constraints(self, reading: Reading, stretch: Floats) -> Floats:
+        """Add the batch to the fading sums. Returns what each decision does to each risk value: (costs, decisions)."""
         batch, _, atoms, following = reading
         discount, first = self.values.discount, batch.ages == 0
         discounts = discount ** batch.ages[:, None]
         risks, increments = [], []
         for cost, spectrum in enumerate(self._spectra):
-            beta, spent = batch.beta[:, None, self.sampler.owners == cost], batch.spent[:, cost, None]
-            before = spectrum.g(spent + discounts * atoms[1 + cost], beta).mean(axis=1)
-            to_come = batch.signals[:, 1 + cost, None] + discount * following[1 + cost]
-            increments.append(spectrum.g(spent + discounts * to_come, beta).mean(axis=1) - before)
-            risks.append(np.sum(before[first] + spectrum.offset(beta[first, 0])) + increments[-1].sum())
+            beta = self._beta(batch, cost, stretch)
+            spent, paid = batch.spent[:, cost, None], batch.signals[:, 1 + cost, None]
+            rest, later = self.remainder.atoms(cost, batch.ages), self.remainder.atoms(cost, batch.ages + 1)
+            # The action is credited only with what the critic sees. The estimate's sum must telescope to the total.
+            to_come = (
+                atoms[1 + cost] + rest,
+                paid + self.values.discounts[1 + cost] * following[1 + cost] + rest,
+                paid + discount * (following[1 + cost] + later) * ~batch.final[:, 1 + cost, None],
+            )
+            before, moved, after = (spectrum.g(spent + discounts * each, beta).mean(axis=1) for each in to_come)
+            increments.append(moved - before)
+            risks.append(np.sum(before[first] + spectrum.offset(beta[first, 0])) + np.sum(after - before))
         totals = [first.sum(), batch.steps.sum(), *risks, *batch.costs[:, self._rated].sum(axis=0)]
         # With no new episode to take their place, the old ones must not fade.
         self.sums.mul_(self.settings.smoothing if first.any() else 1.0).add_(torch.tensor(np.array(totals)))
@@ -146,25 +202,32 @@ class Srcpo(Method[SrcpoSettings]):
         """Rows per signal and rows per risk, put in the order: reward, risks, rates."""
         return torch.cat([means[:1], risks, means[1 + self._rated]])
 
-    def _score_gradient(self, reading: Reading, increments: Floats, progress: float) -> Tensor:
-        """Advantages times the gradient of the log density by the network's outputs."""
+    def _score_gradient(self, reading: Reading, increments: Floats, progress: float) -> tuple[Tensor, Floats | None]:
+        """Advantages times the gradient of the log density: by the network's outputs, and by the log of the noise."""
         actor, trace = self.actor, self.settings.advantage_trace
-        means, risks = self.values.advantages(reading, trace), discounted_sums(increments, reading.batch.cuts, trace)
+        means, risks = self.values.advantages(reading, trace), np.empty_like(increments)
+        for cost, sight in enumerate(self.values.discounts[1:] / self.values.discount):
+            risks[cost] = discounted_sums(increments[cost, None], reading.batch.cuts, trace * sight)
         advantages = self._objectives(actor.tensor(means - means.mean(axis=1, keepdims=True)), actor.tensor(risks))
         policy = actor.forward(reading.states)
-        gradients = advantages[:, :, None] * policy.scores(actor.tensor(reading.batch.draws))
+        draws = actor.tensor(reading.batch.draws)
+        gradients = advantages[:, :, None] * policy.scores(draws)
         weight = scheduled(self.settings.exploration, progress) * float(means[0].std())
         gradients[0] += weight * policy.barrier_gradient()
-        return gradients
+        if self.annealing is None:
+            return gradients, None
+        return gradients, (advantages * gaussian(policy).noise_scores(draws).sum(dim=1)).cpu().numpy()
 
-    def _critic_gradient(self, reading: Reading) -> Tensor:
+    def _critic_gradient(self, reading: Reading, stretch: Floats) -> Tensor:
         """The critics' slopes at reparameterised actions. A risk weights each atom by γᵗ·g_β′(z_t + γᵗ·atom)."""
-        batch, owners = reading.batch, self.sampler.owners
+        batch = reading.batch
+        betas = [self._beta(batch, cost, stretch) for cost in range(len(self._spectra))]
 
         def weigh(rows: slice, atoms: Singles) -> Floats:
-            discounts, beta = self.values.discount ** batch.ages[rows, None], batch.beta[rows, None]
-            totals = batch.spent[rows].T[:, :, None] + discounts * atoms
-            slopes = [steps.slope(totals[cost], beta[..., owners == cost]) for cost, steps in enumerate(self._spectra)]
+            discounts, slopes = self.values.discount ** batch.ages[rows, None], []
+            for cost, steps in enumerate(self._spectra):
+                to_come = atoms[cost] + self.remainder.atoms(cost, batch.ages[rows])
+                slopes.append(steps.slope(batch.spent[rows, cost, None] + discounts * to_come, betas[cost][rows]))
             return np.asarray(discounts * np.reshape(slopes, atoms.shape))
 
         return self._objectives(*self.values.slopes(reading.states, weigh))

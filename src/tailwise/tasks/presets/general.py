@@ -17,10 +17,11 @@ _FINAL_EPISODES = 6000
 
 def general_tuning(task: Task, rows: int) -> dict[str, Any]:
     """For `rows` copies of the environment."""
-    length = task.episode_length
-    # A batch holds several episodes, since each gives one sample of the risk.
-    segment = _HOLD * -(-max(4096, 8 * length) // (_HOLD * rows))
-    steps = round(350 * math.sqrt(task.action_width)) * segment * rows
+    length, long = task.episode_length, task.episode_length > _SHORT
+    # A batch holds several episodes, since each gives one sample of the risk, and more steps for more sensors.
+    batch = max(4096, 8 * length, long * min(8 * task.observation_size**2, 32_768))
+    segment = _HOLD * -(-batch // (_HOLD * rows))
+    steps = round(420 * task.action_width**0.25) * segment * rows
     # Two methods limit the mean over visited states of the risk still to come, which is this share of an episode's.
     totals = np.cumsum(task.discount ** np.arange(length))
     from_visited = {"risk_aim": round(_AIM * float(totals.mean() / totals[-1]), 3)}
@@ -31,27 +32,32 @@ def general_tuning(task: Task, rows: int) -> dict[str, Any]:
         "segment": segment,
         # Holding an action makes the noise explore further, and the discount look further ahead.
         "repeats": (1, _HOLD, _LONG_HOLD) if length >= _HOLD * _LEAST_DECISIONS and not task.masked else None,
-        "decision_discount": 1.0 if length <= _SHORT else 0.99,
+        # With a shorter sight, a robot learns to lunge and fall.
+        "decision_discount": 0.996 if long else 1.0,
+        "cost_discount": 0.99 if long else 1.0,
         "least_deviation": 1e-8,
-        "noise": (0.5, 0.1),
+        "noise": (round(min(1.2 / math.sqrt(task.action_width), 0.7), 2), 0.08),
+        "noise_evidence": 1.5,
+        "averaging": 0.92,
         "trace": 0.95,
         "advantage_trace": 0.9,
-        "critic_steps": 48,
+        "critic_steps": 96 if long else 48,
         "minibatch": 256,
-        "radius": (0.02, 0.004),
+        "radius": (0.02, 0.006),
         "damping": 0.2,
-        "recovery_band": 0.4,
         "risk_aim": _AIM,
         # Early caution would settle on doing nothing, before the policy has learned what it is for.
         # But with no limit at all, a robot runs so fast that the only way back it can see is to fall.
-        "leniency": 5,
+        "leniency": 6,
+        "lenient_until": 0.7,
         "start_clear": True,
-        "first_urgency": 0.6,
-        "loosening": 1.3,
+        "loosening": 1.4,
         "validations": 10,
+        "validating_from": 0.3,
         "validation_episodes": max(judging_episodes(length) // 4, 32),
         "confirmation": 4,
         "verdict_share": round(min(max(_FINAL_EPISODES * length / steps, 0.5), 2.0), 2),
+        "srcpo": {"multiplier_rate": 0.08},
         "wcsac": from_visited,
         "sdpo": from_visited,
     }
