@@ -27,7 +27,7 @@ _MAX_FAILURES_IN_A_ROW = 5
 _KL_ROWS = 512
 _UNTRAINED_UPDATES = 3
 # A longer hold learns sooner but may end lower, so it wins a race only by this share of all that was gained in it.
-_RACE_MARGIN = 0.1
+_RACE_MARGIN = 0.2
 _SECOND_ATTEMPT = 0.5  # of the updates of the first
 _USUAL_HOLDS = 2  # any longer ones are raced only while no start has learned anything
 # The share of a run, and of a start's time in a race, in which the objective moves from the mean to the tail.
@@ -257,7 +257,10 @@ class Learner:
         """Compare this start with the best before it. Then begin the next one, or go back to the best."""
         state, objective = self._start_state(), self._task.objective
         samples = self._selection.play(self.snapshot(), self._settings.validation_episodes)
+        # It will go on learning with its noise, so it must do well both with that and without.
         gain = objective.direction * objective.value(samples.rewards)
+        if len(self._history):
+            gain = min(gain, float(np.median(self._history[-5:, 0])))
         longer = self._starts[self._start].repeat > self._starts[self._leader.get("start", 0)].repeat
         margin = _RACE_MARGIN * float(np.ptp([gain, *self._history[:, 0]])) * longer
         if gain - margin > self._leader.get("gain", -np.inf):

@@ -12,7 +12,8 @@ _HOLD, _LONG_HOLD = 4, 10
 _LEAST_DECISIONS = 50  # in an episode, for holding actions to be tried
 _SHORT = 100  # steps in an episode whose reward needs no discount
 # The worst episode of early training is often very bad, and it can take this many episodes to rule out its like.
-_FINAL_EPISODES = 6000
+# Long episodes get fewer, and their policy a wider margin instead.
+_FINAL_EPISODES, _FINAL_STEPS = 6000, 3_000_000
 
 
 def general_tuning(task: Task, rows: int) -> dict[str, Any]:
@@ -56,7 +57,7 @@ def general_tuning(task: Task, rows: int) -> dict[str, Any]:
         "validating_from": 0.3,
         "validation_episodes": max(judging_episodes(length) // 4, 32),
         "confirmation": 4,
-        "verdict_share": round(min(max(_FINAL_EPISODES * length / steps, 0.5), 2.0), 2),
+        "verdict_share": round(min(max(min(_FINAL_EPISODES * length, _FINAL_STEPS) / steps, 0.5), 2.0), 2),
         "srcpo": {"multiplier_rate": 0.08},
         "wcsac": from_visited,
         "sdpo": from_visited,
