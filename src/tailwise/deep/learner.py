@@ -27,7 +27,7 @@ _MAX_FAILURES_IN_A_ROW = 5
 _KL_ROWS = 512
 _UNTRAINED_UPDATES = 3
 # A longer hold learns sooner but may end lower, so it wins a race only by this share of all that was gained in it.
-_RACE_MARGIN = 0.2
+_RACE_MARGIN = 0.5
 _SECOND_ATTEMPT = 0.5  # of the updates of the first
 _USUAL_HOLDS = 2  # any longer ones are raced only while no start has learned anything
 # The share of a run, and of a start's time in a race, in which the objective moves from the mean to the tail.

@@ -72,11 +72,12 @@ def clear_gain(history: Floats) -> float:
 
     `history` has a row for each update: the objective's value as a gain, and the greatest share of a limit used.
     """
-    if len(history) < 4:
+    if len(history) < 12:
         return 0.0
     latest = np.array_split(history[:, 0], 4)[-1]
     gained = float(np.median(latest) - history[: len(history) // 10 + 1, 0].mean())
-    return gained if gained > 3 * latest.std() else 0.0
+    # The scatter is measured from one update to the next, so that a steady rise is not taken for it.
+    return gained if gained > 3 * np.diff(latest).std() / math.sqrt(2) else 0.0
 
 
 def has_settled(history: Floats) -> bool:
