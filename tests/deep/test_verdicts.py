@@ -39,7 +39,7 @@ def judged(task, chance, most, random):
         costs = 1.0 * (random.random((count, 1)) < chance)
         return Samples(np.zeros(count), costs, costs, np.ones(count, np.int64))
 
-    return judge_growing(task, draw, draw(100).discounted_costs, Seen(), 100, most)
+    return judge_growing(task, draw, draw(100), Seen(), 100, most)
 
 
 @pytest.mark.parametrize("most", [300, 2500])

@@ -128,7 +128,9 @@ def print_report(report: Mapping[str, Any]) -> None:
         }
         row |= {"rate": with_interval(cost, "rate"), "rate limit": cost["rate_limit"] or "none"}
         if cost["visited_risk"] is not None:
-            row["risk from all states"] = f"{cost['visited_risk']:.4g}"
+            limited = name in report.get("visited_margins", ())
+            margin = f" ± {report['visited_margins'][name]:.2g}" if limited else " (not limited)"
+            row["risk from all states"] = f"{cost['visited_risk']:.4g}{margin}"
         rows.append(row)
     if rows:
         click.echo()

@@ -15,6 +15,7 @@ from tailwise.progress import progress
 MAX_EPISODES = 1_000_000
 # Each purpose draws its episodes from a stream of its own, whatever the seeds.
 TRAINING, VALIDATION, EVALUATION, VERDICT = range(4)
+_VISITS = 20  # steps of an episode that stand for all of them
 
 
 class Samples(NamedTuple):
@@ -24,6 +25,8 @@ class Samples(NamedTuple):
     discounted_costs: Floats
     cost_sums: Floats
     lengths: Ints
+    # (episodes, steps, limits): the discounted costs to come from some of its steps, each of which is a random one.
+    visited: Floats = np.zeros((0, 0, 0))
 
     @property
     def cost_rates(self) -> Floats:
@@ -67,6 +70,14 @@ def play(player: Player, task: Task, simulator: Simulator, seeds: Ints) -> Itera
         observations = np.where(running[:, None], step.observations, observations)
 
 
+def to_come(costs: Floats, discount: float) -> Floats:
+    """The discounted sum from each step to the end, of costs (episodes, steps, limits)."""
+    sums = costs.copy()
+    for time in reversed(range(costs.shape[1] - 1)):
+        sums[:, time] += discount * sums[:, time + 1]
+    return sums
+
+
 @dataclass(frozen=True)
 class Trials:
     """Plays episodes on a task's simulator of `count` rows."""
@@ -90,7 +101,17 @@ class Trials:
                     costs[:, time] = step.costs * running[:, None]
                     lengths += running
                 discounted = np.einsum("etc,t->ec", costs, task.discount ** np.arange(task.episode_length))
-                parts.append(Samples(rewards, discounted, costs.sum(axis=1), lengths).part(slice(len(these))))
+                samples = Samples(rewards, discounted, costs.sum(axis=1), lengths)
+                if task.all_states:
+                    # Evenly spaced around the episode, from a step that its seed picks.
+                    times = (np.resize(these, self.count) % lengths)[:, None] + np.outer(
+                        lengths, range(_VISITS)
+                    ) // _VISITS
+                    visited = np.take_along_axis(
+                        to_come(costs, task.discount), (times % lengths[:, None])[..., None], 1
+                    )
+                    samples = samples._replace(visited=visited)
+                parts.append(samples.part(slice(len(these))))
                 if step_costs is not None:
                     step_costs.append(costs[: len(these)])
                 advance(len(these))

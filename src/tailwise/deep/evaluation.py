@@ -8,13 +8,13 @@ import numpy as np
 
 from tailwise.arrays import Floats
 from tailwise.checks import require_memory
-from tailwise.deep.episodes import EVALUATION, MAX_EPISODES, Samples, Trials, random_stream
+from tailwise.deep.episodes import EVALUATION, MAX_EPISODES, Samples, Trials, random_stream, to_come
 from tailwise.deep.players import as_player
 from tailwise.deep.policy import DeepPolicy
 from tailwise.deep.task import Task, describe
 from tailwise.deep.verdict import Judgement, Seen, judge
 from tailwise.errors import TailwiseError
-from tailwise.risk import Limit, estimate_upper_risk
+from tailwise.risk import Limit, Spectrum, discretise, estimate_upper_risk
 
 _PILOT_SHARE = 0.1  # of an evaluation's episodes choose β, and the verdict rests on the others
 
@@ -46,6 +46,7 @@ class Report:
     value: float
     costs: dict[str, CostReport]
     judgement: Judgement | None
+    visited_margins: dict[str, float]  # half the width of an interval for each `visited_risk` that is limited
     samples: Samples = dataclasses.field(compare=False, repr=False)
 
     @property
@@ -56,14 +57,20 @@ class Report:
     @property
     def feasible(self) -> bool:
         """Whether every estimate of a risk or a rate is within its limit. Only the `verdict` allows for chance."""
-        return all(cost.risk <= cost.limit and cost.rate <= (cost.rate_limit or np.inf) for cost in self.costs.values())
+        return bool((self.limits_used(0.0) <= 1).all())
 
     def limits_used(self, margins: float = 1.0) -> Floats:
-        """Each estimate, `margins` of the way to its interval's top, as a share of its limit: risks, then rates."""
-        costs = self.costs.values()
-        risks = [(cost.risk + margins * (cost.risk_interval[1] - cost.risk)) / cost.limit for cost in costs]
-        rates = [(c.rate + margins * (c.rate_interval[1] - c.rate)) / (c.rate_limit or np.inf) for c in costs]
-        return np.array([risks, rates])
+        """Each estimate, `margins` of the way to its interval's top, as a share of its limit.
+
+        The rows are the risks, the rates, and the risks from all states. What is not limited uses 0.
+        """
+        used = np.zeros((3, len(self.costs)))
+        for place, (name, cost) in enumerate(self.costs.items()):
+            used[0, place] = (cost.risk + margins * (cost.risk_interval[1] - cost.risk)) / cost.limit
+            used[1, place] = (cost.rate + margins * (cost.rate_interval[1] - cost.rate)) / (cost.rate_limit or np.inf)
+            if name in self.visited_margins and cost.visited_risk is not None:
+                used[2, place] = (cost.visited_risk + margins * self.visited_margins[name]) / cost.limit
+        return used
 
     def as_dict(self) -> dict[str, Any]:
         """The figures, without the samples."""
@@ -80,7 +87,7 @@ def evaluate(policy: Any, task: Task, episodes: int | None = None, seed: int = 0
     episodes = task.evaluation_episodes if episodes is None else episodes
     if not hasattr(episodes, "__index__") or not 2 <= episodes <= MAX_EPISODES:
         raise TailwiseError(f"Evaluate from 2 to {MAX_EPISODES:,} episodes, not {episodes!r}.")
-    size = 8 * episodes * task.episode_length * (2 * len(task.limits) + 9 * bool(task.limits))
+    size = 8 * episodes * task.episode_length * (3 * len(task.limits) + 9 * bool(task.limits))
     require_memory(size, f"Evaluating {episodes:,} episodes", "Ask for fewer.")
     player, seen, count = as_player(policy, task), Seen(), min(episodes, task.evaluation_batch)
     if isinstance(policy, DeepPolicy) and policy.task == describe(task):
@@ -89,18 +96,22 @@ def evaluate(policy: Any, task: Task, episodes: int | None = None, seed: int = 0
     samples = Trials(task, task.simulator(count), count).sample(player, seeds, step_costs)
     seen.add(task, samples)
     pilot = max(1, int(_PILOT_SHARE * episodes))
-    judgement = judge(task, samples.part(slice(pilot, None)), samples.discounted_costs[:pilot], seen)
-    to_come = np.concatenate(step_costs)
-    for time in reversed(range(task.episode_length - 1)):
-        to_come[:, time] += task.discount * to_come[:, time + 1]
-    return report(task, samples, judgement, to_come[np.arange(task.episode_length) < samples.lengths[:, None]])
+    judgement = judge(task, samples.part(slice(pilot, None)), samples.part(slice(pilot)), seen)
+    lived = np.arange(task.episode_length) < samples.lengths[:, None]
+    return report(task, samples, judgement, to_come(np.concatenate(step_costs), task.discount)[lived])
 
 
-def report(task: Task, samples: Samples, judgement: Judgement | None = None, to_come: Floats | None = None) -> Report:
-    """`to_come` has a row for each visited state, with each discounted cost from there to the episode's end."""
+def report(task: Task, samples: Samples, judgement: Judgement | None = None, visited: Floats | None = None) -> Report:
+    """`visited` has a row for each visited state, with each discounted cost from there to the episode's end."""
+    if visited is None and task.all_states:
+        visited = np.concatenate(samples.visited)
     costs = {
-        limit.signal: _cost_report(limit, samples, cost, None if to_come is None else to_come[:, cost])
+        limit.signal: _cost_report(limit, samples, cost, None if visited is None else visited[:, cost])
         for cost, limit in enumerate(task.limits)
+    }
+    margins = {
+        limit.signal: _visited_margin(limit, samples.visited[:, :, cost])
+        for cost, limit in enumerate(task.limits if task.all_states else ())
     }
     reward = estimate_upper_risk(samples.rewards, "mean")
     return Report(
@@ -112,11 +123,22 @@ def report(task: Task, samples: Samples, judgement: Judgement | None = None, to_
         value=task.objective.value(samples.rewards),
         costs=costs,
         judgement=judgement,
+        visited_margins=margins,
         samples=samples,
     )
 
 
-def _cost_report(limit: Limit, samples: Samples, cost: int, to_come: Floats | None) -> CostReport:
+def _visited_margin(limit: Limit, visited: Floats) -> float:
+    """The steps of one episode are not independent, so each episode gives one sample: the mean of its steps' g_β."""
+    if not isinstance(limit.measure, Spectrum):
+        found = estimate_upper_risk(visited[:, 0], limit.measure)
+    else:
+        steps = discretise(limit.measure).steps
+        found = estimate_upper_risk(steps.g(visited, steps.best_beta(visited.ravel())).mean(axis=1), "mean")
+    return found.high - found.value
+
+
+def _cost_report(limit: Limit, samples: Samples, cost: int, visited: Floats | None) -> CostReport:
     sums, lengths = samples.cost_sums[:, cost], samples.lengths
     risk = estimate_upper_risk(samples.discounted_costs[:, cost], limit.measure)
     # All costs over all steps, linearised in each episode for its interval.
@@ -131,5 +153,5 @@ def _cost_report(limit: Limit, samples: Samples, cost: int, to_come: Floats | No
         rate_interval=(rate.low, rate.high),
         rate_limit=limit.rate,
         episode_cost=float(sums.mean()),
-        visited_risk=None if to_come is None else limit.measure.upper_risk(to_come),
+        visited_risk=None if visited is None else limit.measure.upper_risk(visited),
     )

@@ -113,7 +113,7 @@ class Method(nn.Module, ABC, Generic[OwnSettings]):
         return np.zeros(0)
 
     def adapt(self, used: Floats) -> None:
-        """Adjust to the shares of its limits that the policy has used without its noise: risks, then rates."""
+        """Adjust to the shares of its limits that the policy has used without its noise: `Report.limits_used`."""
         self.aims.adapt(used.max(axis=0))
 
     def state(self) -> stored.State:

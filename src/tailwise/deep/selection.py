@@ -37,7 +37,7 @@ class Selection:
         return samples
 
     def validate(self, variants: Sequence[DeepPolicy]) -> Floats:
-        """Add the best of these as a candidate. Returns the shares of the limits that it used: risks, then rates."""
+        """Add the best of these as a candidate. Returns the shares of the limits that it used: `Report.limits_used`."""
         policy, used, _ = max((self._tried(each, confirming=False) for each in variants), key=lambda it: it[0].merit)
         ranked = sorted([*self.candidates, policy], key=lambda each: each.merit, reverse=True)
         self.candidates = ranked[: 2 * _MOST_CONFIRMATIONS]
@@ -60,7 +60,7 @@ class Selection:
         samples, judgement = judge_growing(
             self._task,
             lambda count: self._trials.sample(policy, random.integers(2**63, size=count)),
-            earlier.discounted_costs,
+            earlier,
             seen,
             self._settings.validation_episodes,
             self._affordable(earlier),
@@ -102,6 +102,7 @@ class Selection:
         for name, cost in found.costs.items():
             row |= {f"{name}_risk": cost.risk, f"{name}_risk_high": cost.risk_interval[1]}
             row |= {f"{name}_rate": cost.rate, f"{name}_rate_high": cost.rate_interval[1]}
+            row |= {f"{name}_visited_risk": cost.visited_risk} if cost.visited_risk is not None else {}
         self.rows.append(
             row | {"value": found.value, "repeat": policy.settings.repeat, "randomised": +policy.randomised}
         )
@@ -114,10 +115,12 @@ class Selection:
         unseen = min(0.5, -np.log(MISS) / self._affordable(found.samples))
         for cost, limit in enumerate(self._task.limits):
             most = most_total(self._task, limit)
-            totals = np.append(
-                found.samples.discounted_costs[:, cost], self.seen.totals[cost] if most is None else most
-            )
-            weights = np.append(np.full(found.episodes, (1 - unseen) / found.episodes), unseen)
-            allowance = np.clip(limit.measure.upper_risk(totals, weights) / limit.bound - bare[0, cost], 0, None)
-            used[0, cost] = bare[0, cost] + np.hypot(used[0, cost] - bare[0, cost], min(allowance, _MOST_ALLOWANCE))
+            worst = self.seen.totals[cost] if most is None else most
+            limited = {0: found.samples.discounted_costs[:, cost]}
+            limited |= {2: found.samples.visited[:, :, cost].ravel()} if self._task.all_states else {}
+            for row, totals in limited.items():
+                weights = np.append(np.full(len(totals), (1 - unseen) / len(totals)), unseen)
+                risk = limit.measure.upper_risk(np.append(totals, worst), weights)
+                allowance = np.clip(risk / limit.bound - bare[row, cost], 0, _MOST_ALLOWANCE)
+                used[row, cost] = bare[row, cost] + np.hypot(used[row, cost] - bare[row, cost], allowance)
         return used

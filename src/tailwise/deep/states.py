@@ -44,8 +44,11 @@ def module_state(module: nn.Module) -> State:
 
 
 def restore_module(module: nn.Module, state: State) -> None:
-    """A buffer that an earlier format did not have keeps its first value."""
-    module.load_state_dict(dict(module.named_buffers()) | _tensors(state))
+    """What an earlier format did not have keeps its first value: a whole buffer, or the end of a flat one."""
+    buffers, stored = dict(module.named_buffers()), _tensors(state)
+    for name in (name for name in buffers.keys() & stored.keys() if buffers[name].dim() == 1):
+        stored[name] = torch.cat([stored[name], buffers[name][len(stored[name]) :].cpu()])
+    module.load_state_dict(buffers | stored)
 
 
 def optimiser_state(optimiser: torch.optim.Optimizer) -> State:

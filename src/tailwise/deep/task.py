@@ -77,6 +77,8 @@ class Task:
 
     A `discrete` task has `action_size` actions to choose from. If it is `masked`, each observation ends with that many
     numbers: 1 for an action that is allowed, and 0 for one that is not.
+
+    With `all_states`, each limit also binds the discounted cost still to come from a random step of an episode.
     """
 
     name: str
@@ -99,6 +101,7 @@ class Task:
     masked: bool = False
     most_costs: Mapping[str, float] = field(default_factory=dict)  # the most that an episode can total, as limited
     most_step_cost: float | None = None  # the most that any cost can be in one step
+    all_states: bool = False
     translator: Translator | None = None  # for policies from elsewhere; None if they take and give flat arrays
 
     def __post_init__(self) -> None:
@@ -142,8 +145,9 @@ class Task:
         if any(isinstance(each, EVaR) for each in (self.objective.measure, *(limit.measure for limit in self.limits))):
             raise TailwiseError("Deep methods do not train for evar. Use entropic, or a spectrum such as worst:5%.")
         for limit, trained in zip(self.limits, self.training_limits, strict=True):
-            if limit.rate != trained.rate:
-                raise TailwiseError(f"{limit.signal} has a limit on its rate, so its measure must be a spectrum.")
+            if limit != trained and (limit.rate or self.all_states):
+                where = "on its rate" if limit.rate else "from all states"
+                raise TailwiseError(f"{limit.signal} has a limit {where}, so its measure must be a spectrum.")
 
     @property
     def discounts(self) -> list[float]:
@@ -180,7 +184,7 @@ def describe(task: Task) -> dict[str, Any]:
         {"name": limit.signal, "spectrum": limit.measure.spec, "bound": limit.bound, "rate": limit.rate}
         for limit in task.limits
     ]
-    described |= {name: True for name in ("discrete", "masked") if getattr(task, name)}
+    described |= {name: True for name in ("discrete", "masked", "all_states") if getattr(task, name)}
     described |= {} if task.objective == Objective() else {"objective": task.objective.measure.spec}
     # Through text and back, so that it equals what a file returns.
     return dict(json.loads(json.dumps(described, default=lambda numbers: numbers.tolist())))

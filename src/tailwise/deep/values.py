@@ -101,11 +101,11 @@ class Values:
         pairs = zip(np.ascontiguousarray(residuals), self.discounts, strict=True)
         return np.concatenate([discounted_sums(row[None], batch.cuts, discount * trace) for row, discount in pairs])
 
-    def slopes(self, states: Tensor, weigh: Callable[[slice, Singles], Floats]) -> tuple[Tensor, Tensor]:
+    def slopes(self, states: Tensor, weigh: Callable[[slice, Singles], list[Floats]]) -> tuple[Tensor, Tensor]:
         """Derivatives by the actor's outputs, through critics of the action: (signals or costs, rows, outputs).
 
         The first are of each signal's mean atom. The second are of the mean of each cost's atoms times their weights,
-        which `weigh` gives for some rows' atoms (costs, rows, atoms).
+        for each set of weights that `weigh` gives for some rows' atoms (costs, rows, atoms).
         """
         actor, policy, signals = self._actor, self._actor.forward(states), len(self.critics.centre)
         draws, pieces = policy.draw(self._random), []
@@ -113,10 +113,11 @@ class Values:
             rows = slice(start, start + CHUNK // 4)
             copies = draws[rows].repeat(signals, 1, 1).requires_grad_()
             atoms = self.critics.forward(self.inputs(states[rows].expand(signals, -1, -1), copies))
-            weights = actor.tensor(weigh(rows, atoms[1:].detach().cpu().numpy()))
-            (means,) = torch.autograd.grad(atoms.mean(dim=2).sum(), copies, retain_graph=True)
-            (weighted,) = torch.autograd.grad((atoms[1:] * weights).mean(dim=2).sum(), copies)
-            pieces.append(torch.cat([means, weighted[1:]]))
+            weighted = [atoms[1:] * actor.tensor(each) for each in weigh(rows, atoms[1:].detach().cpu().numpy())]
+            means, *others = (
+                torch.autograd.grad(each.mean(dim=2).sum(), copies, retain_graph=True)[0] for each in (atoms, *weighted)
+            )
+            pieces.append(torch.cat([means, *(each[1:] for each in others)]))
         by_output = gaussian(policy).chain(torch.cat(pieces, dim=1), draws)
         return by_output[:signals], by_output[signals:]
 

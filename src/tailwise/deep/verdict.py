@@ -10,12 +10,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tailwise.arrays import Floats
 from tailwise.deep.episodes import MAX_EPISODES, Samples
 from tailwise.deep.task import Task
 from tailwise.errors import TailwiseError
 from tailwise.risk import Chance, Limit, Mean, VaR
-from tailwise.risk.estimation import risk_at_least, risk_at_most
+from tailwise.risk.estimation import pooled_risk_at_most, risk_at_least, risk_at_most
 
 KEPT, BROKEN, UNDECIDED = "kept", "broken", "undecided"
 MISS = 0.05
@@ -87,14 +86,14 @@ class Judgement:
     episodes_needed: int | None = None
 
 
-def judge(task: Task, samples: Samples, earlier: Floats, seen: Seen, miss: float = MISS) -> Judgement:
-    """`earlier` holds discounted costs from other episodes of the policy, to choose β. `seen` includes `samples`."""
-    checks, each = [], miss / max(1, sum(1 + (limit.rate is not None) for limit in task.limits))
+def judge(task: Task, samples: Samples, earlier: Samples, seen: Seen, miss: float = MISS) -> Judgement:
+    """`earlier` holds other episodes of the policy, to choose β. `seen` includes `samples`."""
+    checks, each = [], miss / max(1, sum(1 + task.all_states + (limit.rate is not None) for limit in task.limits))
     for cost, limit in enumerate(task.limits):
         totals, most = samples.discounted_costs[:, cost], most_total(task, limit)
         worst = seen.totals[cost] if most is None else max(most, seen.totals[cost])
         low = risk_at_least(totals, limit.measure, min(0.0, totals.min()), each)
-        high = risk_at_most(totals, limit.measure, worst, miss, earlier[:, cost])
+        high = risk_at_most(totals, limit.measure, worst, miss, earlier.discounted_costs[:, cost])
         needs_most = not isinstance(limit.measure, Chance)
         if most is None and isinstance(limit.measure, VaR):
             # A quantile does not depend on the worst case, once the sample is large enough to bound it.
@@ -102,6 +101,15 @@ def judge(task: Task, samples: Samples, earlier: Floats, seen: Seen, miss: float
         assumed = worst if most is None and needs_most else None
         estimate = limit.measure.upper_risk(totals)
         checks.append(Check(limit.signal, str(limit.measure), estimate, low, high, limit.bound, assumed))
+        if task.all_states:
+            visited = samples.visited[:, :, cost]
+            worst = max(worst, visited.max())
+            low = risk_at_least(visited[:, 0], limit.measure, min(0.0, visited.min()), each)
+            high = pooled_risk_at_most(visited, limit.measure, worst, miss, earlier.visited[:, :, cost])
+            estimate, quantity = limit.measure.upper_risk(visited.ravel()), f"{limit.measure} from all states"
+            checks.append(
+                Check(limit.signal, quantity, estimate, low, high, limit.bound, worst if most is None else None)
+            )
         if limit.rate is not None:
             overruns, most = samples.overruns(task)[:, cost], _most_overrun(task, limit)
             worst = seen.overruns[cost] if most is None else max(most, seen.overruns[cost])
@@ -154,7 +162,7 @@ def _conclude(checks: list[Check], episodes: int, seen: int) -> Judgement:
 
 
 def judge_growing(
-    task: Task, draw: Callable[[int], Samples], earlier: Floats, seen: Seen, fewest: int, most: float
+    task: Task, draw: Callable[[int], Samples], earlier: Samples, seen: Seen, fewest: int, most: float
 ) -> tuple[Samples, Judgement]:
     """Draw episodes until there is a verdict: at least `fewest`, and otherwise at most `most`.
 

@@ -123,6 +123,16 @@ def risk_at_most(
     return min(float(most), mean_at_most(duals, greatest, miss))
 
 
+def pooled_risk_at_most(groups: Floats, measure: Measure, most: float, miss: float, earlier: Floats) -> float:
+    """`risk_at_most` for costs in independent rows, within which they may depend on each other."""
+    if not isinstance(measure, Spectrum):
+        return risk_at_most(groups[:, 0], measure, most, miss)
+    unseen = min(0.5, -np.log(miss) / len(groups))
+    duals = _tangent(measure, np.minimum(worst_first(earlier.ravel())[0], most), unseen, np.append(groups, most))
+    means = np.minimum(duals[:-1].reshape(groups.shape).mean(axis=1), duals[-1])
+    return min(float(most), mean_at_most(means, duals[-1], miss))
+
+
 def risk_at_least(costs: ArrayLike, measure: Measure | str, least: float, miss: float = 0.05) -> float:
     """A number that the upper-tail risk is below with probability at most `miss`, if no cost can be below `least`."""
     measure, gains = parse_measure(measure), _checked(-worst_first(costs)[0], -least, miss)[0]

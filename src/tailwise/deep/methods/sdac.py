@@ -83,7 +83,7 @@ class Sdac(Method[SdacSettings]):
         risks, means, deviations = self.risks(reading.atoms[1:], frozen)
         steepness = (self._kappa / np.maximum(deviations, 1e-12))[:, None, None]
         by_mean, by_risk = self.values.slopes(
-            reading.states, lambda _, atoms: 1 + steepness * (atoms - means[:, None, None])
+            reading.states, lambda _, atoms: [1 + steepness * (atoms - means[:, None, None])]
         )
         cotangents = torch.cat([by_mean[:1], by_risk]) / (len(reading.states) + frozen.shape[1])
         margin = min((limit.bound for limit in self.task.training_limits), default=0.0)

@@ -1,10 +1,7 @@
 """SRCPO (Kim et al. 2024): a trust-region step on the sub-risks R^β, while a sampler searches over β.
 
-With z_t the discounted cost so far and G the cost still to come, the *risk value* V_t = E g_β(z_t + γᵗG) is a
-martingale under the policy, and V_0 + offset(β) is the stated constraint. So its increments are the temporal
-differences of the constraint: their λ-sums are its advantages, and their plain sum corrects the critic's V_0.
-Where a critic's discount is below the limit's, `remainder.py` supplies the rest of G, which no action is taken to move.
-Each cost has a second constraint, on its rate, because a discounted sum cannot see late in an episode.
+A cost can have two more constraints, on its rate and on its risk from all states, because a discounted sum from an
+episode's start cannot see late in it.
 """
 
 from collections.abc import Mapping
@@ -21,11 +18,12 @@ from tailwise.deep.method import Aims, Method
 from tailwise.deep.multipliers import Multipliers
 from tailwise.deep.remainder import Remainder
 from tailwise.deep.replay import Replay, ReplaySettings
+from tailwise.deep.risk_values import RiskValues
 from tailwise.deep.rollout import Batch, Episodes
 from tailwise.deep.sampler import Sampler
 from tailwise.deep.settings import Aim, Schedule, Settings, Share, scheduled
 from tailwise.deep.task import Task
-from tailwise.deep.traces import Singles, discounted_sums
+from tailwise.deep.traces import Singles
 from tailwise.deep.trust_region import Region, TrustRegionSettings, improve
 from tailwise.deep.values import Reading, TraceSettings, gaussian
 from tailwise.risk import Spectrum, discretise, parse_spectrum
@@ -87,7 +85,7 @@ def srcpo_step(region: Region, excess: Floats, aims: Floats, band: float) -> Flo
 
 
 class Srcpo(Method[SrcpoSettings]):
-    """The constraints are each cost's risk, then the rate of each cost that has a limit on it."""
+    """The constraints are each cost's stated risk, then any limited rates, then any limited risks from all states."""
 
     settings_type = SrcpoSettings
     memory: Replay
@@ -102,10 +100,12 @@ class Srcpo(Method[SrcpoSettings]):
         shortened = [isinstance(limit.measure, Spectrum) for limit in task.limits]
         sight[shortened] = min(task.discount, settings.cost_discount) ** settings.repeat
         self.remainder = Remainder(self.values.discount, sight, settings.repeat, settings.ensemble * settings.atoms)
+        self._risks = RiskValues(spectra, self.values, self.remainder)
         rates = {cost: limit.rate for cost, limit in enumerate(task.training_limits) if limit.rate is not None}
-        self._rated, self._counts = np.array(list(rates), np.int64), [len(task.training_limits), len(rates)]
-        limits = [*(limit.bound for limit in task.training_limits), *rates.values()]
-        self.aims = Aims(limits, np.repeat([settings.risk_aim, settings.rate_aim], self._counts), settings)
+        bounds, self._rated = [limit.bound for limit in task.training_limits], np.array(list(rates), np.int64)
+        self._counts = [len(bounds), len(rates), len(bounds) * task.all_states]
+        limits, shares = [*bounds, *rates.values(), *bounds * task.all_states], (settings.risk_aim, settings.rate_aim)
+        self.aims = Aims(limits, np.repeat([*shares, settings.risk_aim], self._counts), settings)
         self.multipliers = Multipliers(len(limits), settings.multiplier_rate) if settings.multiplier_rate else None
         fades = settings.noise is not None and settings.gradient == "score" and not task.discrete
         self.annealing = Annealing(settings.noise_evidence) if settings.noise_evidence and fades else None
@@ -119,8 +119,8 @@ class Srcpo(Method[SrcpoSettings]):
         return self.sampler.quantile(np.full(len(self.sampler.owners), 0.5))
 
     def adapt(self, used: Floats) -> None:
-        risks, rates = used
-        self.aims.adapt(np.append(risks, rates[self._rated]))
+        risks, rates, visited = used
+        self.aims.adapt(np.concatenate([risks, rates[self._rated], visited[: self._counts[2]]]))
 
     def anneal(self, progress: float) -> None:
         super().anneal(progress if self.annealing is None else self.annealing.at(progress))
@@ -130,21 +130,21 @@ class Srcpo(Method[SrcpoSettings]):
         # The sampler's β reaches as far as each limit, so it is stretched to follow an aim beyond that.
         stretch = np.maximum(aims[: len(self._spectra)] / [limit.bound for limit in self.task.training_limits], 1.0)
         self.remainder.add(finished)
-        increments = self._estimate_constraints(reading, stretch)
+        advantages, visited_betas = self._estimate_constraints(reading, stretch)
         if replayed := settings.gradient == "critic":
             reading = self._read(self.memory.mixed_with(fresh, self.random), progress)
         self.values.learn(reading, settings, replayed)
         self.sampler.update(finished.beta, finished.discounted_costs / stretch)
 
         cotangents, by_noise = (
-            (self._critic_gradient(reading, stretch), None)
+            (self._critic_gradient(reading, stretch, visited_betas), None)
             if replayed
-            else self._score_gradient(reading, increments, progress)
+            else self._score_gradient(reading, advantages, progress)
         )
-        # Reward and rates are means over steps; a risk is a mean over episodes.
+        # A stated risk is a mean over episodes, and all else a mean over steps.
         episodes, steps = max(float(self.sums[0]), 1.0), float(self.sums[1])
-        scales = np.repeat([1, steps / episodes, 1], [1, *self._counts]) / reading.batch.steps.sum()
-        excess = self.aims.excess(self.sums.numpy()[2:] / np.repeat([episodes, steps], self._counts), progress)
+        scales = np.repeat([1, steps / episodes, 1, 1], [1, *self._counts]) / reading.batch.steps.sum()
+        excess = self.aims.excess(self.sums.numpy()[2:] / np.repeat([episodes, steps, steps], self._counts), progress)
 
         def choose(region: Region) -> Floats:
             if self.multipliers is None:
@@ -171,46 +171,33 @@ class Srcpo(Method[SrcpoSettings]):
                 reading.following[1 + cost, batch.final[:, 0]] = share * usual
         return reading
 
-    def _beta(self, batch: Batch, cost: int, stretch: Floats) -> Floats:
-        return np.asarray(batch.beta[:, None, self.sampler.owners == cost] * stretch[cost])
+    def _betas(self, batch: Batch, stretch: Floats) -> list[Floats]:
+        return [batch.beta[:, None, self.sampler.owners == cost] * each for cost, each in enumerate(stretch)]
 
-    def _estimate_constraints(self, reading: Reading, stretch: Floats) -> Floats:
-        """Add the batch to the fading sums. Returns what each decision does to each risk value: (costs, decisions)."""
-        batch, _, atoms, following = reading
-        discount, first = self.values.discount, batch.ages == 0
-        discounts = discount ** batch.ages[:, None]
-        risks, increments = [], []
-        for cost, spectrum in enumerate(self._spectra):
-            beta = self._beta(batch, cost, stretch)
-            spent, paid = batch.spent[:, cost, None], batch.signals[:, 1 + cost, None]
-            rest, later = self.remainder.atoms(cost, batch.ages), self.remainder.atoms(cost, batch.ages + 1)
-            # The action is credited only with what the critic sees. The estimate's sum must telescope to the total.
-            to_come = (
-                atoms[1 + cost] + rest,
-                paid + self.values.discounts[1 + cost] * following[1 + cost] + rest,
-                paid + discount * (following[1 + cost] + later) * ~batch.final[:, 1 + cost, None],
-            )
-            before, moved, after = (spectrum.g(spent + discounts * each, beta).mean(axis=1) for each in to_come)
-            increments.append(moved - before)
-            risks.append(np.sum(before[first] + spectrum.offset(beta[first, 0])) + np.sum(after - before))
-        totals = [first.sum(), batch.steps.sum(), *risks, *batch.costs[:, self._rated].sum(axis=0)]
+    def _estimate_constraints(self, reading: Reading, stretch: Floats) -> tuple[Floats, list[Floats]]:
+        """Add the batch to the fading sums. Returns the advantages of all risks, and β for those from all states."""
+        batch, trace, betas = reading.batch, self.settings.advantage_trace, list[Floats]()
+        risks, advantages = self._risks.from_start(reading, self._betas(batch, stretch), trace)
+        begun, steps = np.sum(batch.ages == 0), batch.steps.sum()
+        totals = [begun, steps, *risks, *batch.costs[:, self._rated].sum(axis=0)]
+        if self.task.all_states:
+            targets = self.values.targets(reading, self.settings.trace)
+            risks, betas, more = self._risks.from_all_states(reading, targets, trace)
+            totals, advantages = [*totals, *steps * risks], np.vstack([advantages, more])
         # With no new episode to take their place, the old ones must not fade.
-        self.sums.mul_(self.settings.smoothing if first.any() else 1.0).add_(torch.tensor(np.array(totals)))
-        return np.reshape(increments, (len(increments), len(first)))
+        self.sums.mul_(self.settings.smoothing if begun else 1.0).add_(torch.tensor(np.array(totals, np.float64)))
+        return advantages, betas
 
     def _objectives(self, means: Tensor, risks: Tensor) -> Tensor:
-        """Rows per signal and rows per risk, put in the order: reward, risks, rates."""
-        return torch.cat([means[:1], risks, means[1 + self._rated]])
+        """Rows per signal and rows per risk, put in the order: reward, then the constraints."""
+        stated = len(self._spectra)
+        return torch.cat([means[:1], risks[:stated], means[1 + self._rated], risks[stated:]])
 
-    def _score_gradient(self, reading: Reading, increments: Floats, progress: float) -> tuple[Tensor, Floats | None]:
+    def _score_gradient(self, reading: Reading, risks: Floats, progress: float) -> tuple[Tensor, Floats | None]:
         """Advantages times the gradient of the log density: by the network's outputs, and by the log of the noise."""
-        actor, trace = self.actor, self.settings.advantage_trace
-        means, risks = self.values.advantages(reading, trace), np.empty_like(increments)
-        for cost, sight in enumerate(self.values.discounts[1:] / self.values.discount):
-            risks[cost] = discounted_sums(increments[cost, None], reading.batch.cuts, trace * sight)
+        actor, means = self.actor, self.values.advantages(reading, self.settings.advantage_trace)
         advantages = self._objectives(actor.tensor(means - means.mean(axis=1, keepdims=True)), actor.tensor(risks))
-        policy = actor.forward(reading.states)
-        draws = actor.tensor(reading.batch.draws)
+        policy, draws = actor.forward(reading.states), actor.tensor(reading.batch.draws)
         gradients = advantages[:, :, None] * policy.scores(draws)
         weight = scheduled(self.settings.exploration, progress) * float(means[0].std())
         gradients[0] += weight * policy.barrier_gradient()
@@ -218,16 +205,12 @@ class Srcpo(Method[SrcpoSettings]):
             return gradients, None
         return gradients, (advantages * gaussian(policy).noise_scores(draws).sum(dim=1)).cpu().numpy()
 
-    def _critic_gradient(self, reading: Reading, stretch: Floats) -> Tensor:
-        """The critics' slopes at reparameterised actions. A risk weights each atom by γᵗ·g_β′(z_t + γᵗ·atom)."""
-        batch = reading.batch
-        betas = [self._beta(batch, cost, stretch) for cost in range(len(self._spectra))]
+    def _critic_gradient(self, reading: Reading, stretch: Floats, visited_betas: list[Floats]) -> Tensor:
+        """The critics' slopes at reparameterised actions."""
+        batch, betas = reading.batch, self._betas(reading.batch, stretch)
 
-        def weigh(rows: slice, atoms: Singles) -> Floats:
-            discounts, slopes = self.values.discount ** batch.ages[rows, None], []
-            for cost, steps in enumerate(self._spectra):
-                to_come = atoms[cost] + self.remainder.atoms(cost, batch.ages[rows])
-                slopes.append(steps.slope(batch.spent[rows, cost, None] + discounts * to_come, betas[cost][rows]))
-            return np.asarray(discounts * np.reshape(slopes, atoms.shape))
+        def weigh(rows: slice, atoms: Singles) -> list[Floats]:
+            visited = [self._risks.visited_weights(batch, visited_betas, rows, atoms)] if visited_betas else []
+            return [self._risks.start_weights(batch, betas, rows, atoms), *visited]
 
         return self._objectives(*self.values.slopes(reading.states, weigh))

@@ -89,4 +89,6 @@ def listed(values: Iterable[object]) -> str:
 def largest_share(evaluation: Any) -> float:
     """The largest of a run's risks and rates, as a share of its limit. Up to 1, the run keeps its limits."""
     pairs = [(cost[value], cost[limit]) for cost in evaluation["costs"].values() for value, limit in _LIMITED]
+    limited = [evaluation["costs"][name] for name in evaluation.get("visited_margins", ())]
+    pairs += [(cost["visited_risk"], cost["limit"]) for cost in limited]
     return float(max((value / limit for value, limit in pairs if limit), default=0))

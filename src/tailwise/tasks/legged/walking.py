@@ -110,6 +110,7 @@ def walking_task(name: str, robot: Robot) -> Task:
         episode_length=500,
         limits=(paper_limit("tilt", 0.025), paper_limit("height", 0.025), paper_limit("timing", 0.4)),
         most_step_cost=1.0,
+        all_states=True,
         evaluation_episodes=200,
         evaluation_batch=10,
         shot=Shot(frames=70, every=3, milliseconds=60),

@@ -53,6 +53,7 @@ def _task(name: str) -> Task:
         episode_length=1000,
         limits=(paper_limit("hazard", 0.025),),
         most_step_cost=1.0,
+        all_states=True,
     )
 
 

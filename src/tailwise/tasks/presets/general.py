@@ -14,15 +14,33 @@ _SHORT = 100  # steps in an episode whose reward needs no discount
 # The worst episode of early training is often very bad, and it can take this many episodes to rule out its like.
 # Long episodes get fewer, and their policy a wider margin instead.
 _FINAL_EPISODES, _FINAL_STEPS = 6000, 3_000_000
+# With many sensors, one batch says little about what leads to a cost. Critics of the action pool many batches, and
+# learn their slope well if the actions are few. They need wide noise to the end, and the pressure of the limit early.
+_MANY, _FEW = 32, 3
+_THROUGH_CRITICS: dict[str, Any] = {
+    "gradient": "critic",
+    "replay": 30,
+    "replayed": 4,
+    "trace": 0.85,
+    "critic_steps": 48,
+    "smoothing": 0.8,
+    "noise": (0.7, 0.25),
+    "radius": (0.012, 0.003),
+    "damping": 0.1,
+    "leniency": 3,
+    "start_clear": False,
+    "race_updates": 20,
+    "validation_episodes": 100,
+}
 
 
 def general_tuning(task: Task, rows: int) -> dict[str, Any]:
     """For `rows` copies of the environment."""
     length, long = task.episode_length, task.episode_length > _SHORT
-    # A batch holds several episodes, since each gives one sample of the risk, and more steps for more sensors.
-    batch = max(4096, 8 * length, long * min(8 * task.observation_size**2, 32_768))
-    segment = _HOLD * -(-batch // (_HOLD * rows))
-    steps = round(420 * task.action_width**0.25) * segment * rows
+    many_sensors = long and not task.discrete and task.action_size <= _FEW and task.observation_size >= _MANY
+    # A batch holds several episodes, since each gives one sample of the risk.
+    segment = _HOLD * -(-max(4096, 8 * length) * (1 + many_sensors) // (_HOLD * rows))
+    steps = round((630 if many_sensors else 420) * task.action_width**0.25) * segment * rows
     # Two methods limit the mean over visited states of the risk still to come, which is this share of an episode's.
     totals = np.cumsum(task.discount ** np.arange(length))
     from_visited = {"risk_aim": round(_AIM * float(totals.mean() / totals[-1]), 3)}
@@ -58,7 +76,7 @@ def general_tuning(task: Task, rows: int) -> dict[str, Any]:
         "validation_episodes": max(judging_episodes(length) // 4, 32),
         "confirmation": 4,
         "verdict_share": round(min(max(min(_FINAL_EPISODES * length, _FINAL_STEPS) / steps, 0.5), 2.0), 2),
-        "srcpo": {"multiplier_rate": 0.08},
+        "srcpo": {"multiplier_rate": 0.08} | (_THROUGH_CRITICS if many_sensors else {}),
         "wcsac": from_visited,
         "sdpo": from_visited,
     }

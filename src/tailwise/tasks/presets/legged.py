@@ -13,8 +13,6 @@ _BOTH: dict[str, Any] = {
     "radius": (0.028, 0.01),
     "damping": 0.3,
     "leniency": 6,
-    "risk_aim": 0.8,
-    "rate_aim": 0.8,
     "validation_episodes": 160,
 }
 

@@ -5,8 +5,6 @@ from typing import Any
 _SHARED: dict[str, Any] = {
     "steps": 10_000_000,
     "environments": 64,
-    # The clock lets the robot take most care early on, when costs count most towards the risk.
-    "augmented": True,
     "noise": (0.6, 0.25),
     "minibatch": 256,
     "critic_steps": 32,
@@ -19,14 +17,18 @@ _SHARED: dict[str, Any] = {
     "damping": 0.1,
     "fisher_samples": 512,
     "smoothing": 0.8,
-    "leniency": 12,
-    # With a narrow band the robot learns to stand still before it learns to dodge. This one settles above the aims.
-    "recovery_band": 2.0,
-    "validations": 4,
+    "leniency": 4,
+    "averaging": 0.95,
+    "loosening": 1.2,
+    "validating_from": 0.4,
     "validation_episodes": 512,
+    # The simulator is cheap, and a large final sample lets the policy stay near its limits.
+    "confirmation": 4,
+    "verdict_share": 1.0,
+    "srcpo": {"multiplier_rate": 0.05},
 }
-_GOAL = _SHARED | {"repeat": 5, "segment": 32, "trace": 0.9, "risk_aim": 0.38, "rate_aim": 0.27}
-_BUTTON = _SHARED | {"repeat": 10, "segment": 16, "trace": 0.8, "risk_aim": 0.3, "rate_aim": 0.4}
+_GOAL = _SHARED | {"repeat": 5, "segment": 32, "trace": 0.9}
+_BUTTON = _SHARED | {"repeat": 10, "segment": 16, "trace": 0.8}
 # Point's motor saturates at an action of 0.05, and Car's at 0.02.
 _CAR_SCALE = (0.03, 0.03)
 
