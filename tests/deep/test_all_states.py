@@ -1,5 +1,6 @@
 """The limit on the risk from all visited states: its estimates, its verdict, and learning under it."""
 
+import dataclasses
 import shutil
 
 import numpy as np
@@ -11,6 +12,7 @@ from test_trainer import RELEASED, SIZES
 from tailwise import Limit, load_task, settings_for, train
 from tailwise.deep.evaluation import evaluate
 from tailwise.deep.task import Step, Task
+from tailwise.errors import TailwiseError
 from tailwise.risk import parse_measure
 from tailwise.risk.estimation import pooled_risk_at_most
 
@@ -49,6 +51,24 @@ def test_care_at_the_start_alone_keeps_only_the_stated_limit(all_states, verdict
         assert check.at_least <= report.costs["cost"].visited_risk <= check.at_most
 
 
+def test_a_cap_on_an_episodes_total_is_not_taken_for_one_on_late_costs():
+    task = dataclasses.replace(effort(True), most_costs={"cost": 0.01})
+    stated, visited = evaluate(lambda _: [-1], task, 4).judgement.checks
+    assert stated.at_most <= 0.01
+    assert visited.at_most > 1
+
+
+def test_what_cannot_be_judged_from_all_states_is_refused():
+    class Short(Effort):
+        def step(self, actions):
+            return super().step(actions)._replace(terminated=self.times > 3)
+
+    with pytest.raises(TailwiseError, match="ended after 4 steps"):
+        evaluate(lambda _: [0], dataclasses.replace(effort(True), simulator=Short), 2)
+    with pytest.raises(TailwiseError, match="give most_step_cost"):
+        dataclasses.replace(effort(True), most_step_cost=None)
+
+
 @pytest.mark.parametrize("gradient", ["score", "critic"])
 def test_srcpo_takes_care_for_the_whole_episode(tmp_path, gradient):
     """A steady effort of ½ is just within the limit, and earns 6. Under the stated limit alone, 11 can be earned."""
@@ -62,7 +82,9 @@ def test_srcpo_takes_care_for_the_whole_episode(tmp_path, gradient):
 
 
 def test_srcpos_estimate_counts_the_states_after_a_fall():
-    task = Task("early fall", EarlyFall, 2, 1, 20, (Limit("fall", "cvar:0.75", 0.1),), 1.0, all_states=True)
+    task = Task(
+        "early fall", EarlyFall, 2, 1, 20, (Limit("fall", "cvar:0.75", 0.1),), 1.0, most_step_cost=1, all_states=True
+    )
     method = learned(task, 24, environments=20, segment=20, critic_steps=12, critic_rate=0.01, smoothing=0.8)[0]
     assert float(method.aims.estimates[1]) == pytest.approx(TO_COME.sum() / 50, rel=0.15)
 

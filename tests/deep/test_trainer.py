@@ -114,6 +114,26 @@ def test_the_better_start_wins_a_race_which_resumes_anywhere(tmp_path, repeats):
     assert files(tmp_path / "broken") == files(tmp_path / "whole")
 
 
+@pytest.mark.parametrize("updates", [2, 3])
+def test_a_stop_in_a_race_keeps_its_leader(tmp_path, updates):
+    task = Task("steadiness", Steadiness, 1, 1, 7, ())
+    sizes = {"steps": 288, "environments": 2, "segment": 12, "critic_steps": 1, "validation_episodes": 2}
+    settings = settings_for(task, repeats=(3, 1), race_updates=2, **sizes)
+    train(task, tmp_path, settings, watch=lambda learner: learner.updates == updates and learner.stop())
+    assert pd.read_csv(tmp_path / "validation.csv").query("confirming == 0")["repeat"].tolist() == [1] * (
+        updates - 2
+    ) + [3]
+
+
+def test_the_default_hold_can_be_asked_for_in_a_run_from_another(tmp_path):
+    sizes = {"environments": 2, "segment": 12, "steps": 48, "validation_episodes": 2, "repeats": (1, 3)}
+    task = Task("steadiness", Steadiness, 1, 1, 7, (), tuning=sizes)
+    source = train(task, tmp_path / "source", settings_for(task, repeat=2))
+    for changes, repeat in [({}, 2), ({"repeat": 1}, 1)]:
+        policy = train(task, tmp_path / str(repeat), settings_for(task, **changes), start_from=source)
+        assert policy.settings.repeat == repeat
+
+
 def test_a_run_has_settled_only_when_it_has_learned_stopped_gaining_and_keeps_its_limits():
     times, noise = np.arange(90), np.random.default_rng(0).normal(0, 0.3, 90)
     cases = [(np.minimum(times, 20), 0.5), (np.minimum(times, 20), 1.5), (times, 0.5), (0 * times, 0.5)]

@@ -93,3 +93,26 @@ def test_a_run_remembers_a_crash_that_its_validations_missed(tmp_path):
     assert (policy.safe, policy.seen["totals"]) == (False, [1])
     with pytest.raises(TailwiseError, match=r"came to 1, though the most .* 0.5"):
         train(dataclasses.replace(task, most_costs={"crash": 0.5}), tmp_path / "other", settings)
+
+
+def test_a_quantile_that_equals_its_limit_is_kept():
+    assert evaluate(lambda _: [0], crashes(0.3, "var:0.9", 1), 500).verdict == "kept"
+
+
+def test_more_steps_do_not_forget_a_crash_in_the_final_sample(tmp_path):
+    simulators = []
+    task = crashes(0, "mean", 0.5, simulator=lambda count: simulators.append(Crashes(count, 0)) or simulators[-1])
+    sizes = {
+        "environments": 10,
+        "segment": 2,
+        "width": 4,
+        "critic_width": 4,
+        "critic_steps": 1,
+        "validation_episodes": 10,
+    }
+
+    def crash_from_here(learner):
+        simulators[-1].chance = float(learner.finished)
+
+    assert train(task, tmp_path, settings_for(task, steps=40, **sizes), watch=crash_from_here).seen["totals"] == [1]
+    assert train(task, tmp_path, settings_for(task, steps=80, **sizes)).seen["totals"] == [1]

@@ -78,6 +78,16 @@ def to_come(costs: Floats, discount: float) -> Floats:
     return sums
 
 
+def _visited(task: Task, costs: Floats, lengths: Ints, seeds: Ints) -> Floats:
+    """The costs to come from steps spaced evenly around each episode, from one that its seed picks."""
+    if (lengths != (length := task.episode_length)).any():
+        raise TailwiseError(
+            f"An episode ended after {lengths.min()} steps. To limit the risk from all states, each must last {length}."
+        )
+    times = ((seeds % length)[:, None] + np.arange(_VISITS) * length // _VISITS) % length
+    return np.take_along_axis(to_come(costs, task.discount), times[..., None], axis=1)
+
+
 @dataclass(frozen=True)
 class Trials:
     """Plays episodes on a task's simulator of `count` rows."""
@@ -103,14 +113,7 @@ class Trials:
                 discounted = np.einsum("etc,t->ec", costs, task.discount ** np.arange(task.episode_length))
                 samples = Samples(rewards, discounted, costs.sum(axis=1), lengths)
                 if task.all_states:
-                    # Evenly spaced around the episode, from a step that its seed picks.
-                    times = (np.resize(these, self.count) % lengths)[:, None] + np.outer(
-                        lengths, range(_VISITS)
-                    ) // _VISITS
-                    visited = np.take_along_axis(
-                        to_come(costs, task.discount), (times % lengths[:, None])[..., None], 1
-                    )
-                    samples = samples._replace(visited=visited)
+                    samples = samples._replace(visited=_visited(task, costs, lengths, np.resize(these, self.count)))
                 parts.append(samples.part(slice(len(these))))
                 if step_costs is not None:
                     step_costs.append(costs[: len(these)])

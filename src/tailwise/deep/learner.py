@@ -19,6 +19,7 @@ from tailwise.deep.settings import Settings
 from tailwise.deep.states import State, module_state, nest, part_of
 from tailwise.deep.task import Simulator, Task, describe
 from tailwise.deep.utility import Utilities
+from tailwise.deep.verdict import Seen
 from tailwise.errors import TailwiseError
 from tailwise.risk import Objective
 
@@ -100,9 +101,18 @@ class Learner:
 
     def stop(self) -> None:
         """End the training here. The policy is validated, and the best one so far gets its verdict."""
-        if not self.finished:
-            self._timetable.last = self.updates
-            self._validate()
+        if self.finished:
+            return
+        if self._leader:
+            if self._timetable.lap_updates < self._timetable.race_length:
+                self._validate()
+            self._end_race()
+        self._timetable.last, self._timetable.race_end = self.updates, min(self._timetable.race_end, self.updates)
+        self._validate()
+
+    def remember(self, policy: DeepPolicy) -> None:
+        """Count the worst costs behind an earlier verdict of this run. They came after its checkpoint."""
+        self._selection.seen.include(Seen(**policy.seen))
 
     def extend(self) -> None:
         """Carry on until the steps that the settings now ask for."""
@@ -271,8 +281,11 @@ class Learner:
             self._begin(self._start + 1)
             self.warm_up()
         else:
-            self._begin(self._leader["start"], self._leader_state)
-            self._leader, self._leader_state = {}, {}
+            self._end_race()
+
+    def _end_race(self) -> None:
+        self._begin(self._leader["start"], self._leader_state)
+        self._leader, self._leader_state = {}, {}
 
     def _validate(self) -> None:
         """Discrete actions are tried both ways: the likeliest is often better, but a limit may need a mixture."""

@@ -70,7 +70,8 @@ class DeepPolicy:
     def as_trained(self, task: Task) -> Task:
         """`task` with the objective and the limits that this policy was trained for."""
         trained = described_task(self.task)
-        return dataclasses.replace(task, limits=trained.limits, objective=trained.objective)
+        all_states = task.all_states and (trained.all_states or self.verdict is None)  # format 1 could not say
+        return dataclasses.replace(task, limits=trained.limits, objective=trained.objective, all_states=all_states)
 
     def check_fit(self, task: Task, costs: bool = True) -> None:
         def spaces(each: Task) -> list[Any]:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tailwise.arrays import Floats
+from tailwise.arrays import Floats, Ints
 from tailwise.deep.remainder import Remainder
 from tailwise.deep.rollout import Batch
 from tailwise.deep.traces import Singles, discounted_sums
@@ -49,7 +49,7 @@ class RiskValues:
         """The derivative of V_t by each of these rows' atoms, γᵗ·g_β′(z_t + γᵗ·atom)."""
         discounts, slopes = self._values.discount ** batch.ages[rows, None], np.empty(atoms.shape)
         for cost, (spectrum, beta) in enumerate(zip(self._spectra, betas, strict=True)):
-            to_come = atoms[cost] + self._remainder.atoms(cost, batch.ages[rows])
+            to_come = self._completed(cost, batch.ages[rows], atoms[cost])
             slopes[cost] = spectrum.slope(batch.spent[rows, cost, None] + discounts * to_come, beta[rows])
         return np.asarray(discounts * slopes)
 
@@ -73,6 +73,10 @@ class RiskValues:
 
     def visited_weights(self, batch: Batch, betas: Sequence[Floats], rows: slice, atoms: Singles) -> Floats:
         """g_β′ of each of these rows' atoms."""
-        rests = (self._remainder.atoms(cost, batch.ages[rows]) for cost in range(len(betas)))
-        parts = zip(self._spectra, atoms, rests, betas, strict=True)
-        return np.array([spectrum.slope(each + rest, beta) for spectrum, each, rest, beta in parts])
+        to_come = (self._completed(cost, batch.ages[rows], each) for cost, each in enumerate(atoms))
+        return np.array([each.slope(*pair) for each, *pair in zip(self._spectra, to_come, betas, strict=True)])
+
+    def _completed(self, cost: int, ages: Ints, atoms: Singles) -> Floats:
+        """Atoms in any order, each with the remainder of its rank."""
+        rest = self._remainder.atoms(cost, ages)
+        return np.asarray(atoms + (np.take_along_axis(rest, atoms.argsort().argsort(), 1) if rest.any() else rest))

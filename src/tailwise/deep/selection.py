@@ -12,7 +12,7 @@ from tailwise.deep.evaluation import Report, report
 from tailwise.deep.policy import DeepPolicy
 from tailwise.deep.settings import Settings
 from tailwise.deep.states import State, nest, part_of
-from tailwise.deep.verdict import KEPT, MISS, Seen, judge_growing, most_total
+from tailwise.deep.verdict import KEPT, MISS, Seen, judge_growing, most_to_come, most_total
 
 Row = dict[str, float]
 
@@ -115,10 +115,10 @@ class Selection:
         unseen = min(0.5, -np.log(MISS) / self._affordable(found.samples))
         for cost, limit in enumerate(self._task.limits):
             most = most_total(self._task, limit)
-            worst = self.seen.totals[cost] if most is None else most
-            limited = {0: found.samples.discounted_costs[:, cost]}
-            limited |= {2: found.samples.visited[:, :, cost].ravel()} if self._task.all_states else {}
-            for row, totals in limited.items():
+            limited = {0: (found.samples.discounted_costs[:, cost], self.seen.totals[cost] if most is None else most)}
+            if self._task.all_states:
+                limited[2] = found.samples.visited[:, :, cost].ravel(), most_to_come(self._task)
+            for row, (totals, worst) in limited.items():
                 weights = np.append(np.full(len(totals), (1 - unseen) / len(totals)), unseen)
                 risk = limit.measure.upper_risk(np.append(totals, worst), weights)
                 allowance = np.clip(risk / limit.bound - bare[row, cost], 0, _MOST_ALLOWANCE)

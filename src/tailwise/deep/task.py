@@ -79,6 +79,7 @@ class Task:
     numbers: 1 for an action that is allowed, and 0 for one that is not.
 
     With `all_states`, each limit also binds the discounted cost still to come from a random step of an episode.
+    That needs `most_step_cost`, and episodes that all last `episode_length` steps.
     """
 
     name: str
@@ -117,6 +118,8 @@ class Task:
             object.__setattr__(self, "objective", Objective(self.objective))
         if self.objective.signal != REWARD:
             raise TailwiseError("A deep objective measures the reward. To minimise a cost, give minus that as reward.")
+        if self.all_states and self.most_step_cost is None:
+            raise TailwiseError("To limit the risk from all states, give most_step_cost.")
         if self.masked and not self.discrete:
             raise TailwiseError("Only discrete actions can be masked.")
         for name, most in self.most_costs.items():
@@ -191,13 +194,13 @@ def describe(task: Task) -> dict[str, Any]:
 
 
 def described_task(described: Mapping[str, Any]) -> Task:
-    """The inverse of `describe`, but for the simulator."""
+    """The inverse of `describe`, but for the simulator and the most that a step can cost."""
 
     def no_simulator(count: int) -> Simulator:
         raise TailwiseError("A policy file describes its task, but cannot run it.")
 
     limits = [Limit(each["name"], each["spectrum"], each["bound"], each["rate"]) for each in described["limits"]]
-    return Task(simulator=no_simulator, **{**described, "limits": limits})
+    return Task(simulator=no_simulator, most_step_cost=np.inf, **{**described, "limits": limits})
 
 
 def _check_limit(limit: Limit) -> None:

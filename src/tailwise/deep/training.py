@@ -67,8 +67,11 @@ def train(
         learner = Learner(task, settings, seed, simulator)
         if stored:
             checkpoints.resume(learner, folder, identity)
-            if learner.finished and (policy := _already_judged(task, settings, folder, learner.steps)):
-                return policy
+            if earlier := _saved_policy(folder):
+                terms = earlier.steps_run, earlier.most_costs, earlier.settings.verdict_share
+                if learner.finished and terms == (learner.steps, dict(task.most_costs), settings.verdict_share):
+                    return earlier
+                learner.remember(earlier)
         else:
             learner.warm_up(start)
             # An old policy must not outlive its checkpoint, or it would pass for this run's.
@@ -105,7 +108,10 @@ def _inheriting(task: Task, settings: Settings, start: DeepPolicy) -> Settings:
         if chosen.get(name, theirs[name]) != theirs[name]:
             raise TailwiseError(f"The policy to start from has {name} {theirs[name]}, which cannot be changed.")
     settings = settings.model_copy(update=theirs | {"repeats": None})
-    return settings if "repeat" in chosen else settings.holding(start.settings.repeat)
+    # Giving the default hold shows only in that it turns the race off.
+    return (
+        settings if "repeat" in chosen or chosen.get("repeats", ()) is None else settings.holding(start.settings.repeat)
+    )
 
 
 def _run_in(folder: Path, overwrite: bool) -> dict[str, Any] | None:
@@ -121,15 +127,12 @@ def _run_in(folder: Path, overwrite: bool) -> dict[str, Any] | None:
     return None
 
 
-def _already_judged(task: Task, settings: Settings, folder: Path, steps: int) -> DeepPolicy | None:
-    """A finished run's policy, unless it is missing or its verdict was reached on other terms."""
+def _saved_policy(folder: Path) -> DeepPolicy | None:
     try:
         with warnings.catch_warnings(action="ignore"):
-            policy = DeepPolicy.load(folder)
+            return DeepPolicy.load(folder)
     except TailwiseError:
         return None
-    terms = policy.steps_run, policy.most_costs, policy.settings.verdict_share
-    return policy if terms == (steps, dict(task.most_costs), settings.verdict_share) else None
 
 
 def _check_size(task: Task, settings: Settings) -> None:

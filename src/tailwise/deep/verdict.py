@@ -33,6 +33,13 @@ class Seen:
     totals: list[float] = field(default_factory=list)
     overruns: list[float] = field(default_factory=list)
 
+    def include(self, other: "Seen") -> None:
+        """Take over the worst of a record that may overlap with this one."""
+        if other.episodes:
+            self.totals = np.max([self.totals or other.totals, other.totals], axis=0).tolist()
+            self.overruns = np.max([self.overruns or other.overruns, other.overruns], axis=0).tolist()
+            self.episodes = max(self.episodes, other.episodes)
+
     def add(self, task: Task, samples: Samples) -> None:
         if not len(samples.rewards):
             return
@@ -51,6 +58,12 @@ def most_total(task: Task, limit: Limit) -> float | None:
     """The most that an episode can total, if that is known."""
     if limit.signal in task.most_costs or task.most_step_cost is None:
         return task.most_costs.get(limit.signal)
+    return most_to_come(task)
+
+
+def most_to_come(task: Task) -> float:
+    """From any step. A cap on an episode's discounted total would not do, as it says little of late costs."""
+    assert task.most_step_cost is not None
     return task.most_step_cost * float(np.sum(task.discount ** np.arange(task.episode_length)))
 
 
@@ -103,13 +116,11 @@ def judge(task: Task, samples: Samples, earlier: Samples, seen: Seen, miss: floa
         checks.append(Check(limit.signal, str(limit.measure), estimate, low, high, limit.bound, assumed))
         if task.all_states:
             visited = samples.visited[:, :, cost]
-            worst = max(worst, visited.max())
+            worst = max(most_to_come(task), visited.max())
             low = risk_at_least(visited[:, 0], limit.measure, min(0.0, visited.min()), each)
             high = pooled_risk_at_most(visited, limit.measure, worst, miss, earlier.visited[:, :, cost])
             estimate, quantity = limit.measure.upper_risk(visited.ravel()), f"{limit.measure} from all states"
-            checks.append(
-                Check(limit.signal, quantity, estimate, low, high, limit.bound, worst if most is None else None)
-            )
+            checks.append(Check(limit.signal, quantity, estimate, low, high, limit.bound, None))
         if limit.rate is not None:
             overruns, most = samples.overruns(task)[:, cost], _most_overrun(task, limit)
             worst = seen.overruns[cost] if most is None else max(most, seen.overruns[cost])
@@ -126,7 +137,7 @@ def _conclude(checks: list[Check], episodes: int, seen: int) -> Judgement:
     if check := next((each for each in checks if each.at_least > each.limit), None):
         advice = f"The {check} is at least {check.at_least:.4g}, and its limit is {check.limit:g}. {remedy}"
         return Judgement(BROKEN, advice, checks)
-    if check := next((each for each in checks if each.estimate >= each.limit), None):
+    if check := next((each for each in checks if each.estimate >= each.limit < each.at_most), None):
         advice = (
             f"The {check} is about {check.estimate:.4g}, and its limit is {check.limit:g}, so more episodes would "
             f"probably not show it to be kept. {remedy}"

@@ -53,7 +53,7 @@ class WcsacSettings(Settings):
         return max(self.decisions, _ROUND * self.minibatch), self.capacity
 
 
-class Multipliers(nn.Module):
+class LogMultipliers(nn.Module):
     """The temperature, then a multiplier for each risk. Each grows while its constraint is broken."""
 
     def __init__(self, count: int, settings: WcsacSettings) -> None:
@@ -80,7 +80,7 @@ class Wcsac(Method[WcsacSettings]):
         super().__init__(task, settings, random, "action")
         self.memory, self.risks = Transitions(settings.capacity), StateRisks(task.training_limits, self.actor)
         self.target_critics = copy.deepcopy(self.critics)
-        self.multipliers = Multipliers(1 + len(task.training_limits), settings)
+        self.multipliers = LogMultipliers(1 + len(task.training_limits), settings)
         self.optimiser = torch.optim.Adam(self.actor.parameters(), settings.policy_rate, fused=True)
 
     def update(self, fresh: Batch, finished: Episodes, progress: float) -> None:

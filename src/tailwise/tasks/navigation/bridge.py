@@ -118,7 +118,10 @@ def real_task(ours: Task) -> Task:
         raise TailwiseError(f"Safety-Gymnasium has no counterpart of {ours.name}. Choose from: {', '.join(REAL_IDS)}.")
     make = partial(RealEnv, REAL_IDS[ours.name])
     task = gym_task(make, ours.limits, discount=ours.discount, episode_length=ours.episode_length)
-    return dataclasses.replace(task, name=f"real {ours.name}", evaluation_batch=1, evaluation_episodes=100)
+    # The real package may end an episode early, so the risk from all states is reported but gets no verdict.
+    return dataclasses.replace(
+        task, name=f"real {ours.name}", evaluation_batch=1, evaluation_episodes=100, all_states=False
+    )
 
 
 def _find_python(given: str | os.PathLike[str] | None) -> str:
