@@ -23,6 +23,7 @@ def draw(out: Path, group: Group, entries: dict[str, Entry], _: Any) -> None:
     rows, metrics = [], {}
     for name, runs in group.tasks().items():
         row: dict[str, object] = {"environment": name, "limits": listed(entries[name].limits), "seeds": runs.seeds()}
+        row |= dict.fromkeys(("median_reward", "least", "most", "runs_within_limits", "verdicts", "CPU_minutes"))
         if rewards := runs.rewards:
             metrics[name] = {"median_reward": median(rewards), "least": min(rewards), "most": max(rewards)}
             row |= metrics[name] | {"runs_within_limits": f"{runs.feasible} of {len(rewards)}"}
