@@ -147,12 +147,12 @@ benchmark:
   hopper:
     task: gym:benchmarks.outside_envs:HopperSpeed-v0
     limits: cost cvar:0.75 25
-    seeds: &fresh [101, 102, 103]
+    seeds: [102, 103, 104]    # 101 was used in tuning
     published: 1716
   walker:
     task: gym:benchmarks.outside_envs:WalkerSpeed-v0
     limits: cost cvar:0.75 25
-    seeds: *fresh
+    seeds: &fresh [101, 102, 103]
     published: 3207
   cheetah:
     task: gym:benchmarks.outside_envs:CheetahSpeed-v0

@@ -98,6 +98,14 @@ class Pushing:
         return Step(actions, actions[:, 0], np.ones((len(actions), self.limits)), np.zeros(len(actions), bool))
 
 
+@pytest.mark.parametrize(("actions", "updates"), [(1, 5), (3, 16)])
+def test_more_actions_get_longer_on_a_plateau(tmp_path, monkeypatch, actions, updates):
+    monkeypatch.setattr("tailwise.deep.learner.has_settled", lambda history: True)
+    task = Task("pushing", Pushing, actions, actions, 4, ())
+    settings = settings_for(task, patience=4, steps=1600, environments=2, segment=8, critic_steps=1, validations=1)
+    assert train(task, tmp_path, settings).steps_run == 16 * updates
+
+
 @pytest.mark.parametrize(("bound", "patience", "updates"), [(3, 99, 12), (3, None, 8), (50, 99, 8)])
 def test_a_run_that_chooses_its_length_makes_one_cautious_attempt_at_a_broken_limit(tmp_path, bound, patience, updates):
     task = Task("pushing", lambda count: Pushing(count, 1), 1, 1, 4, (Limit("cost", "mean", bound),), 1.0)

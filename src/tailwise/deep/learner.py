@@ -259,7 +259,8 @@ class Learner:
         used += [latest[f"{limit.signal}_rate"] / limit.rate for limit in self._task.limits if limit.rate]
         gain = self._task.objective.direction * latest["value"]
         self._history = np.vstack([self._history, [gain, max(used, default=0.0)]])
-        patient = len(self._history) >= max(self._settings.patience or np.inf, 4)
+        # Actions that must work together take longer to find: a robot stands still for a while before it hops.
+        patient = len(self._history) >= max((self._settings.patience or np.inf) * self._task.action_width, 4)
         if patient and not (self._timetable.racing or self._timetable.winding_down) and has_settled(self._history):
             self._timetable.wind_down(len(self._history) // 3)
 

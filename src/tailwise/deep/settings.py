@@ -48,7 +48,7 @@ class Settings(BaseModel):
     )
     race_updates: Count = Field(60, description="updates that each of those gets before the best carries on")
     decision_discount: Aim | None = Field(None, description="γ of the reward for each decision; null for the task's")
-    patience: Count | None = Field(None, description="updates after which a run may end early; null for a fixed length")
+    patience: Count | None = Field(None, description="updates for each action after which a run may end early, or null")
     device: str = Field("cpu", description="torch device")
     threads: Size = Field(1, description="torch threads; the weights depend on their number")
 
