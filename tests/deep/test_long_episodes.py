@@ -95,13 +95,13 @@ class Pushing:
         return (seeds % 7)[:, None] / 7
 
     def step(self, actions):
-        return Step(actions, actions[:, 0], np.ones((len(actions), self.limits)), np.zeros(len(actions), bool))
+        return Step(actions[:, :1], actions[:, 0], np.ones((len(actions), self.limits)), np.zeros(len(actions), bool))
 
 
 @pytest.mark.parametrize(("actions", "updates"), [(1, 5), (3, 16)])
 def test_more_actions_get_longer_on_a_plateau(tmp_path, monkeypatch, actions, updates):
     monkeypatch.setattr("tailwise.deep.learner.has_settled", lambda history: True)
-    task = Task("pushing", Pushing, actions, actions, 4, ())
+    task = Task("pushing", Pushing, 1, actions, 4, ())
     settings = settings_for(task, patience=4, steps=1600, environments=2, segment=8, critic_steps=1, validations=1)
     assert train(task, tmp_path, settings).steps_run == 16 * updates
 
