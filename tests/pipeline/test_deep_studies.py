@@ -148,3 +148,16 @@ def test_a_users_environment_is_trained_and_hashed(new_project):
     assert (project / "results/policies/mine/policy.npz").exists()
     project.edit("push.py", "self.price *", "2 * self.price *")
     assert "srcpo_train" in project.sh("snakemake", "policies", "--dry-run")
+
+
+def test_earlier_code_finds_a_users_environment(tmp_path, monkeypatch):
+    from tailwise.studies.trainings import jobs
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "pushed.py").write_text(OWN_ENVIRONMENT.replace("Push-v0", "Pushed-v0"))
+    jobs._copy_code(tmp_path / "code.zip")
+    source = {"spec": "gym:pushed:Pushed-v0", "env_args": {"price": 0.5}, "limits": ["cost cvar:0.75 5"]}
+    small = {"source": source, "method": "srcpo", "preset": "default", "common": {}, "changes": {"critic_steps": 1}}
+    jobs.miniature(tmp_path, small, "code.zip")
+    assert json.loads((tmp_path / "differences.json").read_text()) == []

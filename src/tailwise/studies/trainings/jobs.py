@@ -85,7 +85,9 @@ def miniature(out: Path, run: dict[str, Any], earlier_code: str) -> None:
         # Kept from one run to the next, with the kernels that were compiled in it.
         if not (folder / "__main__.py").exists():
             archive.extractall(folder)
-    earlier = subprocess.run([sys.executable, folder], input=json.dumps(run), capture_output=True, text=True)
+    # It must find the user's modules where this process does. Its own folder still comes first.
+    paths = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    earlier = subprocess.run([sys.executable, folder], input=json.dumps(run), capture_output=True, text=True, env=paths)
     if earlier.returncode:
         raise TailwiseError(f"The code in {earlier_code} no longer runs here:\n{earlier.stderr[-2000:]}")
     before, after = json.loads(earlier.stdout.splitlines()[-1]), behaviour(**run)
