@@ -116,3 +116,9 @@ def test_a_checkpoint_from_before_this_limit_carries_on_under_it(tmp_path):
     policy = train(task, tmp_path / "run", settings_for(task, **sizes), 1, watch=lambda it: updates.append(it.updates))
     assert updates == [6, 7, 8]
     assert [check["quantity"] for check in policy.validation["judgement"]["checks"]][1].endswith("from all states")
+
+
+def test_lasting_multipliers_bind_within_a_short_run(tmp_path):
+    task, sizes = effort(True), {"environments": 20, "segment": 12, "width": 8, "critic_width": 16, "atoms": 4}
+    sizes |= {"steps": 20_000, "critic_steps": 8, "critic_rate": 0.01, "replay": 4, "replayed": 2, "noise": (0.4, 0.1)}
+    assert train(task, tmp_path, settings_for(task, gradient="critic", multiplier_rate=0.08, **sizes)).verdict == "kept"

@@ -16,6 +16,12 @@ _LEAST_WHEN_BROKEN = 0.1
 # The quickest way to cut a cost is often to stop. So reward has an equal say at first, and finds better ways.
 _MOST, _RISING_BETWEEN = (1.2, 50.0), (0.3, 0.7)
 _MOST_ERROR = 4.0  # an estimate counts as at most this many times its aim, or its aim as this many times the estimate
+_LEAST_UPDATES, _ENOUGH_UPDATES, _MOST_HASTE = 20, 400, 6.0
+
+
+def haste(updates: int) -> float:
+    """A short run moves its multipliers faster, or it would end before they bind. A tiny one has nothing to go on."""
+    return min(max(_ENOUGH_UPDATES / updates, 1.0), _MOST_HASTE) if updates >= _LEAST_UPDATES else 1.0
 
 
 class Multipliers(nn.Module):

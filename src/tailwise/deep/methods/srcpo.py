@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from tailwise.arrays import Floats
 from tailwise.deep.annealing import Annealing
 from tailwise.deep.method import Aims, Method
-from tailwise.deep.multipliers import Multipliers
+from tailwise.deep.multipliers import Multipliers, haste
 from tailwise.deep.remainder import Remainder
 from tailwise.deep.replay import Replay, ReplaySettings
 from tailwise.deep.risk_values import RiskValues
@@ -106,7 +106,8 @@ class Srcpo(Method[SrcpoSettings]):
         self._counts = [len(bounds), len(rates), len(bounds) * task.all_states]
         limits, shares = [*bounds, *rates.values(), *bounds * task.all_states], (settings.risk_aim, settings.rate_aim)
         self.aims = Aims(limits, np.repeat([*shares, settings.risk_aim], self._counts), settings)
-        self.multipliers = Multipliers(len(limits), settings.multiplier_rate) if settings.multiplier_rate else None
+        rate = settings.multiplier_rate
+        self.multipliers = Multipliers(len(limits), rate * haste(settings.updates)) if rate else None
         fades = settings.noise is not None and settings.gradient == "score" and not task.discrete
         self.annealing = Annealing(settings.noise_evidence) if settings.noise_evidence and fades else None
         # Fading sums of episodes begun, of steps, and of each constraint's numerator.
