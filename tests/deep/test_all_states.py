@@ -81,12 +81,22 @@ def test_srcpo_takes_care_for_the_whole_episode(tmp_path, gradient):
     assert report.reward > 4.2
 
 
-def test_srcpos_estimate_counts_the_states_after_a_fall():
+def test_cppo_takes_care_for_the_whole_episode(tmp_path):
+    task, sizes = effort(True), {"environments": 20, "segment": 12, "width": 8, "critic_width": 16, "atoms": 4}
+    sizes |= {"steps": 30_000, "critic_steps": 8, "critic_rate": 0.01, "noise": (0.4, 0.1)}
+    report = evaluate(train(task, tmp_path, settings_for(task, method="cppo", **sizes)), task, 100)
+    assert report.costs["cost"].visited_risk <= 1
+    assert report.reward > 4.2
+
+
+@pytest.mark.parametrize(("name", "constraint"), [("srcpo", 1), ("cppo", 0)])
+def test_the_estimate_counts_the_states_after_a_fall(name, constraint):
     task = Task(
         "early fall", EarlyFall, 2, 1, 20, (Limit("fall", "cvar:0.75", 0.1),), 1.0, most_step_cost=1, all_states=True
     )
-    method = learned(task, 24, environments=20, segment=20, critic_steps=12, critic_rate=0.01, smoothing=0.8)[0]
-    assert float(method.aims.estimates[1]) == pytest.approx(TO_COME.sum() / 50, rel=0.15)
+    sizes = {"environments": 20, "segment": 20, "critic_steps": 12, "critic_rate": 0.01}
+    method = learned(task, 24, method=name, **sizes | ({"smoothing": 0.8} if name == "srcpo" else {}))[0]
+    assert float(method.aims.estimates[constraint]) == pytest.approx(TO_COME.sum() / 50, rel=0.15)
 
 
 @pytest.mark.parametrize("measure", ["cvar:0.75", "wang:1", "var:0.9"])

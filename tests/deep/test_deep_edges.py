@@ -10,7 +10,7 @@ import torch
 from tailwise.deep.actor import Actor
 from tailwise.deep.critics import Critics
 from tailwise.deep.evaluation import evaluate
-from tailwise.deep.methods.srcpo import Srcpo
+from tailwise.deep.methods import load_method
 from tailwise.deep.policy import DeepPolicy
 from tailwise.deep.rollout import Collector
 from tailwise.deep.settings import settings_for
@@ -43,9 +43,9 @@ def steady(length=4, ending=None, **changes):
 
 
 def learned(task, updates, **changes):
-    """SRCPO after some updates, its estimates of the risk along the way, and the last batch."""
+    """A method after some updates, its estimates of the risk along the way, and the last batch."""
     settings, random = settings_for(task, **{"environments": 4, "segment": 12, **changes}), np.random.default_rng(0)
-    method, estimates = Srcpo(task, settings, random), []
+    method, estimates = load_method(settings.method)(task, settings, random), []
     collector = Collector(task, task.simulator(settings.environments), method.actor, method.draw_beta, random)
     collector.warm_up()
     for _ in range(updates):
