@@ -118,9 +118,7 @@ def risk_at_most(
         return float(most + np.log(mean) / measure.theta)
     if earlier is None or not isinstance(measure, Spectrum):
         return measure.upper_risk(*_worst_in_band(samples, most, miss))
-    unseen = min(0.5, -np.log(miss) / len(samples))
-    *duals, greatest = _tangent(measure, np.minimum(worst_first(earlier)[0], most), unseen, np.append(samples, most))
-    return min(float(most), mean_at_most(duals, greatest, miss))
+    return pooled_risk_at_most(samples[:, None], measure, most, miss, worst_first(earlier)[0])
 
 
 def pooled_risk_at_most(groups: Floats, measure: Measure, most: float, miss: float, earlier: Floats) -> float:
