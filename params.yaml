@@ -128,18 +128,18 @@ tuning:
     point-goal: {also: car-goal}
     point-button: {also: car-button}
     laikago: {also: cassie, steps: 1e6}
-  candidates:
-    srcpo:
+  candidates:     # as multiples of each preset's value: the aim, two rates of learning, and the limit's early pressure
+    srcpo: &trust_region
       <<: &any
-        risk_aim: [0.5, 0.65, 0.8]
-        leniency: [1, 3, 6]
-        critic_rate: [3e-4, 1e-3]
-      radius: &radii [[0.01, 0.003], [0.02, 0.005], [0.04, 0.01]]
-    sdac: {<<: *any, radius: *radii}
-    cvar-cpo: {<<: *any, radius: *radii}
-    cppo: {<<: *any, multiplier_rate: [0.05, 0.2, 0.5]}
-    sdpo: {<<: *any, barrier: [0.05, 0.2, 0.8]}
-    wcsac: {<<: *any, multiplier_rate: [1e-3, 3e-3, 1e-2]}
+        risk_aim: [x0.8, x1, x1.25]
+        critic_rate: &around [x0.5, x1, x2]
+      radius: *around
+      leniency: *around
+    sdac: *trust_region
+    cvar-cpo: &lagrangian {<<: *any, radius: *around, first_multiplier: *around}
+    cppo: *lagrangian
+    sdpo: {<<: *any, radius: *around, barrier: *around}
+    wcsac: {<<: *any, policy_rate: *around, first_multiplier: *around}
 
 # The default learner on other people's environments; see docs/study.md. Only `snakemake benchmark` trains these.
 # The first five need the extra `mujoco`, and the landers `box2d`. `published` is shown beside our result.

@@ -75,8 +75,20 @@ def test_a_run_starts_from_another_even_under_another_limit(gamble, brief, tmp_p
     assert train(task, tmp_path / "next", brief(task), start_from=tmp_path / "source").settings.width == 5
     with pytest.raises(TailwiseError, match="holds a run with"):
         train(task, tmp_path / "next", brief(task, width=5))
+    with pytest.raises(TailwiseError, match="has width 5, which cannot be changed"):
+        train(task, tmp_path / "usual", brief(task, width=settings_for(task).width), start_from=source)
     with pytest.raises(TailwiseError, match="cannot start from itself"):
         train(gamble, tmp_path / "source", brief(), overwrite=True, start_from=tmp_path / "source")
+
+
+def test_a_setting_can_be_a_multiple_of_its_preset_value(gamble):
+    usual, scaled = settings_for(gamble), settings_for(gamble, radius="x0.5", width="X2", critic_rate="x3")
+    assert (scaled.radius, scaled.width) == ((usual.radius[0] / 2, usual.radius[1] / 2), 2 * usual.width)
+    assert scaled.critic_rate == pytest.approx(3 * usual.critic_rate)
+    assert settings_for(gamble, "paper", risk_aim="x1.25").risk_aim == 1
+    for change, cause in [({"patience": "x2"}, "cannot be multiplied"), ({"width": "x0.1"}, "width: .* integer")]:
+        with pytest.raises(TailwiseError, match=cause):
+            settings_for(gamble, **change)
 
 
 def test_any_number_of_cores_gives_the_same_bytes(tmp_path):

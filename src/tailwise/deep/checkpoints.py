@@ -29,9 +29,9 @@ def stored_header(folder: Path) -> dict[str, Any]:
 
 
 def chosen_outright(task: Task, settings: Settings) -> dict[str, Any]:
-    """The settings that differ from their method's defaults for this task."""
-    defaults = settings_for(task, method=settings.method).model_dump()
-    return {name: value for name, value in settings.model_dump().items() if value != defaults[name]}
+    """The settings that were given, or that differ from their method's defaults for this task."""
+    defaults, given = settings_for(task, method=settings.method).model_dump(), settings.model_fields_set
+    return {name: value for name, value in settings.model_dump().items() if name in given or value != defaults[name]}
 
 
 def has_older_defaults(header: Mapping[str, Any]) -> bool:

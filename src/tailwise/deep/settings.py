@@ -1,6 +1,7 @@
 """The settings that all methods share, and the two presets. Each method has a subclass with its own."""
 
 import ast
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Self
 
@@ -17,6 +18,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Aim = Annotated[float, Field(gt=0, le=1)]
 Schedule = tuple[PositiveFloat, PositiveFloat]  # at the start of a run and at its end
 _OVERRULED = {"repeat": "repeats", "steps": "patience"}
+_FACTOR = re.compile(r"[xX×]\s*(\d*\.?\d+)")
 
 
 class Settings(BaseModel):
@@ -130,18 +132,31 @@ class Settings(BaseModel):
         return small.model_copy(update={"steps": small.batch * max(4, 3 * len(self.repeats or ()))})
 
 
-def _parsed(value: Any) -> Any:
-    """Text as typed on a command line or in YAML, such as 3e6, 0.5,0.1 or null."""
+def _parsed(name: str, value: Any, preset: Any) -> Any:
+    """Text as typed on a command line or in YAML, such as 3e6, 0.5,0.1, null, or x2 for twice the `preset` value."""
     if not isinstance(value, str):
         return value
+    if factor := _FACTOR.fullmatch(value):
+        return _scaled(name, preset, float(factor[1]))
     try:
         return None if value.lower() in ("null", "none") else ast.literal_eval(value)
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return value
 
 
+def _scaled(name: str, value: Any, factor: float) -> Any:
+    if isinstance(value, tuple):
+        return tuple(_scaled(name, each, factor) for each in value)
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise TailwiseError(f"{name} is {value} in this preset, which cannot be multiplied. Give its value instead.")
+    return float(f"{value * factor:.12g}")  # or 0.8 × 1.25 might come to more than 1
+
+
 def settings_for(task: Task, preset: str = "default", /, method: str = "srcpo", **changes: Any) -> Settings:
-    """A method's preset, "default" (as tuned for `task`) or "paper", with `changes`."""
+    """A method's preset, "default" (as tuned for `task`) or "paper", with `changes`.
+
+    Its `model_fields_set` names the changes.
+    """
     method = method_name(method)
     kind: type[Settings] = load_method(method).settings_type
     presets = {"default": ({}, task.tuning), "paper": (kind.PAPER, task.published)}
@@ -151,7 +166,9 @@ def settings_for(task: Task, preset: str = "default", /, method: str = "srcpo", 
         raise TailwiseError(f"{method} has no setting {unknown[0]!r}. Choose from: {', '.join(kind.model_fields)}.")
     general, amended = presets[preset]
     chosen = {name: value for name, value in {**general, **amended}.items() if name in kind.model_fields}
-    chosen |= {**amended.get(method, {}), **{name: _parsed(value) for name, value in changes.items()}}
+    chosen |= amended.get(method, {})
+    for name, value in changes.items():
+        chosen[name] = _parsed(name, value, chosen.get(name, kind.model_fields[name].default))
     # What is asked for outright is not second-guessed by a race, or by an early end.
     chosen |= {rule: None for given, rule in _OVERRULED.items() if given in changes and rule not in changes}
     try:
@@ -160,7 +177,7 @@ def settings_for(task: Task, preset: str = "default", /, method: str = "srcpo", 
         faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}".lstrip(": ") for fault in error.errors())
         raise TailwiseError(f"Bad setting. {'; '.join(faults)}.") from error
     check_settings(settings, task)
-    return settings
+    return kind.model_construct(set(changes), **dict(settings))
 
 
 def check_settings(settings: Settings, task: Task) -> None:

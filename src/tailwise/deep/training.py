@@ -49,7 +49,10 @@ def train(
     if not isinstance(settings, Settings | None):
         raise TailwiseError("Make the settings with settings_for(task, ...).")
     task.check_trainable()
-    settings = settings_for(task, **settings.model_dump()) if settings else settings_for(task)
+    settings = settings or settings_for(task)
+    # They may have been made for another task, or copied with changes that nothing has checked.
+    checked = settings_for(task, **settings.model_dump())
+    settings = checked.model_construct(settings.model_fields_set, **dict(checked))
     folder, seed, identity = Path(out), check_seed(seed), describe(task)
     start = start_from if start_from is None or isinstance(start_from, DeepPolicy) else _start(Path(start_from), folder)
     if start is not None:
@@ -108,10 +111,7 @@ def _inheriting(task: Task, settings: Settings, start: DeepPolicy) -> Settings:
         if chosen.get(name, theirs[name]) != theirs[name]:
             raise TailwiseError(f"The policy to start from has {name} {theirs[name]}, which cannot be changed.")
     settings = settings.model_copy(update=theirs | {"repeats": None})
-    # Giving the default hold shows only in that it turns the race off.
-    return (
-        settings if "repeat" in chosen or chosen.get("repeats", ()) is None else settings.holding(start.settings.repeat)
-    )
+    return settings if "repeat" in chosen else settings.holding(start.settings.repeat)
 
 
 def _run_in(folder: Path, overwrite: bool) -> dict[str, Any] | None:
