@@ -83,6 +83,7 @@ policies:
 # SRCPO beside five baselines (Kim et al. 2024); docs/study.md describes the keys. Only `snakemake study` trains these.
 study:
   methods: [srcpo, wcsac, cvar-cpo, cppo, sdac, sdpo]
+  tuned: results/tuning/chosen.json   # from `snakemake tuning`
   tasks:
     laikago:
       steps: 3_000_000
@@ -97,7 +98,7 @@ study:
       figure: figure2
     point-goal: &navigation
       steps: 2_500_000
-      seeds: [1, 2, 3]
+      seeds: [11, 12, 13, 14, 15]
       figure: figure3
     car-goal: *navigation
     point-button: *navigation
@@ -120,7 +121,7 @@ study:
     seed: 5
 
 # The same number of trials for each method of the study, on a seed that it does not report. Only `snakemake tuning`
-# trains these. To use the best of them, add `tuned: results/tuning/chosen.json` to the study.
+# trains these.
 tuning:
   trials: 6
   seeds: 1000

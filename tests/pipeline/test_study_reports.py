@@ -97,7 +97,7 @@ def test_the_tracked_study_has_every_method_task_and_level(params):
     assert len(compared) == 36
     for name, count in compared.items():
         few = "cassie" in name or ("laikago" in name and not name.endswith(("srcpo", "wcsac")))
-        assert count >= (1 if few else 3), name
+        assert count >= (1 if few else 3 if "laikago" in name else 5), name
     assert [count for name, count in seeds.items() if name.startswith("measures/")] == [2] * 9
     assert {run.evaluation.arguments["episodes"] for run in runs if run.series.part == "measures"} == {500}
     assert len({(run.series.task, steps(run)) for run in runs}) == 6
@@ -152,11 +152,12 @@ def test_settings_of_narrower_scope_win():
         ({"ablation": {"task": "laikago", "seeds": "1"}}, "not among the study's `tasks`"),
         ({"animation": {"task": "gamble", "methods": "srcpo", "seed": "7"}}, "needs a run of srcpo"),
         ({"settings": {"widht": "8"}}, "Did you mean 'width'"),
+        ({"tuned": "results/none.json"}, "Run `snakemake tuning` first"),
     ],
 )
 def test_faults_in_the_section_are_named(change, cause):
     with pytest.raises(TailwiseError, match=cause):
-        plan(overlay(SMALL, change))[0].check_names()
+        plan(overlay(SMALL, change))[0].check_trainable()
 
 
 @pytest.mark.parametrize(
@@ -204,21 +205,23 @@ def test_intervals_agree_with_scipy():
 
 
 def test_every_method_gets_as_many_trials_and_the_study_takes_the_best_that_keeps_its_limits(project):
-    widths = {"width": ["8", "16", "32"]}
+    widths, narrow = {"width": ["8", "16", "32"]}, {"width": ["4"]}
     section = {"trials": "3", "seeds": "9", "tasks": {"gamble": None}, "candidates": {"srcpo": widths, "wcsac": widths}}
 
     def trials(**changes):
         settings = validate("tuning", section | changes, tuning.Tuning, "params")
         return settings, declare(settings.series(plan(SMALL)[0]))
 
-    settings, runs = trials()
+    runs = trials()[1]
     assert [run.method for run in runs] == ["srcpo"] * 3 + ["wcsac"] * 3
     for run in runs:  # wider earns more, but only SRCPO's narrower two keep the limit
         width = run.series.entry.settings["width"]
         finish(run, reward=width, risk=width / (10 if run.method == "srcpo" else 2))
-    tuning.draw(Path(), places(runs), settings, None)
-    tuned = plan(SMALL | {"tuned": "results/chosen.json"})[1]
-    assert [run.training.arguments["changes"]["width"] for run in tuned] == [16, 16, 8, 8]
+    # Stale trials still stand for the settings that they had, so that an edit does not silently undo the tuning.
+    for settings, planned in (trials(), trials(candidates={"srcpo": narrow, "wcsac": narrow})):
+        tuning.draw(Path(), places(planned), settings, None)
+        tuned = plan(SMALL | {"tuned": "results/chosen.json"})[1]
+        assert [run.training.arguments["changes"]["width"] for run in tuned] == [16, 16, 8, 8]
     for changes, cause in (({"seeds": "2"}, "reports the seed 2"), ({"candidates": {"srcpo": widths}}, "for wcsac")):
         with pytest.raises(TailwiseError, match=cause):
             trials(**changes)

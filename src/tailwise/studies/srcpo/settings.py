@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import cached_property
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -82,7 +83,7 @@ class DeepStudy(Section):
     ablation: Ablation | None = None
     animation: Animation | None = None
     speeds: File | None = None
-    tuned: File | None = None  # settings by task and method, as `snakemake tuning` chose them
+    tuned: Path | None = None  # settings by task and method, as `snakemake tuning` chose them
 
     @model_validator(mode="after")
     def _check_tasks(self) -> Self:
@@ -104,8 +105,10 @@ class DeepStudy(Section):
             raise TailwiseError(f"{typed!r} is not among the study's `tasks`: {', '.join(self.tasks)}.")
         return found[0]
 
-    def check_names(self) -> None:
-        """Refuse a common setting that every method would skip. This imports torch, so call it only to train."""
+    def check_trainable(self) -> None:
+        """Refuse to train before the tuning, or with a common setting that every method would skip. Imports torch."""
+        if self.tuned and not self.tuned.is_file():
+            raise TailwiseError(f"There is no file {self.tuned}. Run `snakemake tuning` first, or remove `tuned`.")
         if not (common := {setting for name in self.tasks for setting in self.common(name)}):
             return
         if find_spec("torch") is None:
@@ -155,7 +158,9 @@ class DeepStudy(Section):
 
     @cached_property
     def _tuned(self) -> dict[str, Any]:
-        return {fold(task): by_method for task, by_method in (read_json(self.tuned) if self.tuned else {}).items()}
+        """Empty until the tuning has been run, which needs the rest of this section."""
+        chosen = read_json(self.tuned) if self.tuned and self.tuned.is_file() else {}
+        return {fold(task): by_method for task, by_method in chosen.items()}
 
     def _further(self, part: Ablation) -> tuple[str, Runs]:
         runs = self.runs(name := self.name_of(part.task), "srcpo")

@@ -67,10 +67,11 @@ def draw(out: Path, group: Group, tuning: Tuning, _: Any) -> None:
     for (typed, task), (name, runs) in zip(tuning.tasks.items(), group.tasks().items(), strict=True):
         for method, trials in runs.methods().items():
             merits = []
-            for settings, trial in zip(
-                tuning.trial_settings(method), trials.by(lambda run: run.series.variant).values(), strict=True
-            ):
+            for trial in trials.by(lambda run: run.series.variant).values():
                 if trial.records:
+                    # A stale trial may have had other candidates than today's.
+                    given = trial.records[0].origin["parameters"]["changes"]
+                    settings = {key: given[key] for key in tuning.candidates[method] if key in given}
                     share, reward = max(map(largest_share, trial.evaluations)), fmean(trial.rewards)
                     merits.append(((-max(share, 1), reward), settings))
                     tried = ", ".join(f"{key}={value}" for key, value in settings.items())
@@ -78,7 +79,7 @@ def draw(out: Path, group: Group, tuning: Tuning, _: Any) -> None:
                         {"task": name, "method": method_title(method), "settings": tried, "seeds": trial.seeds()}
                     )
                     rows[-1] |= {"reward": reward, "largest_share_of_a_limit": share}
-            if not trials.warning():  # or one method would have had more trials than another
+            if not trials.statuses["missing"]:  # or one method would have had more trials than another
                 for served in (typed, *(task.also if task else ())):
                     chosen.setdefault(served, {})[method] = max(merits, key=lambda merit: merit[0])[1]
     if rows:
