@@ -161,3 +161,10 @@ def test_earlier_code_finds_a_users_environment(tmp_path, monkeypatch):
     small = {"source": source, "method": "srcpo", "preset": "default", "common": {}, "changes": {"critic_steps": 1}}
     jobs.miniature(tmp_path, small, "code.zip")
     assert json.loads((tmp_path / "differences.json").read_text()) == []
+
+
+@pytest.mark.parametrize("target", ["study", "trainings"])
+def test_a_study_is_not_trained_before_its_tuning(clone, target):
+    clone.edit("params.yaml", "  animation:", "  tuned: results/tuning/chosen.json\n  animation:")
+    assert run(clone, target, fails=True) == []
+    assert "Run `snakemake tuning` first" in clone.output

@@ -152,12 +152,11 @@ def test_settings_of_narrower_scope_win():
         ({"ablation": {"task": "laikago", "seeds": "1"}}, "not among the study's `tasks`"),
         ({"animation": {"task": "gamble", "methods": "srcpo", "seed": "7"}}, "needs a run of srcpo"),
         ({"settings": {"widht": "8"}}, "Did you mean 'width'"),
-        ({"tuned": "results/none.json"}, "Run `snakemake tuning` first"),
     ],
 )
 def test_faults_in_the_section_are_named(change, cause):
     with pytest.raises(TailwiseError, match=cause):
-        plan(overlay(SMALL, change))[0].check_trainable()
+        plan(overlay(SMALL, change))[0].check_names()
 
 
 @pytest.mark.parametrize(
@@ -205,7 +204,7 @@ def test_intervals_agree_with_scipy():
 
 
 def test_every_method_gets_as_many_trials_and_the_study_takes_the_best_that_keeps_its_limits(project):
-    widths, narrow = {"width": ["8", "16", "32"]}, {"width": ["4"]}
+    widths, narrow = {"width": ["8", "16", "32"]}, {"atoms": ["4"]}
     section = {"trials": "3", "seeds": "9", "tasks": {"gamble": None}, "candidates": {"srcpo": widths, "wcsac": widths}}
 
     def trials(**changes):
@@ -215,6 +214,9 @@ def test_every_method_gets_as_many_trials_and_the_study_takes_the_best_that_keep
     runs = trials()[1]
     assert [run.method for run in runs] == ["srcpo"] * 3 + ["wcsac"] * 3
     for run in runs:  # wider earns more, but only SRCPO's narrower two keep the limit
+        tuning.draw(Path(), places(runs), trials()[0], None)
+        waiting = {each.method for each in plan(SMALL | {"tuned": "results/chosen.json"})[1] if each.series.obstacle}
+        assert waiting == {run.method, "wcsac"}
         width = run.series.entry.settings["width"]
         finish(run, reward=width, risk=width / (10 if run.method == "srcpo" else 2))
     # Stale trials still stand for the settings that they had, so that an edit does not silently undo the tuning.
@@ -222,6 +224,7 @@ def test_every_method_gets_as_many_trials_and_the_study_takes_the_best_that_keep
         tuning.draw(Path(), places(planned), settings, None)
         tuned = plan(SMALL | {"tuned": "results/chosen.json"})[1]
         assert [run.training.arguments["changes"]["width"] for run in tuned] == [16, 16, 8, 8]
+        assert not any(run.series.obstacle for run in tuned)
     for changes, cause in (({"seeds": "2"}, "reports the seed 2"), ({"candidates": {"srcpo": widths}}, "for wcsac")):
         with pytest.raises(TailwiseError, match=cause):
             trials(**changes)

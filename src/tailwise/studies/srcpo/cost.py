@@ -18,7 +18,7 @@ Pair = tuple[str, str]  # a task and a method
 
 def announce(settings: DeepStudy, runs: Sequence[Run], study: Group) -> None:
     """Before `runs` are trained, and in a dry run too."""
-    settings.check_trainable()
+    settings.check_names()
     print(estimate(runs, settings.speeds, study), file=sys.stderr)
 
 

@@ -1,6 +1,6 @@
 """The section `study` of params.yaml. docs/study.md describes each key."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
@@ -105,10 +105,8 @@ class DeepStudy(Section):
             raise TailwiseError(f"{typed!r} is not among the study's `tasks`: {', '.join(self.tasks)}.")
         return found[0]
 
-    def check_trainable(self) -> None:
-        """Refuse to train before the tuning, or with a common setting that every method would skip. Imports torch."""
-        if self.tuned and not self.tuned.is_file():
-            raise TailwiseError(f"There is no file {self.tuned}. Run `snakemake tuning` first, or remove `tuned`.")
+    def check_names(self) -> None:
+        """Refuse a common setting that every method would skip. This imports torch, so call it only to train."""
         if not (common := {setting for name in self.tasks for setting in self.common(name)}):
             return
         if find_spec("torch") is None:
@@ -122,21 +120,19 @@ class DeepStudy(Section):
         for name in self.tasks:
             for method in self.methods:
                 filmed = [film.seed] if film and self.name_of(film.task) == name and method in film.methods else []
-                yield Series("methods", name, method, self.runs(name, method), self.common(name), filmed)
+                yield self._series("methods", name, method, self.runs(name, method), filmed)
         if measures := self.measures:
             name, runs = self._further(measures)
             others = [limit for limit in runs.limits if limit.signal != measures.cost]
             rate = next((limit.rate for limit in runs.limits if limit.signal == measures.cost), None)
             for spectrum in measures.spectra:
                 limits = [*others, Limit(measures.cost, spectrum, measures.bound, rate)]
-                yield Series("measures", name, spectrum, runs.model_copy(update={"limits": limits}), self.common(name))
+                yield self._series("measures", name, spectrum, runs.model_copy(update={"limits": limits}))
         if self.ablation:
             name, runs = self._further(self.ablation)
             for variant, augmented in (("augmented", True), ("plain", False)):
                 settings = runs.settings | {"augmented": augmented}
-                yield Series(
-                    "ablation", name, variant, runs.model_copy(update={"settings": settings}), self.common(name)
-                )
+                yield self._series("ablation", name, variant, runs.model_copy(update={"settings": settings}))
 
     def common(self, name: str) -> dict[str, Any]:
         """The settings for every method on a task that has them."""
@@ -155,6 +151,16 @@ class DeepStudy(Section):
             preset=self.preset,
             settings=everywhere.settings | here.settings | chosen | {"steps": task.steps},
         )
+
+    def _series(self, part: str, name: str, variant: str, runs: Runs, filmed: Container[int] = ()) -> Series:
+        """The file lists every task that is tuned, and there each method that has had all its trials."""
+        chosen, obstacle = self._tuned.get(fold(name)), ""
+        if self.tuned and (not self.tuned.is_file() or (chosen is not None and runs.method not in chosen)):
+            obstacle = (
+                f"{self.tuned} has no settings yet for {runs.method} on {name}. Run `snakemake tuning` first, choose "
+                "other runs with RUNS, or remove `tuned` from the study."
+            )
+        return Series(part, name, variant, runs, self.common(name), filmed, obstacle)
 
     @cached_property
     def _tuned(self) -> dict[str, Any]:

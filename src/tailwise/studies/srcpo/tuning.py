@@ -65,13 +65,18 @@ def draw(out: Path, group: Group, tuning: Tuning, _: Any) -> None:
     rows: list[dict[str, object]] = []
     chosen: dict[str, dict[str, Any]] = {}
     for (typed, task), (name, runs) in zip(tuning.tasks.items(), group.tasks().items(), strict=True):
+        best: dict[str, Any] = {}
+        chosen |= dict.fromkeys((typed, *(task.also if task else ())), best)
         for method, trials in runs.methods().items():
             merits = []
             for trial in trials.by(lambda run: run.series.variant).values():
                 if trial.records:
                     # A stale trial may have had other candidates than today's.
-                    given = trial.records[0].origin["parameters"]["changes"]
-                    settings = {key: given[key] for key in tuning.candidates[method] if key in given}
+                    first = trial.records[0]
+                    fixed = first.run.series.entry.settings.keys() - tuning.candidates[method].keys()
+                    settings = {
+                        key: value for key, value in first.origin["parameters"]["changes"].items() if key not in fixed
+                    }
                     share, reward = max(map(largest_share, trial.evaluations)), fmean(trial.rewards)
                     merits.append(((-max(share, 1), reward), settings))
                     tried = ", ".join(f"{key}={value}" for key, value in settings.items())
@@ -80,8 +85,7 @@ def draw(out: Path, group: Group, tuning: Tuning, _: Any) -> None:
                     )
                     rows[-1] |= {"reward": reward, "largest_share_of_a_limit": share}
             if not trials.statuses["missing"]:  # or one method would have had more trials than another
-                for served in (typed, *(task.also if task else ())):
-                    chosen.setdefault(served, {})[method] = max(merits, key=lambda merit: merit[0])[1]
+                best[method] = max(merits, key=lambda merit: merit[0])[1]
     if rows:
         write_tables(
             out / "results" / "trials", rows, f"Each trial of the tuning, on fresh episodes. {group.warning()}"

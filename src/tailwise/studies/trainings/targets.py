@@ -55,7 +55,7 @@ class Trainings:
             if not stamps:
                 if not (runs := self._runs(study)):
                     raise TailwiseError(f"params.yaml has no run in a section `{study.name}`.")
-                wanted = [run for run in selected(runs) if self._place(run).status in _TO_TRAIN]
+                wanted = self._to_train(runs)
                 if untrained := {run.training.folder: run for run in wanted if not run.training.was_finished}:
                     announce(study.settings, list(untrained.values()), self._group(study))
                 stamps.append([f"{RECORDED}/{run.name}.stamp" for run in wanted])
@@ -67,8 +67,7 @@ class Trainings:
 
     @one_message()
     def untrained(self, _: Any) -> list[Any]:
-        wanted = [run for run in selected(list(self._study_of)) if self._place(run).status in _TO_TRAIN]
-        return self._pipeline.records(run.evaluation for run in wanted)
+        return self._pipeline.records(run.evaluation for run in self._to_train(list(self._study_of)))
 
     def evaluation(self, wildcards: Any) -> list[Any]:
         return self._pipeline.records([self._named(wildcards.name).evaluation])
@@ -180,6 +179,12 @@ class Trainings:
         unplanned = recorded.keys() - {place.folder for place in group.places}
         lines = [f"Not in the parameters, so in no report: {folder}" for folder in sorted(unplanned)]
         print("\n".join([*lines, *_account(group, study.name)]), file=sys.stderr)
+
+    def _to_train(self, runs: Sequence[Run]) -> list[Run]:
+        wanted = [run for run in selected(runs) if self._place(run).status in _TO_TRAIN]
+        if obstacle := next((run.series.obstacle for run in wanted if run.series.obstacle), None):
+            raise TailwiseError(obstacle)
+        return wanted
 
     def _runs(self, study: Study) -> list[Run]:
         return [run for run, its in self._study_of.items() if its is study]
