@@ -110,8 +110,6 @@ study:
     spectra: [cvar:0.5, cvar:0.75, cvar:0.9, pow:0.5, pow:0.75, pow:0.9, wang:0.5, wang:1.0, wang:1.5]
     seeds: [1, 2]
     episodes: 500
-    # A tight aim for the rate would decide the policy, and so would a clock, with which it takes care only early on.
-    settings: {augmented: false, risk_aim: 0.35, rate_aim: 0.45, smoothing: 0.9}
   ablation:
     task: point-goal
     seeds: [1, 2, 3]

@@ -13,5 +13,5 @@ study:
     car-goal: *published
     point-button: &longer {steps: 10_000_000, seeds: [1, 2, 3, 4, 5]}
     car-button: *longer
-  measures: {seeds: [1, 2, 3, 4, 5], settings: null}
+  measures: {seeds: [1, 2, 3, 4, 5]}
   ablation: {seeds: [1, 2, 3, 4, 5]}
