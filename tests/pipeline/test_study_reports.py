@@ -103,14 +103,14 @@ def test_the_tracked_study_has_every_method_task_and_level(params):
     assert len({(run.series.task, steps(run)) for run in runs}) == 6
 
 
-def test_the_shipped_laikago_runs_are_the_studys(params):
-    entries = validate("policies", params["policies"], Policies, "params")
-    shipped = declare(Series("policies", name, entry.method, entry) for name, entry in entries.items())
-    ours, theirs = (
-        [run.evaluation.folder for run in runs if (run.series.task, run.method) == ("laikago", "srcpo")]
-        for runs in (plan(params["study"])[1], shipped)
+def test_a_policy_with_the_studys_settings_shares_its_runs():
+    compared = [run for run in plan(SMALL)[1] if run.method == "srcpo"]
+    entry = {"seeds": [run.seed for run in compared], "settings": {"steps": steps(compared[0])}}
+    shipped = declare(
+        [Series("policies", "gamble", "srcpo", validate("policies", {"gamble": entry}, Policies, "params")["gamble"])]
     )
-    assert len(ours) == 3 and ours == theirs
+    assert len(shipped) == 2
+    assert [run.evaluation.folder for run in shipped] == [run.evaluation.folder for run in compared]
 
 
 def test_the_paper_configuration_keeps_no_short_run_setting_and_has_a_cost(params, monkeypatch):
@@ -205,7 +205,8 @@ def test_intervals_agree_with_scipy():
 
 def test_every_method_gets_as_many_trials_and_the_study_takes_the_best_that_keeps_its_limits(project):
     widths, narrow = {"width": ["8", "16", "32"]}, {"atoms": ["4"]}
-    section = {"trials": "3", "seeds": "9", "tasks": {"gamble": None}, "candidates": {"srcpo": widths, "wcsac": widths}}
+    tasks = {"gamble": {"settings": {"steps": "77", "validations": "1"}}}
+    section = {"trials": "3", "seeds": "9", "tasks": tasks, "candidates": {"srcpo": widths, "wcsac": widths}}
 
     def trials(**changes):
         settings = validate("tuning", section | changes, tuning.Tuning, "params")
@@ -213,6 +214,7 @@ def test_every_method_gets_as_many_trials_and_the_study_takes_the_best_that_keep
 
     runs = trials()[1]
     assert [run.method for run in runs] == ["srcpo"] * 3 + ["wcsac"] * 3
+    assert {steps(run) for run in runs} == {77}
     for run in runs:  # wider earns more, but only SRCPO's narrower two keep the limit
         tuning.draw(Path(), places(runs), trials()[0], None)
         waiting = {each.method for each in plan(SMALL | {"tuned": "results/chosen.json"})[1] if each.series.obstacle}
@@ -225,6 +227,7 @@ def test_every_method_gets_as_many_trials_and_the_study_takes_the_best_that_keep
         tuned = plan(SMALL | {"tuned": "results/chosen.json"})[1]
         assert [run.training.arguments["changes"]["width"] for run in tuned] == [16, 16, 8, 8]
         assert not any(run.series.obstacle for run in tuned)
+        assert not any(steps(run) == 77 or "validations" in run.training.arguments["changes"] for run in tuned)
     for changes, cause in (({"seeds": "2"}, "reports the seed 2"), ({"candidates": {"srcpo": widths}}, "for wcsac")):
         with pytest.raises(TailwiseError, match=cause):
             trials(**changes)

@@ -15,11 +15,11 @@ from tailwise.pipeline.tables import write_tables
 from tailwise.studies.srcpo.settings import DeepStudy
 from tailwise.studies.trainings.group import Group, largest_share
 from tailwise.studies.trainings.runs import Series, method_title
-from tailwise.studies.trainings.settings import Method, typed_settings
+from tailwise.studies.trainings.settings import Changes, Method, typed_settings
 
 
 class TunedTask(Section):
-    steps: Count | None = None  # where the trials are shorter than the study's runs
+    settings: Changes = Field({})  # for the trials alone, such as fewer steps than the study's runs have
     also: Several[str] = Field([])  # other tasks of the study that take this one's settings
 
 
@@ -55,7 +55,7 @@ class Tuning(Section):
             for method in study.methods:
                 runs = study.runs(name, method, tuned=False)
                 for number, trial in enumerate(self.trial_settings(method), 1):
-                    settings = runs.settings | trial | ({"steps": task.steps} if task and task.steps else {})
+                    settings = runs.settings | (task.settings if task else {}) | trial
                     entry = runs.model_copy(update={"seeds": self.seeds, "settings": settings})
                     yield Series("tuning", name, f"{method}-trial-{number}", entry, study.common(name))
 
