@@ -12,7 +12,7 @@ from tailwise.plots.comparison import headed, show_missing
 from tailwise.plots.style import GREY, as_text, series, styled
 
 PERCENTILES = {50: ":", 75: "-.", 90: "--", 99: "-"}
-_OFFSETS = ((-2, 7), (7, -3), (5, -11))  # of each family's labels, which would collide where families do alike
+_OFFSETS = ((5, -12), (-22, 5), (7, -1))  # of each family's labels, which would collide where families do alike
 
 
 @dataclass(frozen=True)
