@@ -66,19 +66,33 @@ constraints:
 # Neural policies; docs/study.md describes the keys. Only `snakemake policies` starts these long runs.
 policies:
   laikago:
-    seeds: [5, 6, 7]          # lower ones were used in tuning
-    settings: {steps: 3e6}    # as in the study below, so that the two share their runs
+    seeds: [23]               # lower ones were used in tuning
+    episodes: 1000            # falls are rare
+    settings: {confirmation: 9}
   cassie:
-    seeds: [1]
-    settings: {steps: 3e6}
+    seeds: [22]
+    episodes: 1000
   point-goal:
-    seeds: [1, 2, 3]
+    seeds: [21]
+    settings:
+      <<: &larger             # than the preset, which is made to train in two minutes
+        steps: 45e6
+        environments: 192
+        width: 128
+        critic_width: 128
+        critic_steps: 96
+        noise: [0.6, 0.15]
+        validation_episodes: 1024
+        verdict_share: 0.4
+      steps: 33e6
   car-goal:
     seeds: [1]
   point-button:
-    seeds: [1]
+    seeds: [21]
+    settings: *larger
   car-button:
-    seeds: [1]
+    seeds: [21]
+    settings: *larger
 
 # SRCPO beside five baselines (Kim et al. 2024); docs/study.md describes the keys. Only `snakemake study` trains these.
 study:
@@ -126,7 +140,9 @@ tuning:
   tasks:
     point-goal: {also: car-goal}
     point-button: {also: car-button}
-    laikago: {also: cassie, steps: 1e6}
+    laikago:
+      also: cassie
+      settings: {steps: 6e5, validations: 2, confirmation: 1, verdict_share: 0.1}
   candidates:     # as multiples of each preset's value: the aim, two rates of learning, and the limit's early pressure
     srcpo: &trust_region
       <<: &any
@@ -192,7 +208,7 @@ benchmark:
     task: gym:tailwise.tasks.environments:tailwise/PointGoal-v0
     episode_length: 1000
     limits: cost mean 25
-    seeds: *fresh
+    seeds: [105, 106, 107]    # likewise 101 to 104
     published: 24.4
 
 # Our navigation tasks beside the real Safety-Gymnasium; see docs/navigation.md. Only `snakemake transfer` starts this.
