@@ -65,13 +65,11 @@ constraints:
 
 # Neural policies; docs/study.md describes the keys. Only `snakemake policies` starts these long runs.
 policies:
-  laikago:
+  laikago: &robot
     seeds: [23]               # lower ones were used in tuning
     episodes: 1000            # falls are rare
     settings: {confirmation: 9}
-  cassie:
-    seeds: [22]
-    episodes: 1000
+  cassie: *robot
   point-goal:
     seeds: [21]
     settings:
