@@ -131,12 +131,12 @@ def test_without_an_extra_it_says_what_to_install(tmp_path, package, name, task)
 @pytest.mark.parametrize(
     ("task", "episodes", "least"),
     [
-        ("laikago", 30, -25),
-        ("cassie", 30, -12),
-        ("point-goal", 500, 18.5),
-        ("car-goal", 500, 13.27),
-        ("point-button", 500, 4.6),
-        ("car-button", 500, 2),
+        ("laikago", 30, -20),
+        ("cassie", 30, -10),
+        ("point-goal", 500, 24.4),
+        ("car-goal", 500, 27.6),
+        ("point-button", 500, 10.5),
+        ("car-button", 500, 3.6),
     ],
 )
 def test_the_shipped_policies_do_their_tasks(task, episodes, least):
