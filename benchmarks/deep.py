@@ -93,7 +93,7 @@ def cores(name):
             learner.warm_up()
             learner.advance()
             began = time.perf_counter()
-            spent.append((sum(seconds(learner.advance) for _ in range(3)), time.perf_counter() - began))
+            spent.append((sum(seconds(learner.advance) for _ in range(15)), time.perf_counter() - began))
     return {
         "task": name,
         "by the trainer's CPU time": spent[0][0] / spent[1][0],
