@@ -135,8 +135,9 @@ def test_without_an_extra_it_says_what_to_install(tmp_path, package, name, task)
         ("cassie", 30, -10),
         ("point-goal", 500, 24.4),
         ("car-goal", 500, 27.6),
-        ("point-button", 500, 10.5),
-        ("car-button", 500, 3.6),
+        # These two come close to a limit, and another processor's rounding plays other episodes.
+        ("point-button", 6000, 10.5),
+        ("car-button", 6000, 3.6),
     ],
 )
 def test_the_shipped_policies_do_their_tasks(task, episodes, least):

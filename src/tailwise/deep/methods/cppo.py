@@ -12,6 +12,7 @@ import numpy as np
 
 from tailwise.arrays import Floats
 from tailwise.deep.lagrangian import Lagrangian, LagrangianSettings
+from tailwise.deep.traces import Singles
 from tailwise.deep.values import Reading, pooled
 
 
@@ -31,6 +32,7 @@ class Cppo(Lagrangian[CppoSettings]):
         batch = reading.batch
         # At λ = 1 a target is the realised cost as far as the cut, and then the critic's.
         to_come = self.values.targets(reading, trace=1.0)[1:]
+        totals: Floats | Singles
         if self.task.all_states:
             totals, outcomes = to_come, pooled(to_come, self.values.frozen(batch.skipped))
         else:
