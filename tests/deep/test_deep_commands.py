@@ -131,8 +131,9 @@ def test_without_an_extra_it_says_what_to_install(tmp_path, package, name, task)
 @pytest.mark.parametrize(
     ("task", "episodes", "least"),
     [
-        ("laikago", 30, -20),
-        ("cassie", 30, -10),
+        # One fall in a few dozen episodes is enough to put the estimate over a limit.
+        ("laikago", 100, -16),
+        ("cassie", 300, -8),
         ("point-goal", 500, 24.4),
         ("car-goal", 500, 27.6),
         # These two come close to a limit, and another processor's rounding plays other episodes.
