@@ -4,6 +4,7 @@ import csv
 import json
 import re
 import shutil
+import zipfile
 
 import pytest
 
@@ -101,6 +102,14 @@ def test_a_clone_redraws_the_same_bytes_and_trains_nothing_that_is_recorded(trai
     (clone / "results/study/summary.csv").unlink()
     assert run(clone, "study", runs="seed-1") == []
     assert clone.contents() == trained.contents()
+
+
+def test_the_methods_share_one_copy_of_the_code_without_what_no_training_imports(trained):
+    (copy,) = (trained / "results/study/code").iterdir()
+    with zipfile.ZipFile(copy) as archive:
+        names = archive.namelist()
+    assert {"tailwise/deep/methods/cppo.py", "tailwise/risk/__init__.py", "tailwise/tabular/names.py"} <= set(names)
+    assert not [name for name in names if name.startswith(("tailwise/cli/", "tailwise/tabular/planning/"))]
 
 
 def statuses(project):

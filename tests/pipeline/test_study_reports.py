@@ -3,6 +3,7 @@
 import csv
 import json
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -66,13 +67,14 @@ def finish(run, reward=1.0, risk=1.0, other_cost=False):
             "timing.json": json.dumps({"attempts": attempts}),
         },
         run.evaluation: {
-            "code.zip": "",
             "evaluation.json": json.dumps(evaluation),
             "episodes.csv": "cost_rate,other_rate\n0,-2\n0.2,-4\n",
         },
     }.items():
         for name, text in files.items():
             store.write_bytes(job.folder / name, text.encode())
+        if job is run.evaluation:
+            zipfile.ZipFile(job.folder / "code.zip", "w").close()
         store.write_record(job.folder, job.call, ["numpy", "tailwise.errors"])
     places([run]).places[0].write()
 

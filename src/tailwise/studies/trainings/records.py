@@ -4,8 +4,11 @@ Its `origin.json` holds the parts of those jobs' keys. If only tailwise's code h
 *unverified* until miniature trainings show whether the change mattered. After any other change it is *stale*.
 """
 
+import hashlib
+import io
 import shutil
-from collections.abc import Iterable, Mapping
+import zipfile
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +22,8 @@ from tailwise.studies.trainings.runs import Run
 
 ORIGIN, POLICY, _TIMING, _CODE = "origin.json", "policy.npz", "timing.json", "code.zip"
 _KEPT = {"curve.csv", "validation.csv", "evaluation.json", "episodes.csv"}
+# Kept whatever a run imports, so that the methods and tasks of a study share one copy of the code.
+_SHARED_CODE = ("__main__.py", "tailwise/__init__.py", "tailwise/deep/", "tailwise/tasks/")
 _FORMAT = 2
 _MOST_NAMED = 3
 
@@ -107,8 +112,7 @@ class Record:
             if name in made and (name != POLICY or self.run.seed in self.run.series.with_policy):
                 shutil.copyfile(made[name], self.folder / name)
         store.write_bytes(self._timing, (training.folder / _TIMING).read_bytes())
-        code = store.file_digest(evaluation.folder / _CODE)[: store.KEY_LENGTH]
-        store.write_bytes(self.results / "code" / f"{code}.zip", (evaluation.folder / _CODE).read_bytes())
+        code = _keep_code(evaluation.folder / _CODE, self._sources["code"], self.results / "code")
         origin = {"format": _FORMAT, **self._sources, "code_copy": code}
         # Only what the jobs did load counts: no change elsewhere can reach them.
         loaded = {name for job in self._jobs for name in store.read_record(job.folder)["loaded"]}
@@ -186,6 +190,19 @@ def outputs(run: Run) -> dict[str, Path]:
 
 def digests(files: Mapping[str, Path]) -> dict[str, str]:
     return {name: store.file_digest(file) for name, file in files.items()}
+
+
+def _keep_code(whole: Path, modules: Container[str], folder: Path) -> str:
+    """Copy the part of the archive that can run `modules`, which is less than a third. Returns the copy's name."""
+    copy = io.BytesIO()
+    with zipfile.ZipFile(whole) as source, zipfile.ZipFile(copy, "w") as kept:
+        for member in source.infolist():
+            module = member.filename.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+            if module in modules or member.filename.startswith(_SHARED_CODE):
+                kept.writestr(member, source.read(member))
+    name = hashlib.sha256(copy.getvalue()).hexdigest()[: store.KEY_LENGTH]
+    store.write_bytes(folder / f"{name}.zip", copy.getvalue())
+    return name
 
 
 def _only(names: Iterable[str], among: Mapping[str, str]) -> dict[str, str]:
