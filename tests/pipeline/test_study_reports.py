@@ -235,6 +235,20 @@ def test_every_method_gets_as_many_trials_and_the_study_takes_the_best_that_keep
             trials(**changes)
 
 
+@pytest.mark.parametrize(("own", "episodes"), [({}, None), ({"episodes": "20"}, 20)])
+def test_a_trial_depends_only_on_those_settings_of_the_study_that_it_keeps(own, episodes):
+    section = {"trials": "1", "seeds": "9", "tasks": {"gamble": {"settings": {"confirmation": "1"}} | own}}
+    section["candidates"] = {method: {"width": ["8"]} for method in SMALL["methods"]}
+
+    def trial(**common):
+        study = SMALL | {"tasks": {"gamble": SMALL["tasks"]["gamble"] | {"episodes": "50", "settings": common}}}
+        return declare(validate("tuning", section, tuning.Tuning, "params").series(plan(study)[0]))[0]
+
+    assert trial().evaluation.arguments["episodes"] == episodes
+    assert trial(confirmation="3", width="4").training.folder == trial().training.folder
+    assert trial(validations="3").training.folder != trial().training.folder
+
+
 def test_the_benchmark_shows_the_median_beside_the_published_figure(project):
     entry = {"seeds": ["1", "2", "3"], "published": "9", "settings": {"steps": "1000"}}
     entries = validate("benchmark", {"gamble": entry}, benchmark.Benchmark, "params")

@@ -15,11 +15,12 @@ from tailwise.pipeline.tables import write_tables
 from tailwise.studies.srcpo.settings import DeepStudy
 from tailwise.studies.trainings.group import Group, largest_share
 from tailwise.studies.trainings.runs import Series, method_title
-from tailwise.studies.trainings.settings import Changes, Method, typed_settings
+from tailwise.studies.trainings.settings import Changes, Episodes, Method, typed_settings
 
 
 class TunedTask(Section):
     settings: Changes = Field({})  # for the trials alone, such as fewer steps than the study's runs have
+    episodes: Episodes | None = None  # that evaluate a trial; by default the task's own number, not the study's
     also: Several[str] = Field([])  # other tasks of the study that take this one's settings
 
 
@@ -50,14 +51,18 @@ class Tuning(Section):
             )
         if reported := {seed for series in study.series() for seed in series.entry.seeds} & set(self.seeds):
             raise TailwiseError(f"The study reports the seed {min(reported)}, so `tuning` may not use it.")
-        for typed, task in self.tasks.items():
-            name, *_ = map(study.name_of, [typed, *(task.also if task else ())])
+        for typed, given in self.tasks.items():
+            task = given or TunedTask(settings={}, also=[])
+            name, *_ = map(study.name_of, [typed, *task.also])
+            own = {"seeds": self.seeds, "episodes": task.episodes}
             for method in study.methods:
                 runs = study.runs(name, method, tuned=False)
                 for number, trial in enumerate(self.trial_settings(method), 1):
-                    settings = runs.settings | (task.settings if task else {}) | trial
-                    entry = runs.model_copy(update={"seeds": self.seeds, "settings": settings})
-                    yield Series("tuning", name, f"{method}-trial-{number}", entry, study.common(name))
+                    settings = runs.settings | task.settings | trial
+                    # A setting of the study that a trial replaces can change without making that trial stale.
+                    common = {key: value for key, value in study.common(name).items() if key not in settings}
+                    entry = runs.model_copy(update=own | {"settings": settings})
+                    yield Series("tuning", name, f"{method}-trial-{number}", entry, common)
 
 
 def draw(out: Path, group: Group, tuning: Tuning, _: Any) -> None:
