@@ -95,7 +95,6 @@ policies:
 # SRCPO beside five baselines (Kim et al. 2024); docs/study.md describes the keys. Only `snakemake study` trains these.
 study:
   methods: [srcpo, wcsac, cvar-cpo, cppo, sdac, sdpo]
-  tuned: results/tuning/chosen.json   # from `snakemake tuning`
   tasks:
     laikago:
       steps: 3_000_000
@@ -131,7 +130,7 @@ study:
     seed: 5
 
 # The same number of trials for each method of the study, on a seed that it does not report. Only `snakemake tuning`
-# trains these.
+# trains these, and the study takes each method's best.
 tuning:
   trials: 6
   seeds: 1000

@@ -4,7 +4,6 @@
 tuning: null
 study:
   preset: paper
-  tuned: null
   speeds: examples/paper-speeds.csv
   tasks:
     laikago: &published {steps: 5_000_000, seeds: [1, 2, 3, 4, 5], by_method: null}

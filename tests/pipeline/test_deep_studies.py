@@ -174,6 +174,7 @@ def test_earlier_code_finds_a_users_environment(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("target", ["study", "trainings"])
 def test_a_study_is_not_trained_before_its_tuning(clone, target):
-    clone.edit("params.yaml", "  animation:", "  tuned: results/tuning/chosen.json\n  animation:")
+    tuning = "{trials: 1, seeds: 9, tasks: {gamble: {}}, candidates: {srcpo: {width: 8}, cppo: {width: 8}}}"
+    clone.edit("params.yaml", "\nstudy:", f"\ntuning: {tuning}\nstudy:")
     assert run(clone, target, fails=True) == []
     assert "Run `snakemake tuning` first" in clone.output

@@ -19,7 +19,7 @@ from tailwise.pipeline.publish import Publication
 from tailwise.plots.measures import Level, risk_measures
 from tailwise.plots.scenes import side_by_side
 from tailwise.studies import benchmark
-from tailwise.studies.srcpo import figures, reports, tuning
+from tailwise.studies.srcpo import choices, figures, reports, tuning
 from tailwise.studies.srcpo.cost import estimate
 from tailwise.studies.srcpo.outcomes import claim, interval
 from tailwise.studies.srcpo.settings import DeepStudy
@@ -38,9 +38,9 @@ def declare(series, shell=""):
     return [run for each in series for run in each.declare(trainings)]
 
 
-def plan(section):
+def plan(section, tuned=None):
     settings = validate("study", section, DeepStudy, "params")
-    return settings, declare(settings.series())
+    return settings, declare(settings.series(tuned))
 
 
 def steps(run):
@@ -51,12 +51,13 @@ def places(runs):
     return Group([Record(Path("results/study"), run) for run in runs])
 
 
-def finish(run, reward=1.0, risk=1.0, other_cost=False):
+def finish(run, reward=1.0, risk=1.0, other_cost=False, value=None):
     """Leave what the run's jobs would, and record it."""
     cost = {"risk": risk, "risk_interval": [0, 3], "limit": 2, "rate": 0.1, "rate_interval": [0, 1], "rate_limit": 0.5}
     counts = dict.fromkeys(("steps", "steps_run", "policy_steps"), steps(run))
     evaluation = {"reward": reward, "reward_interval": [0, 9], "feasible": risk <= 2, "safe": True, "episodes": 2}
     evaluation |= counts | {"costs": {"cost": cost | {"visited_risk": 1}}, "settings": {"width": 8}}
+    evaluation["value"] = reward if value is None else value
     if other_cost:
         evaluation["costs"]["other"] = evaluation["costs"]["cost"] | {"rate_limit": 0.25}
     evaluation["networks"] = {"actor.network": {"copies": 1, "layers": [1, 8, 1], "parameters": 25}}
@@ -205,34 +206,132 @@ def test_intervals_agree_with_scipy():
     assert interval(ours, [1.0]) == (-np.inf, np.inf)
 
 
+WIDTHS = {"width": ["8", "16", "32"]}
+TRIALS = {
+    "trials": "3",
+    "seeds": "9",
+    "tasks": {"gamble": {"settings": {"steps": "77", "validations": "1"}}},
+    "candidates": {"srcpo": WIDTHS, "wcsac": WIDTHS},
+}
+
+
+def trials(study=SMALL, **changes):
+    settings = validate("tuning", TRIALS | changes, tuning.Tuning, "params")
+    return settings, declare(settings.series(plan(study)[0]))
+
+
+def tuned_runs(study=SMALL, redraw=True, **changes):
+    """The study's runs, and the methods among them that it would refuse to train."""
+    settings, tried = trials(study, **changes)
+    if redraw:
+        choices.draw(Path("new"), places(tried), settings, None)
+        store.write_bytes(Path("results/tuning/chosen.json"), Path("new/results/chosen.json").read_bytes())
+    used = choices.published(Path(), settings, plan(study)[0])
+    runs, refused = plan(study, used)[1], set()
+    for run in runs:
+        try:
+            choices.check([run], used, settings, places(tried))
+        except TailwiseError:
+            refused.add(run.method)
+    return runs, refused
+
+
 def test_every_method_gets_as_many_trials_and_the_study_takes_the_best_that_keeps_its_limits(project):
-    widths, narrow = {"width": ["8", "16", "32"]}, {"atoms": ["4"]}
-    tasks = {"gamble": {"settings": {"steps": "77", "validations": "1"}}}
-    section = {"trials": "3", "seeds": "9", "tasks": tasks, "candidates": {"srcpo": widths, "wcsac": widths}}
-
-    def trials(**changes):
-        settings = validate("tuning", section | changes, tuning.Tuning, "params")
-        return settings, declare(settings.series(plan(SMALL)[0]))
-
-    runs = trials()[1]
-    assert [run.method for run in runs] == ["srcpo"] * 3 + ["wcsac"] * 3
-    assert {steps(run) for run in runs} == {77}
-    for run in runs:  # wider earns more, but only SRCPO's narrower two keep the limit
-        tuning.draw(Path(), places(runs), trials()[0], None)
-        waiting = {each.method for each in plan(SMALL | {"tuned": "results/chosen.json"})[1] if each.series.obstacle}
-        assert waiting == {run.method, "wcsac"}
+    tried = trials()[1]
+    assert [run.method for run in tried] == ["srcpo"] * 3 + ["wcsac"] * 3
+    assert {steps(run) for run in tried} == {77}
+    for run in tried:  # wider earns more, but only SRCPO's narrower two keep the limit
+        assert tuned_runs()[1] == {run.method, "wcsac"}
         width = run.series.entry.settings["width"]
         finish(run, reward=width, risk=width / (10 if run.method == "srcpo" else 2))
-    # Stale trials still stand for the settings that they had, so that an edit does not silently undo the tuning.
-    for settings, planned in (trials(), trials(candidates={"srcpo": narrow, "wcsac": narrow})):
-        tuning.draw(Path(), places(planned), settings, None)
-        tuned = plan(SMALL | {"tuned": "results/chosen.json"})[1]
-        assert [run.training.arguments["changes"]["width"] for run in tuned] == [16, 16, 8, 8]
-        assert not any(run.series.obstacle for run in tuned)
-        assert not any(steps(run) == 77 or "validations" in run.training.arguments["changes"] for run in tuned)
-    for changes, cause in (({"seeds": "2"}, "reports the seed 2"), ({"candidates": {"srcpo": widths}}, "for wcsac")):
-        with pytest.raises(TailwiseError, match=cause):
-            trials(**changes)
+    assert tuned_runs(redraw=False)[1] == {"wcsac"}
+    runs, refused = tuned_runs()
+    assert not refused
+    assert [run.training.arguments["changes"] for run in runs] == [{"steps": 1000, "width": n} for n in (16, 16, 8, 8)]
+
+
+@pytest.mark.parametrize("redraw", [False, True])
+@pytest.mark.parametrize(
+    ("changes", "refused"),
+    [
+        ({}, set()),
+        ({"candidates": {"srcpo": {"atoms": ["2", "4", "8"]}, "wcsac": WIDTHS}}, {"srcpo"}),
+        ({"seeds": "10"}, {"srcpo", "wcsac"}),
+        ({"tasks": {"gamble": {}}}, {"srcpo", "wcsac"}),
+        ({"study": overlay(SMALL, {"tasks": {"gamble": {"limits": "cost mean 1"}}})}, {"srcpo", "wcsac"}),
+        ({"study": overlay(SMALL, {"tasks": {"gamble": {"seeds": "3"}}})}, set()),
+    ],
+)
+def test_the_study_refuses_a_tuning_of_other_parameters(project, redraw, changes, refused):
+    for run in trials()[1]:
+        finish(run)
+    tuned_runs()
+    runs, found = tuned_runs(redraw=redraw, **changes)
+    assert found == refused
+    assert not any("validations" in run.training.arguments["changes"] for run in runs)
+
+
+def test_a_task_that_joins_the_tuning_waits_for_it(project):
+    for run in trials()[1]:
+        finish(run)
+    tuned_runs()
+    study = overlay(SMALL, {"tasks": {"other": SMALL["tasks"]["gamble"] | {"task": "gamble"}}})
+    sisters = {"gamble": TRIALS["tasks"]["gamble"] | {"also": "other"}}
+    assert tuned_runs(study, redraw=False, tasks=sisters)[1] == {"srcpo", "wcsac"}
+    runs, refused = tuned_runs(study, tasks=sisters)
+    assert not refused and all("width" in run.training.arguments["changes"] for run in runs)
+    assert tuned_runs(study, tasks=TRIALS["tasks"] | {"other": {}})[1] == {"srcpo", "wcsac"}
+
+
+@pytest.mark.parametrize(("objective", "best"), [("worst:10%", 32), ("chance:0", 8)])
+def test_trials_and_claims_are_judged_by_the_tasks_objective(project, objective, best):
+    study = overlay(SMALL, {"tasks": {"gamble": {"objective": objective}}})
+    for run in trials(study)[1]:
+        width = run.series.entry.settings["width"]
+        finish(run, reward=float(width == 16), value=width / 100)
+    runs = tuned_runs(study)[0]
+    assert {run.training.arguments["changes"]["width"] for run in runs} == {best}
+    for run, value in zip(runs, (0.9, 0.91, 0.1, 0.11), strict=True):
+        finish(run, value=value)
+    row = claim("gamble", places(runs))
+    assert row["claim"] == ("held" if best == 32 else "did not hold") and row["SRCPO_reward"] == pytest.approx(0.905)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_trials_all_differ_and_try_every_value(seed):
+    random = np.random.default_rng(seed)
+    sizes = random.integers(1, 5, size=random.integers(1, 5))
+    count = int(random.integers(sizes.max(), sizes.prod() + 1))
+    candidates = {f"setting_{seed}_{column}": list(range(size)) for column, size in enumerate(sizes)}
+    section = TRIALS | {"trials": count, "candidates": {"srcpo": candidates}}
+    tried = validate("tuning", section, tuning.Tuning, "params").trial_settings("srcpo")
+    assert len({tuple(each.values()) for each in tried}) == len(tried) == count
+    assert {name: sorted({each[name] for each in tried}) for name in candidates} == candidates
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"seeds": "2"}, "reports the seed 2"),
+        ({"candidates": {"srcpo": WIDTHS}}, "needs candidates for wcsac"),
+        ({"trials": "4"}, "only 3 of the 4 trials"),
+        ({"trials": "2"}, "cannot try all 3 values of srcpo's width"),
+        ({"candidates": {"srcpo": {"width": ["8", "16", "8.0"]}}}, "the same candidate twice"),
+        ({"candidates": {"srcpo": {"steps": ["8", "16", "32"]}}}, "the same steps"),
+        ({"tasks": {"gamble": {"also": "Gamble"}}}, "named twice"),
+        ({"candidates": {"srcpo": WIDTHS | {"radios": "1"}, "wcsac": WIDTHS}}, "Did you mean 'radius'"),
+        (
+            {
+                "study": SMALL | {"settings": {"atoms": "4"}},
+                "candidates": {"srcpo": WIDTHS | {"atoms": "x2"}, "wcsac": WIDTHS},
+            },
+            "not the 4 that the study sets",
+        ),
+    ],
+)
+def test_faults_in_the_tuning_are_named(changes, cause):
+    with pytest.raises(TailwiseError, match=cause):
+        tuning.check_names(*trials(**changes), None)
 
 
 @pytest.mark.parametrize(("own", "episodes"), [({}, None), ({"episodes": "20"}, 20)])

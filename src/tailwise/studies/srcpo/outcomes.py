@@ -37,8 +37,9 @@ def write_outcomes(study: Group, results: Path) -> None:
         _method_row(task, method, group) for task, runs in tasks.items() for method, group in runs.methods().items()
     ]
     caption = (
-        "Each method on fresh episodes: the mean reward over seeds, its 95% interval, and their range. A run keeps "
-        "its limits up to a share of 1. The last column is the largest share for the risk from all visited states."
+        "Each method on fresh episodes. A run's reward is measured by the task's objective; shown are the mean over "
+        "seeds, its 95% interval, and their range. A run keeps its limits up to a share of 1. The last column is the "
+        "largest share for the risk from all visited states."
     )
     write_tables(results / "methods", rows, f"{caption} {warning}")
     if any(place.run.method == PROPOSED for place in study.part("methods").places):
@@ -54,7 +55,7 @@ def claim(task: str, runs: Group) -> Row:
     methods = runs.methods()
     own = methods.pop(PROPOSED)
     rivals = {method_title(name): group for name, group in methods.items() if 0 < group.feasible == len(group.records)}
-    leads = {name: interval(own.rewards, group.rewards) for name, group in rivals.items()}
+    leads = {name: interval(own.gains, group.gains) for name, group in rivals.items()}
     if broken := len(own.records) - own.feasible:
         verdict, reason = "did not hold", f"SRCPO broke a limit in {broken} of {len(own.records)} runs"
     elif runs.statuses["missing"] or not methods:
@@ -69,8 +70,9 @@ def claim(task: str, runs: Group) -> Row:
         "task": task,
         "claim": verdict + "".join(f" ({status} runs)" for status in ("stale", "unverified") if runs.statuses[status]),
         "why": reason,
-        "SRCPO_reward": fmean(own.rewards) if own.records else None,
-        "others_within_limits": listed(f"{name} {fmean(group.rewards):.2f}" for name, group in rivals.items()),
+        "objective": runs.objective.words,
+        "SRCPO_reward": fmean(own.values) if own.records else None,
+        "others_within_limits": listed(f"{name} {fmean(group.values):.2f}" for name, group in rivals.items()),
         "SRCPO's_lead": listed(f"{name} {_shown(lead)}" for name, lead in leads.items()),
         "steps": runs.steps(),
         "runs": f"{len(runs.records)} of {len(runs.places)}",
@@ -101,13 +103,14 @@ def _status(place: Record) -> Row:
 
 
 def _method_row(task: str, method: str, group: Group) -> Row:
-    rewards = group.rewards
+    rewards = group.values
     visited = [cost["visited_risk"] / cost["limit"] for run in group.evaluations for cost in run["costs"].values()]
     return {
         "task": task,
         "method": method_title(method),
         "steps": group.steps(),
         "seeds": group.seeds(),
+        "objective": group.objective.words,
         "reward": fmean(rewards) if rewards else None,
         "interval": _shown(interval(rewards)),
         "least": min(rewards, default=None),
@@ -125,7 +128,7 @@ def _run_row(record: Record, variant: str | None) -> Row:
         "method": run.method,
         **({variant: run.series.variant} if variant else {}),
     }
-    row |= {"seed": run.seed, "steps": found["steps"], "reward": found["reward"]}
+    row |= {"seed": run.seed, "steps": found["steps"], "reward": found["reward"], "value": found.get("value")}
     row |= {"feasible": str(found["feasible"]).lower(), "passed_validation": str(found["safe"]).lower()}
     row["verdict"] = found.get("verdict")
     row |= dict(zip(("reward_low", "reward_high"), found["reward_interval"], strict=True))

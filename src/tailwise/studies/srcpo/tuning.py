@@ -1,21 +1,26 @@
-"""The study `tuning`: as many trials for every method, on seeds that no report uses. `study` then takes the best."""
+"""The section `tuning` of params.yaml: as many different trials for every method, on seeds that no report uses."""
 
+import itertools
+import math
 import random
-from collections.abc import Iterator
-from pathlib import Path
-from statistics import fmean
-from typing import Annotated, Any
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from tailwise.errors import TailwiseError
-from tailwise.pipeline.section import Count, Section, Several, Sweep, Whole
-from tailwise.pipeline.store import write_json
-from tailwise.pipeline.tables import write_tables
-from tailwise.studies.srcpo.settings import DeepStudy
-from tailwise.studies.trainings.group import Group, largest_share
-from tailwise.studies.trainings.runs import Series, method_title
+from tailwise.pipeline.section import Count, Section, Several, Sweep, Whole, fold
+from tailwise.studies.srcpo.settings import DeepStudy, setting_names, without_steps
+from tailwise.studies.trainings.runs import Run, Series
 from tailwise.studies.trainings.settings import Changes, Episodes, Method, typed_settings
+from tailwise.tabular.names import suggest
+
+Candidates = Annotated[
+    dict[str, Annotated[Several[Any], Field(min_length=1)]],
+    AfterValidator(typed_settings),
+    AfterValidator(without_steps),
+]
 
 
 class TunedTask(Section):
@@ -30,17 +35,31 @@ class Tuning(Section):
     trials: Annotated[Count, Field(le=1000)]
     seeds: Sweep[Whole]
     tasks: dict[str, TunedTask | None]
-    candidates: dict[
-        Method, Annotated[dict[str, Annotated[list[Any], Field(min_length=1)]], AfterValidator(typed_settings)]
-    ]
+    candidates: dict[Method, Candidates]
+
+    @model_validator(mode="after")
+    def _check_trials(self) -> Self:
+        names = Counter(fold(name) for typed, task in self.tuned.items() for name in (typed, *task.also))
+        if twice := [name for name, count in names.items() if count > 1]:
+            raise ValueError(f"{twice[0]} is named twice, but a task can take the settings of only one tuning.")
+        for method, candidates in self.candidates.items():
+            for name, values in candidates.items():
+                if len(values) > self.trials:
+                    raise ValueError(f"{self.trials} trials cannot try all {len(values)} values of {method}'s {name}.")
+                if any(value in values[:place] for place, value in enumerate(values)):
+                    raise ValueError(f"{method}'s {name} has the same candidate twice.")
+            if (count := math.prod(map(len, candidates.values()))) < self.trials:
+                raise ValueError(f"{method}'s candidates allow only {count} of the {self.trials} trials to differ.")
+        return self
+
+    @property
+    def tuned(self) -> dict[str, TunedTask]:
+        return {typed: task or TunedTask(settings={}, also=[]) for typed, task in self.tasks.items()}
 
     def trial_settings(self, method: str) -> list[dict[str, Any]]:
-        """A Latin hypercube: each setting goes through its values evenly, in an order of its own."""
-        columns = {}
-        for name, values in self.candidates[method].items():
-            order = random.Random(name).sample(range(self.trials), self.trials)
-            columns[name] = [values[place * len(values) // self.trials] for place in order]
-        return [{name: column[trial] for name, column in columns.items()} for trial in range(self.trials)]
+        candidates = self.candidates[method]
+        rows = _design({name: len(values) for name, values in candidates.items()}, self.trials)
+        return [{name: candidates[name][place] for name, place in zip(candidates, row, strict=True)} for row in rows]
 
     def series(self, study: DeepStudy | None) -> Iterator[Series]:
         if study is None:
@@ -51,12 +70,13 @@ class Tuning(Section):
             )
         if reported := {seed for series in study.series() for seed in series.entry.seeds} & set(self.seeds):
             raise TailwiseError(f"The study reports the seed {min(reported)}, so `tuning` may not use it.")
-        for typed, given in self.tasks.items():
-            task = given or TunedTask(settings={}, also=[])
-            name, *_ = map(study.name_of, [typed, *task.also])
+        for typed, task in self.tuned.items():
+            name, *_ = names = [study.name_of(each) for each in (typed, *task.also)]
             own = {"seeds": self.seeds, "episodes": task.episodes}
             for method in study.methods:
-                runs = study.runs(name, method, tuned=False)
+                for each in names:
+                    self._check_multiples(method, each, study.common(each) | study.runs(each, method).settings)
+                runs = study.runs(name, method)
                 for number, trial in enumerate(self.trial_settings(method), 1):
                     settings = runs.settings | task.settings | trial
                     # A setting of the study that a trial replaces can change without making that trial stale.
@@ -64,35 +84,33 @@ class Tuning(Section):
                     entry = runs.model_copy(update=own | {"settings": settings})
                     yield Series("tuning", name, f"{method}-trial-{number}", entry, common)
 
+    def _check_multiples(self, method: str, task: str, given: dict[str, Any]) -> None:
+        for name, values in self.candidates[method].items():
+            if name in given and (multiples := [value for value in values if str(value).startswith(("x", "X", "×"))]):
+                raise TailwiseError(
+                    f"The candidate {multiples[0]} for {method}'s {name} would multiply the preset's value, not the "
+                    f"{given[name]} that the study sets on {task}. Give the candidates as plain values."
+                )
 
-def draw(out: Path, group: Group, tuning: Tuning, _: Any) -> None:
-    """The best trial keeps its limits and earns the most; if none keeps them, it is the one that comes nearest."""
-    rows: list[dict[str, object]] = []
-    chosen: dict[str, dict[str, Any]] = {}
-    for (typed, task), (name, runs) in zip(tuning.tasks.items(), group.tasks().items(), strict=True):
-        best: dict[str, Any] = {}
-        chosen |= dict.fromkeys((typed, *(task.also if task else ())), best)
-        for method, trials in runs.methods().items():
-            merits = []
-            for trial in trials.by(lambda run: run.series.variant).values():
-                if trial.records:
-                    # A stale trial may have had other candidates than today's.
-                    first = trial.records[0]
-                    fixed = first.run.series.entry.settings.keys() - tuning.candidates[method].keys()
-                    settings = {
-                        key: value for key, value in first.origin["parameters"]["changes"].items() if key not in fixed
-                    }
-                    share, reward = max(map(largest_share, trial.evaluations)), fmean(trial.rewards)
-                    merits.append(((-max(share, 1), reward), settings))
-                    tried = ", ".join(f"{key}={value}" for key, value in settings.items())
-                    rows.append(
-                        {"task": name, "method": method_title(method), "settings": tried, "seeds": trial.seeds()}
-                    )
-                    rows[-1] |= {"reward": reward, "largest_share_of_a_limit": share}
-            if not trials.statuses["missing"]:  # or one method would have had more trials than another
-                best[method] = max(merits, key=lambda merit: merit[0])[1]
-    if rows:
-        write_tables(
-            out / "results" / "trials", rows, f"Each trial of the tuning, on fresh episodes. {group.warning()}"
-        )
-    write_json(out / "results" / "chosen.json", chosen)
+
+def check_names(_: Tuning, runs: Sequence[Run], __: Any) -> None:
+    """Before the first trial, and not hours later. This imports torch."""
+    for run in runs:
+        known = setting_names(run.method)
+        if unknown := sorted(run.series.entry.settings.keys() - set(known)):
+            raise TailwiseError(f"{run.name}: {run.method} has no setting {unknown[0]!r}. {suggest(unknown[0], known)}")
+
+
+def _design(sizes: dict[str, int], trials: int) -> list[tuple[int, ...]]:
+    """A Latin hypercube: each setting goes through its values evenly, in an order of its own.
+
+    A combination that comes again gives way to a new one, of the values that have been used least.
+    """
+    orders = {name: random.Random(name).sample(range(trials), trials) for name in sizes}
+    drawn = (tuple(orders[name][trial] * size // trials for name, size in sizes.items()) for trial in range(trials))
+    rows = dict.fromkeys(drawn)
+    while len(rows) < trials:
+        uses = Counter(value for row in rows for value in enumerate(row))
+        rarest = [sorted(range(size), key=lambda at: uses[column, at]) for column, size in enumerate(sizes.values())]
+        rows[next(row for row in itertools.product(*rarest) if row not in rows)] = None
+    return list(rows)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from tailwise.risk import Objective
 from tailwise.studies.trainings.records import Record
 from tailwise.studies.trainings.runs import Run
 
@@ -33,6 +34,21 @@ class Group:
     @property
     def rewards(self) -> list[float]:
         return [run["reward"] for run in self.evaluations]
+
+    @property
+    def objective(self) -> Objective:
+        """Of runs on one task."""
+        return Objective(self.places[0].run.series.entry.objective or "mean")
+
+    @property
+    def values(self) -> list[float]:
+        """The objective's measure of each run's reward. Runs of tailwise 0.1.0 knew only the mean."""
+        return [run.get("value", run["reward"]) for run in self.evaluations]
+
+    @property
+    def gains(self) -> list[float]:
+        """The values, signed so that more is better."""
+        return [self.objective.direction * value for value in self.values]
 
     @property
     def feasible(self) -> int:

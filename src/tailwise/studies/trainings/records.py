@@ -112,7 +112,9 @@ class Record:
             if name in made and (name != POLICY or self.run.seed in self.run.series.with_policy):
                 shutil.copyfile(made[name], self.folder / name)
         store.write_bytes(self._timing, (training.folder / _TIMING).read_bytes())
-        code = _keep_code(evaluation.folder / _CODE, self._sources["code"], self.results / "code")
+        # A user's code may import any part of tailwise, under a name that it computes.
+        needed = None if training.call["own_code"] else self._sources["code"]
+        code = _keep_code(evaluation.folder / _CODE, needed, self.results / "code")
         origin = {"format": _FORMAT, **self._sources, "code_copy": code}
         # Only what the jobs did load counts: no change elsewhere can reach them.
         loaded = {name for job in self._jobs for name in store.read_record(job.folder)["loaded"]}
@@ -192,13 +194,13 @@ def digests(files: Mapping[str, Path]) -> dict[str, str]:
     return {name: store.file_digest(file) for name, file in files.items()}
 
 
-def _keep_code(whole: Path, modules: Container[str], folder: Path) -> str:
-    """Copy the part of the archive that can run `modules`, which is less than a third. Returns the copy's name."""
+def _keep_code(whole: Path, modules: Container[str] | None, folder: Path) -> str:
+    """Copy the archive, or the third of it that can run `modules`. Returns the copy's name."""
     copy = io.BytesIO()
     with zipfile.ZipFile(whole) as source, zipfile.ZipFile(copy, "w") as kept:
         for member in source.infolist():
             module = member.filename.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
-            if module in modules or member.filename.startswith(_SHARED_CODE):
+            if modules is None or module in modules or member.filename.startswith(_SHARED_CODE):
                 kept.writestr(member, source.read(member))
     name = hashlib.sha256(copy.getvalue()).hexdigest()[: store.KEY_LENGTH]
     store.write_bytes(folder / f"{name}.zip", copy.getvalue())

@@ -26,7 +26,6 @@ class Series:
     """Runs that differ only in their seeds. `variant` tells them from others of this `part` of a study and task.
 
     Of the `common` settings, a method takes those that it has. The seeds `with_policy` keep it in their records.
-    `obstacle` says why they cannot be trained yet, if they cannot.
     """
 
     part: str
@@ -35,7 +34,6 @@ class Series:
     entry: Runs
     common: Mapping[str, Any] = field(default_factory=dict)
     with_policy: Container[int] = ()
-    obstacle: str = ""
 
     def declare(self, study: Study) -> Iterator["Run"]:
         """Add the jobs of each seed to `study`."""

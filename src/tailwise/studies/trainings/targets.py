@@ -22,6 +22,7 @@ RECORDED = (store.STATE / "recorded").as_posix()
 _TO_TRAIN = ("missing", "stale")
 
 Announce = Callable[[Any, Sequence[Run], Group], None]
+Check = Callable[[Sequence[Run]], None]
 
 
 class Trainings:
@@ -34,17 +35,23 @@ class Trainings:
         )
         self._study_of: dict[Run, Study] = {}
         self._draw: dict[Study, str] = {}
+        self._check: dict[Study, Check] = {}
 
-    def study(self, name: str, settings: Any, series: Iterable[Series], draw: str) -> Study:
+    def study(self, name: str, settings: Any, series: Iterable[Series], draw: str, check: Check | None = None) -> Study:
         """Declare a study. `draw` is "module:function", which makes its reports: `draw(out, group, settings, now)`.
 
         It writes under `results/` and `figures/` in the folder `out`. `now` holds the reports that are published.
+        `check` is given the chosen runs before any is trained, and may refuse them.
         """
         study = self._pipeline.study(name, settings, default=False)
-        study.warning = lambda: self._group(study).warning()
+        study.warning = lambda: self.group(study).warning()
         self._study_of |= {run: study for each in series for run in each.declare(self._jobs)}
         self._draw[study] = draw
+        self._check |= {study: check} if check else {}
         return study
+
+    def group(self, study: Study) -> Group:
+        return Group(list(map(self._place, self._runs(study))))
 
     def unrecorded(self, study: Study, announce: Announce = lambda *_: None) -> Input:
         """A stamp for each chosen run that is missing or stale. `announce` hears once of those to be trained."""
@@ -57,7 +64,7 @@ class Trainings:
                     raise TailwiseError(f"params.yaml has no run in a section `{study.name}`.")
                 wanted = self._to_train(runs)
                 if untrained := {run.training.folder: run for run in wanted if not run.training.was_finished}:
-                    announce(study.settings, list(untrained.values()), self._group(study))
+                    announce(study.settings, list(untrained.values()), self.group(study))
                 stamps.append([f"{RECORDED}/{run.name}.stamp" for run in wanted])
                 for stamp in stamps[0]:
                     Path(stamp).unlink(missing_ok=True)
@@ -94,7 +101,7 @@ class Trainings:
                 lacks_policy = run.seed in run.series.with_policy and not (place.folder / POLICY).exists()
                 if (lacks_policy or place.status != "current") and run.evaluation.was_finished:
                     self._own_place(run).write()
-            if studies or self._group(study).records:
+            if studies or self.group(study).records:
                 self._publish(study)
 
     @as_failure()
@@ -163,7 +170,7 @@ class Trainings:
 
     def _publish(self, study: Study) -> None:
         """Nothing is touched until all has been drawn."""
-        group, publication = self._group(study), Publication(study, self._pipeline.root)
+        group, publication = self.group(study), Publication(study, self._pipeline.root)
         results = publication.folders[0]
         with tempfile.TemporaryDirectory() as scratch:
             store.write_bytes(Path(scratch, "results", "params.json"), publication.settings)
@@ -181,19 +188,16 @@ class Trainings:
         print("\n".join([*lines, *_account(group, study.name)]), file=sys.stderr)
 
     def _to_train(self, runs: Sequence[Run]) -> list[Run]:
-        wanted = [run for run in selected(runs) if self._place(run).status in _TO_TRAIN]
-        if obstacle := next((run.series.obstacle for run in wanted if run.series.obstacle), None):
-            raise TailwiseError(obstacle)
-        return wanted
+        chosen = selected(runs)
+        for study, check in self._check.items():
+            check([run for run in chosen if self._study_of[run] is study])
+        return [run for run in chosen if self._place(run).status in _TO_TRAIN]
 
     def _runs(self, study: Study) -> list[Run]:
         return [run for run, its in self._study_of.items() if its is study]
 
     def _named(self, name: str) -> Run:
         return next(run for run in self._study_of if run.name == name)
-
-    def _group(self, study: Study) -> Group:
-        return Group(list(map(self._place, self._runs(study))))
 
     def _own_place(self, run: Run) -> Record:
         return Record(self._pipeline.root / "results" / self._study_of[run].name, run)
