@@ -6,7 +6,7 @@ is named by a hash of its parameters, input files, code and earlier jobs. Its re
 
 from pathlib import Path
 
-from tailwise.pipeline.workflow import LOG, Pipeline, call
+from tailwise.pipeline.workflow import LOG, Pipeline, call, lift_rate_limit
 
 pipeline = Pipeline(workflow.config_settings.configfiles, workflow.config_settings.config, on_node=workflow.remote_exec)
 config = pipeline.with_page(config)
@@ -70,6 +70,7 @@ rule single_report:
 
 onstart:
     pipeline.claim_studies()
+    lift_rate_limit(workflow)
 
 
 onerror:

@@ -265,3 +265,13 @@ def test_an_input_among_the_outputs_is_refused_and_stays(project, folder):
     project.run(fails=True)
     assert f"{folder}/problems/ belongs to the pipeline" in project.output
     assert table.exists()
+
+
+def test_a_local_run_leaves_no_timers_to_wake_the_scheduler(new_project):
+    project = new_project("{}")
+    rule = 'rule idle:\n    output: touch("idle.txt")\n\n'
+    hook = "onsuccess:\n    import threading\n    print(*map(type, threading.enumerate()))\n\n"
+    project.edit("Snakefile", "onerror:", f"{rule}{hook}onerror:")
+    threads = project.sh("snakemake", "idle")
+    assert "MainThread" in threads and "Timer" not in threads
+    assert "Timer" in project.sh("snakemake", "idle", "--forceall", "--max-jobs-per-timespan", "5/1s")

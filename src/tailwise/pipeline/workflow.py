@@ -29,6 +29,7 @@ SCRATCH = Path("scratch")
 LOGS = Path("logs")
 
 LOG = f"{LOGS}/{{study}}/{{job}}.log"
+_DEFAULT_STARTS_PER_SECOND = 100
 _PYTHON = shlex.quote(sys.executable).replace("{", "{{").replace("}", "}}")
 
 Input = Callable[[Any], list[Any]]  # a rule's input, as a function of its wildcards
@@ -41,6 +42,16 @@ def call(function: str) -> str:
     """
     variables = "PYTHONHASHSEED=0 OPENBLAS_NUM_THREADS=1 NUMBA_NUM_THREADS={threads}"
     return f"{variables} {_PYTHON} -P -m tailwise.pipeline {function} {{params.order:q}} {{log:q}}"
+
+
+def lift_rate_limit(workflow: Any) -> None:
+    """Take Snakemake's default limit on job starts, which spares a cluster, off a local run. No option can.
+
+    Under that limit, each finished job leaves a timer that goes over all waiting jobs once a second, for good.
+    """
+    limit = workflow.scheduling_settings.max_jobs_per_timespan
+    if workflow.local_exec and limit and limit.max_jobs >= _DEFAULT_STARTS_PER_SECOND * limit.timespan:
+        workflow.scheduler.job_rate_limiter = None
 
 
 def __getattr__(name: str) -> NoReturn:
