@@ -133,6 +133,8 @@ def test_the_study_makes_its_table_without_training(mock, tmp_path):
     assert float(row["our_return"]) == pytest.approx(evaluate(policy, task, 2).reward, abs=1e-3)
     assert (float(row["real_cost"]), float(row["real_cost_SE"])) == (10, 0)
     assert float(row["real_risk"]) == pytest.approx(np.sum(0.99 ** np.arange(99, 1000, 100)), abs=1e-3)
+    to_come = sorted(np.sum(0.99 ** np.arange((99 - time) % 100, 1000 - time, 100)) for time in range(1000))
+    assert float(row["real_all_states_risk"]) == pytest.approx(np.mean(to_come[-250:]), abs=1e-3)
 
 
 @needs_real

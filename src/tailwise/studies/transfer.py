@@ -17,7 +17,8 @@ from tailwise.tasks.control import load_task
 _CAPTION = (
     "Each policy's mean return and episode cost, with standard errors (SE), on our tasks and on Safety-Gymnasium "
     "1.0.0, over {episodes} episodes on each. They agree if ours is within 10% of the real one, or within two standard "
-    "errors of their difference. The risk is the CVaR at 0.75 of the discounted cost."
+    "errors of their difference. The risks are the CVaR at 0.75 of the discounted cost, from the start and from all "
+    "states."
 )
 
 
@@ -45,7 +46,7 @@ def play(out: Path, task: str, real: bool, shipped: tuple[str, str | None] | Non
     )
     (cost,) = report.costs.values()
     played = {"return": report.samples.rewards.tolist(), "cost": report.samples.cost_sums[:, 0].tolist()}
-    store.write_json(out / "episodes.json", played | {"risk": cost.risk})
+    store.write_json(out / "episodes.json", played | {"risk": cost.risk, "all_states_risk": cost.visited_risk})
 
 
 def compare(measure: str, ours: Sequence[float], real: Sequence[float]) -> dict[str, object]:
@@ -67,7 +68,8 @@ def tables(out: Path, played: list[tuple[str, str, Path, Path]], episodes: int) 
     for task, policy, *folders in played:
         ours, real = (store.read_json(folder / "episodes.json") for folder in folders)
         figures = compare("return", ours["return"], real["return"]) | compare("cost", ours["cost"], real["cost"])
-        figures |= {"our_risk": ours["risk"], "real_risk": real["risk"]}
+        for risk in ("risk", "all_states_risk"):
+            figures |= {f"our_{risk}": ours[risk], f"real_{risk}": real[risk]}
         rows.append({"task": task, "policy": policy} | figures)
         metrics.setdefault(task, {})[policy] = figures
     write_tables(out / "results" / "comparison", rows, _CAPTION.format(episodes=episodes))
