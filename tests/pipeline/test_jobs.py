@@ -1,5 +1,6 @@
 """What goes into a job's key, and what its process notes and refuses."""
 
+import importlib.metadata
 import json
 import os
 import shutil
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tailwise.pipeline import fingerprint, store
+from tailwise.pipeline import fingerprint, opened, store
 from tailwise.pipeline.jobs import Command, Study
 from tailwise.studies.source import Source
 
@@ -106,6 +107,16 @@ def test_a_file_or_module_under_a_computed_name_is_noted_and_never_refused(name)
     assert job(**given).was_finished
     edit(name)
     assert not job(**given).was_finished
+
+
+@pytest.mark.parametrize(("version", "counts"), [("99", True), (fingerprint.ABSENT, False)])
+def test_a_compiled_library_that_the_code_does_not_name_counts_by_its_version(version, counts, monkeypatch):
+    # Jinja is plain Python, and imports the compiled MarkupSafe.
+    assert run((planned := job(load="jinja2")).order).startswith("Made")
+    assert opened.read(planned.folder) == {"library:markupsafe": importlib.metadata.version("markupsafe")}
+    assert job(load="jinja2").was_finished
+    monkeypatch.setattr(opened, "library_version", lambda name: version)
+    assert job(load="jinja2").was_finished != counts
 
 
 def test_a_file_that_was_looked_for_counts_once_it_exists_but_not_one_that_the_job_writes():

@@ -40,7 +40,7 @@ def _finish(function: str, folder: Path, order: Mapping[str, Any]) -> str:
     folder.mkdir(parents=True, exist_ok=True)
     for leftover in (folder / store.RECORD, *folder.rglob(".*.partial")):
         leftover.unlink(missing_ok=True)
-    observer = opened.Observer(folder, order["keyed"], call["inputs"], users_code=bool(call["own_code"]))
+    observer = opened.Observer(folder, order["keyed"], call)
     validate_call(pkgutil.resolve_name(function))(folder, **call["arguments"])
     observer.close()
     # Compiled code may have read an input file unobserved.
