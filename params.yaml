@@ -97,16 +97,20 @@ study:
   methods: [srcpo, wcsac, cvar-cpo, cppo, sdac, sdpo]
   tasks:
     laikago:
-      steps: 3_000_000
-      seeds: [5]
-      figure: figure2
+      <<: &legged
+        steps: 3_000_000
+        figure: figure2
+        # Falls are rare, and the study judges by the evaluation. So that gets more episodes, and the verdict fewer.
+        episodes: 500
+        settings: {confirmation: 2, verdict_share: 0.06}
+      seeds: [31]
       by_method:
-        srcpo: {seeds: [5, 6, 7]}
-        wcsac: {seeds: [5, 6, 7]}
+        srcpo: {seeds: [31, 32, 33]}
+        wcsac: {seeds: [31, 32, 33]}
+        cppo: {seeds: [5]}
     cassie:
-      steps: 3_000_000
+      <<: *legged
       seeds: [1]
-      figure: figure2
     point-goal: &navigation
       steps: 2_500_000
       seeds: [11, 12, 13, 14, 15]
@@ -127,7 +131,7 @@ study:
   animation:
     task: laikago
     methods: [srcpo, wcsac]
-    seed: 5
+    seed: 31
 
 # The same number of trials for each method of the study, on a seed that it does not report. Only `snakemake tuning`
 # trains these, and the study takes each method's best.

@@ -6,7 +6,7 @@ study:
   preset: paper
   speeds: examples/paper-speeds.csv
   tasks:
-    laikago: &published {steps: 5_000_000, seeds: [1, 2, 3, 4, 5], by_method: null}
+    laikago: &published {steps: 5_000_000, seeds: [1, 2, 3, 4, 5], settings: null, by_method: null}
     cassie: *published
     point-goal: *published
     car-goal: *published
@@ -14,3 +14,4 @@ study:
     car-button: *longer
   measures: {seeds: [1, 2, 3, 4, 5]}
   ablation: {seeds: [1, 2, 3, 4, 5]}
+  animation: {seed: 1}
