@@ -3,16 +3,19 @@
 import csv
 
 import matplotlib
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from matplotlib.colors import to_rgb
+from PIL import Image
 
 import tailwise as tw
 from tailwise.errors import TailwiseError
 from tailwise.pipeline.store import slug
 from tailwise.pipeline.tables import write_tables
 from tailwise.plots.returns import return_distribution
-from tailwise.plots.style import save
+from tailwise.plots.style import COLOURS, panels, save
 
 
 def evaluation():
@@ -46,6 +49,20 @@ def test_figures_repeat_whatever_the_date_and_the_users_style(tmp_path, monkeypa
         with matplotlib.rc_context({"lines.linewidth": width}):
             save(return_distribution({1.0: evaluation()}, r"$\unknown{$ costs"), path)
     assert paths[0].read_bytes() == paths[1].read_bytes()
+
+
+def test_a_png_keeps_the_colour_of_each_pale_band(tmp_path):
+    figure, (lines, bands) = panels(2)
+    for colour, walk in zip(COLOURS, np.random.default_rng(0).normal(size=(6, 300)), strict=True):
+        lines.plot(walk, color=colour)  # their smoothed edges use thousands of colours
+        bands.axvspan(COLOURS.index(colour), COLOURS.index(colour) + 1, color=colour, alpha=0.15)
+    save(figure, tmp_path / "a.png")
+    with Image.open(tmp_path / "a.png") as image:
+        assert image.mode == "P"
+        for place, colour in enumerate(COLOURS):
+            x, y = figure.transFigure.inverted().transform(bands.transData.transform((place + 0.5, 0.5)))
+            drawn = image.convert("RGB").getpixel((int(x * image.width), int((1 - y) * image.height)))
+            assert drawn == pytest.approx(255 * (0.85 + 0.15 * np.array(to_rgb(colour))), abs=1.5)
 
 
 def test_saving_refuses_an_unknown_format_and_keeps_an_existing_file(tmp_path):

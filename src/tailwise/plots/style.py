@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import matplotlib.style
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
@@ -41,6 +42,7 @@ _SETTINGS: dict[Any, Any] = {
     "svg.hashsalt": "tailwise",
 }
 _NO_DATES: dict[str, dict[str, None]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
+_EXACT_COLOURS = 64  # of a palette's 256
 
 
 def styled(draw: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -91,9 +93,22 @@ def save(figure: Figure, path: PathLike, overwrite: bool = True) -> None:
         if kind == "png":
             # A palette makes the file a third of the size, and drops matplotlib's version from it.
             with Image.open(drawn) as image:
-                image.convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE).save(scratch, "png", optimize=True)
+                _with_palette(image.convert("RGB")).save(scratch, "png", optimize=True)
         else:
             scratch.write_bytes(drawn.getvalue())
+
+
+def _with_palette(image: Image.Image) -> Image.Image:
+    """The commonest colours stay exact: the pale bands of two lines differ by less than a palette's usual error."""
+    packed = np.asarray(image.convert("RGBX")).view("<u4")[..., 0]
+    colours, counts = np.unique(packed, return_counts=True)
+    exact = np.sort(colours[np.argsort(-counts, kind="stable")[:_EXACT_COLOURS]])
+    place = np.searchsorted(exact[:-1], packed)
+    rounded = image.quantize(256 - len(exact), Image.Quantize.MAXCOVERAGE)
+    indices = np.where(exact[place] == packed, place, np.asarray(rounded) + len(exact))
+    result = Image.fromarray(indices.astype(np.uint8))
+    result.putpalette(exact.view(np.uint8).reshape(-1, 4)[:, :3].tobytes() + bytes(rounded.getpalette() or ()))
+    return result
 
 
 def save_both(figure: Figure, stem: Path) -> None:
