@@ -320,6 +320,8 @@ def test_trials_all_differ_and_try_every_value(seed):
         ({"candidates": {"srcpo": {"steps": ["8", "16", "32"]}}}, "the same steps"),
         ({"tasks": {"gamble": {"also": "Gamble"}}}, "named twice"),
         ({"candidates": {"srcpo": WIDTHS | {"radios": "1"}, "wcsac": WIDTHS}}, "Did you mean 'radius'"),
+        ({"candidates": {"srcpo": WIDTHS, "wcsac": {"width": ["8", "16", "-4"]}}}, "wcsac-trial-.*width: .*greater"),
+        ({"candidates": {"srcpo": WIDTHS | {"radius": ["x1", "x2,5"]}, "wcsac": WIDTHS}}, "srcpo-trial-.*radius"),
         (
             {
                 "study": SMALL | {"settings": {"atoms": "4"}},
@@ -331,7 +333,7 @@ def test_trials_all_differ_and_try_every_value(seed):
 )
 def test_faults_in_the_tuning_are_named(changes, cause):
     with pytest.raises(TailwiseError, match=cause):
-        tuning.check_names(*trials(**changes), None)
+        tuning.check_trials(*trials(**changes), None)
 
 
 @pytest.mark.parametrize(("own", "episodes"), [({}, None), ({"episodes": "20"}, 20)])

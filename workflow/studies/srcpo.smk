@@ -23,7 +23,7 @@ STUDY = trainings.study(
 rule tuning:
     """Give every method the same number of trials, and write the best settings to results/tuning/chosen.json."""
     input:
-        trainings.unrecorded(TUNING, tuning.check_names),
+        trainings.unrecorded(TUNING, tuning.check_trials),
     localrule: True
     run:
         trainings.redraw(TUNING)

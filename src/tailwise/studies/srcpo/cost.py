@@ -10,6 +10,7 @@ from tabulate import tabulate
 
 from tailwise.errors import TailwiseError
 from tailwise.studies.srcpo.settings import DeepStudy
+from tailwise.studies.trainings.checks import check_values
 from tailwise.studies.trainings.group import Group
 from tailwise.studies.trainings.runs import Run
 
@@ -19,6 +20,7 @@ Pair = tuple[str, str]  # a task and a method
 def announce(settings: DeepStudy, runs: Sequence[Run], study: Group) -> None:
     """Before `runs` are trained, and in a dry run too."""
     settings.check_names()
+    check_values(runs)
     print(estimate(runs, settings.speeds, study), file=sys.stderr)
 
 

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, Field, model_validator
 from tailwise.errors import TailwiseError
 from tailwise.pipeline.section import Count, Section, Several, Sweep, Whole, fold
 from tailwise.studies.srcpo.settings import DeepStudy, setting_names, without_steps
+from tailwise.studies.trainings.checks import check_values
 from tailwise.studies.trainings.runs import Run, Series
 from tailwise.studies.trainings.settings import Changes, Episodes, Method, typed_settings
 from tailwise.tabular.names import suggest
@@ -93,12 +94,13 @@ class Tuning(Section):
                 )
 
 
-def check_names(_: Tuning, runs: Sequence[Run], __: Any) -> None:
+def check_trials(_: Tuning, runs: Sequence[Run], __: Any) -> None:
     """Before the first trial, and not hours later. This imports torch."""
     for run in runs:
         known = setting_names(run.method)
         if unknown := sorted(run.series.entry.settings.keys() - set(known)):
             raise TailwiseError(f"{run.name}: {run.method} has no setting {unknown[0]!r}. {suggest(unknown[0], known)}")
+    check_values(runs)
 
 
 def _design(sizes: dict[str, int], trials: int) -> list[tuple[int, ...]]:
