@@ -86,8 +86,14 @@ policies:
   car-goal:
     seeds: [1]
   point-button:
-    seeds: [21]
-    settings: *larger
+    seeds: [22]
+    settings:                 # a wider margin, so that the limits hold on the real Safety-Gymnasium too
+      <<: *larger
+      steps: 56e6
+      risk_aim: 0.75
+      loosening: 1
+      validating_from: 0.7
+      validations: 4
   car-button:
     seeds: [21]
     settings: *larger
