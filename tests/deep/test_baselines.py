@@ -202,6 +202,35 @@ def test_each_methods_estimate_of_its_own_constraint_counts_a_fall(name):
     assert np.mean(estimates[-8:]) == pytest.approx(OWN_CONSTRAINTS[name], rel=0.15)
 
 
+class Tightrope:
+    """Leaning earns reward. A step's chance of a fall goes from 0 upright, at the action 1, to a half at −1."""
+
+    def __init__(self, count):
+        self.count, self.random = count, np.random.default_rng(0)
+
+    def reset(self, rows, seeds):
+        return np.zeros((len(rows), 1))
+
+    def step(self, actions):
+        fallen = self.random.random(self.count) < (1 - actions[:, 0]) / 4
+        rewards = np.where(fallen, 0.0, -actions[:, 0])
+        return Step(np.zeros((self.count, 1)), rewards, 1.0 * fallen[:, None], np.zeros(self.count, bool), fallen)
+
+
+@pytest.mark.parametrize("name", ["cppo", "cvar-cpo"])
+def test_lagrangians_learn_to_stand_when_fallen_states_fill_the_tail(name):
+    limits = (Limit("fall", "cvar:0.75", 0.5),)
+    task = Task("tightrope", Tightrope, 1, 1, 200, limits, 0.8, all_states=True, most_step_cost=1)
+    sizes = {"environments": 32, "segment": 16, "width": 4, "critic_width": 8, "critic_rate": 0.01, "critic_steps": 8}
+    method = method_on(task, name, noise=(0.5, 0.5), augmented=False, policy_rate=0.01, **sizes)
+    collector = Collector(task, Tightrope(32), method.actor, method.draw_beta, method.random)
+    collector.warm_up()
+    for _ in range(40):
+        batch, finished = collector.collect(16)
+        method.update(batch, finished, 0.5)
+    assert batch.costs.astype(bool).mean() < 0.1  # a quarter at first
+
+
 def test_a_slack_limit_ends_up_costing_nothing(gamble):
     task = gamble.with_limits([("cost", "cvar:0.75", 100)])
     method = method_on(task, "cppo", environments=4, critic_steps=1, policy_steps=1, multiplier_rate=1)

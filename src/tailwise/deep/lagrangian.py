@@ -64,7 +64,10 @@ class Lagrangian(Method[OwnSettings]):
     def update(self, fresh: Batch, finished: Episodes, progress: float) -> None:
         settings, reading = self.settings, self.values.read(fresh)
         multipliers, thresholds = self.multipliers.numpy(), self.thresholds.numpy()
-        outcomes, charges = self.cost_advantages(reading, thresholds)
+        # No ν above the aim can keep F within it. And while a whole tail of outcomes fail alike, none exceeds their
+        # quantile, so no decision would be charged.
+        most = self.aims.at(progress) if settings.threshold_rate is None else np.inf
+        outcomes, charges = self.cost_advantages(reading, np.minimum(thresholds, most))
         parts = np.vstack([self.values.advantages(reading, settings.advantage_trace)[0], charges])
         advantages = np.append(1.0, -multipliers) @ (standardised(parts) if settings.balanced else parts)
         self.values.learn(reading, settings)
