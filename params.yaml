@@ -113,10 +113,9 @@ study:
       by_method:
         srcpo: {seeds: [31, 32, 33]}
         wcsac: {seeds: [31, 32, 33]}
-        cppo: {seeds: [5]}
     cassie:
       <<: *legged
-      seeds: [1]
+      seeds: [31]
     point-goal: &navigation
       steps: 2_500_000
       seeds: [11, 12, 13, 14, 15]
